@@ -1,0 +1,3 @@
+"""Connection hooks: clients of outside systems."""
+
+NAMES = {"base": "BaseHook"}

@@ -1,0 +1,7 @@
+"""The bundled plugins. Each package here registers through the hooks that any other plugin uses.
+
+A package's `__init__` is the plugin. It imports its modules only when a hook needs them, because every process pays
+for what it imports.
+"""
+
+PLUGINS = ("runtime", "operators", "sensors", "taskflow", "connections", "airflow_names", "display")

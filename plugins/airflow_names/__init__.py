@@ -1,0 +1,21 @@
+"""Airflow's import names, as aliases of our own. No package called `airflow` is shipped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tinyflow import hookimpl
+
+NAMES = {"finder": "install_airflow_names", "habits": "days_ago", "dagbag": "DagBag"}
+
+
+@hookimpl
+def tinyflow_preload() -> Iterable[str]:
+    return [f"{__name__}.{name}" for name in ("finder", "dialects")]
+
+
+@hookimpl
+def tinyflow_before_import() -> None:
+    from tinyflow_plugins.airflow_names.finder import install_airflow_names
+
+    install_airflow_names()

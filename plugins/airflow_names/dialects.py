@@ -1,0 +1,102 @@
+"""The DAG classes of Airflow 2 and 3. Each is our DAG with another table of defaults."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import re
+import sys
+from datetime import datetime
+from typing import Any
+
+import tinyflow
+from tinyflow import DIALECTS, AirflowException, from_timestamp, to_pendulum
+from tinyflow_plugins.connections.variable import Variable
+from tinyflow_plugins.taskflow.assets import AssetDecorator
+from tinyflow_plugins.taskflow.dags import dag_decorator
+
+_RENAMED = {
+    "schedule_interval": "schedule",
+    "timetable": "schedule",
+    "concurrency": "max_active_tasks",
+    "fail_stop": "fail_fast",
+}
+
+
+@functools.lru_cache(16)
+def _imports_sdk(path: str) -> bool:
+    return any(
+        re.match(r"(from|import) airflow\.sdk\b|from airflow import sdk\b", line) for line in linecache.getlines(path)
+    )
+
+
+def _written_for_airflow_3() -> bool:
+    """Whether a file on the way to this call imports `airflow.sdk` unconditionally, which Airflow 2 could not run."""
+    frame: Any = sys._getframe(1)
+    while not _imports_sdk(frame.f_code.co_filename):
+        if frame.f_code.co_name == "<module>" or not (frame := frame.f_back):
+            return False
+    return True
+
+
+class _AnyDag(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, tinyflow.DAG) if cls.__module__ == __name__ else super().__instancecheck__(instance)
+
+
+class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
+    dialect = DIALECTS["airflow3"]
+
+    def __init__(self, dag_id: str, description: str | None = None, **options: Any) -> None:
+        if old := options.keys() & _RENAMED:
+            raise TypeError(f"Airflow 3's DAG has no argument {min(old)!r}. Use {_RENAMED[min(old)]}.")
+        super().__init__(dag_id, description, **options)
+        self.start_date, self.end_date = to_pendulum(self.start_date), to_pendulum(self.end_date)
+
+
+class DAG(SdkDAG):
+    dialect = DIALECTS["airflow2"]
+
+    def __init__(self, dag_id: str, description: str | None = None, *schedule: Any, **options: Any) -> None:
+        if not options.keys() & _RENAMED and _written_for_airflow_3():
+            self.dialect = DIALECTS["airflow3"]
+        if len(schedule) + len(options.keys() & {"schedule", "schedule_interval", "timetable"}) > 1:
+            raise ValueError(f"DAG {dag_id!r} takes only one of schedule, schedule_interval and timetable.")
+        options = {_RENAMED.get(name, name): value for name, value in options.items()}
+        super().__init__(dag_id, description, **options | ({"schedule": schedule[0]} if schedule else {}))
+
+    @property
+    def schedule_interval(self) -> Any:
+        return self.schedule
+
+    @property
+    def concurrency(self) -> int:
+        return self.max_active_tasks
+
+    def _tick(self, side: str, moment: datetime) -> Any:
+        ticks = getattr(self.timetable, "ticks", None)
+        return ticks and to_pendulum(getattr(ticks, side)(from_timestamp(moment.timestamp())))
+
+    def following_schedule(self, dttm: datetime) -> Any:
+        return self._tick("after", dttm)
+
+    def previous_schedule(self, dttm: datetime) -> Any:
+        return self._tick("before", dttm)
+
+
+dag, sdk_dag, sdk_asset = dag_decorator(DAG), dag_decorator(SdkDAG), AssetDecorator(SdkDAG)
+
+
+class AirflowRuntimeError(AirflowException):
+    pass
+
+
+class SdkVariable(Variable):
+    @classmethod
+    def missing(cls, key: str) -> Exception:
+        return AirflowRuntimeError(*super().missing(key).args)
+
+
+class Dataset(tinyflow.Asset):
+    def __init__(self, uri: str, extra: dict[str, Any] | None = None) -> None:
+        super().__init__(uri=uri, extra=extra)

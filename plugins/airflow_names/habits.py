@@ -1,0 +1,144 @@
+"""Small helpers of Airflow's that DAG files lean on."""
+
+from __future__ import annotations
+
+import logging
+from datetime import UTC, datetime, timedelta, tzinfo
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from tinyflow import FINISHED, NOTSET, AirflowException, T, TaskState, current_settings, to_aware, to_pendulum, to_zone
+
+VERSION = "3.4.1"  # The Airflow whose behaviour provider packages may count on.
+
+
+def days_ago(n: int, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> datetime:
+    """Midnight UTC, `n` days back."""
+    return datetime.now(UTC).replace(hour=hour, minute=minute, second=second, microsecond=microsecond) - timedelta(n)
+
+
+def apply_defaults(function: T) -> T:
+    """Every operator's `__init__` gets its `default_args` anyway."""
+    return function
+
+
+def is_venv_installed() -> bool:
+    return True
+
+
+def check_cycle(dag: Any) -> None:
+    dag.topological_sort()
+
+
+class LoggingMixin:
+    def __init__(self, context: Any = None) -> None:
+        pass
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"{type(self).__module__}.{type(self).__name__}")
+
+
+class WeightRule(StrEnum):
+    DOWNSTREAM = "downstream"
+    UPSTREAM = "upstream"
+    ABSOLUTE = "absolute"
+
+
+class _States:
+    """`State.SUCCESS` and its kin, with the sets that group them."""
+
+    NONE = None
+    task_states = (None, *TaskState)
+    finished = FINISHED
+    unfinished = frozenset(task_states) - FINISHED
+    failed_states = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
+    success_states = frozenset({TaskState.SUCCESS, TaskState.SKIPPED})
+
+
+State = type("State", (_States,), dict(TaskState.__members__))
+
+
+class AirflowConfigException(AirflowException):
+    pass
+
+
+class _Configuration:
+    """Airflow's `conf`: our settings, except that an option with no value and no fallback is an error."""
+
+    FALLBACKS: ClassVar[dict[tuple[str, str], str]] = {
+        ("core", "security"): "",
+        ("operators", "default_queue"): "default",
+    }
+
+    def _read(self, getter: str, section: str, key: str, fallback: Any) -> Any:
+        settings, option = current_settings(), (section.lower(), key.lower())
+        if option[1] in ("dags_folder", "plugins_folder"):
+            return str(settings.folder(option[1]))
+        if (value := getattr(settings, getter)(*option, self.FALLBACKS.get(option, fallback))) is NOTSET:
+            raise AirflowConfigException(f"[{section}] {key} is not set. Set it in tinyflow.cfg, or pass fallback=.")
+        return value
+
+    def get(self, section: str, key: str, fallback: Any = NOTSET, **options: Any) -> Any:
+        return self._read("get", section, key, fallback)
+
+    def getint(self, section: str, key: str, fallback: Any = NOTSET) -> Any:
+        return self._read("getint", section, key, fallback)
+
+    def getfloat(self, section: str, key: str, fallback: Any = NOTSET) -> Any:
+        return self._read("getfloat", section, key, fallback)
+
+    def getboolean(self, section: str, key: str, fallback: Any = NOTSET) -> Any:
+        return self._read("getboolean", section, key, fallback)
+
+    def has_option(self, section: str, key: str) -> bool:
+        return self.get(section, key, None) is not None
+
+
+conf = _Configuration()
+
+
+class Timezone:
+    """The functions of `airflow.utils.timezone`."""
+
+    utc = UTC
+
+    @staticmethod
+    def utcnow() -> datetime:
+        return datetime.now(UTC)
+
+    @staticmethod
+    def datetime(*args: Any, **kwargs: Any) -> Any:
+        return to_aware(datetime(*args, **kwargs))
+
+    @staticmethod
+    def parse(string: str, timezone: Any = None) -> Any:
+        import pendulum
+
+        return pendulum.parse(string, tz=timezone or "UTC", strict=False)
+
+    @staticmethod
+    def convert_to_utc(value: Any) -> Any:
+        return value and to_pendulum(to_aware(value))
+
+    @staticmethod
+    def coerce_datetime(value: Any, tz: tzinfo | None = None) -> Any:
+        import pendulum
+
+        return value and pendulum.instance(to_aware(value, tz))
+
+    @staticmethod
+    def make_aware(value: Any, timezone: tzinfo | None = None) -> Any:
+        return value and to_aware(value, timezone)
+
+    @staticmethod
+    def make_naive(value: Any, timezone: tzinfo | None = None) -> Any:
+        return value.astimezone(timezone or to_zone(conf.get("core", "default_timezone"))).replace(tzinfo=None)
+
+    @staticmethod
+    def is_naive(value: Any) -> bool:
+        return value.utcoffset() is None
+
+    @staticmethod
+    def is_localized(value: Any) -> bool:
+        return value.utcoffset() is not None

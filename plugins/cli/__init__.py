@@ -1,0 +1,91 @@
+"""The command line: it parses input, calls the engine and renders the result. Data goes to stdout, all else to stderr."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+import tinyflow
+from tinyflow import DAG, RunFailed, Settings, TinyflowError, did_you_mean
+from tinyflow_plugins.cli.common import Session
+
+# Each bundled command, as "module:attribute". A module is imported only when its command is used.
+COMMANDS = {
+    "dags": "cli.dags:dags",
+    "tasks": "cli.tasks:tasks",
+    "scheduler": "cli.scheduler:scheduler",
+    "db": "cli.db:db",
+    "pools": "cli.pools:pools",
+    "check": "cli.check:check",
+    "version": "cli:version",
+}
+
+
+class _Commands(click.Group):
+    """Help and completion list only the bundled commands, so that they run no code from a home."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            module, _, attribute = COMMANDS[cmd_name].partition(":")
+            return getattr(importlib.import_module(f"tinyflow_plugins.{module}"), attribute)  # type: ignore[no-any-return]
+        if ctx.resilient_parsing:
+            return None
+        added = {command.name: command for command in Settings(ctx.params.get("home")).gather("tinyflow_commands")}
+        if cmd_name not in added:
+            raise click.UsageError(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, [*COMMANDS, *added])}")
+        return added[cmd_name]  # type: ignore[no-any-return]
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--home", type=click.Path(file_okay=True), help="The folder with dags/ and tinyflow.db, or a database file."
+)
+@click.version_option(tinyflow.__version__, message="%(version)s")
+@click.pass_context
+def cli(context: click.Context, home: str | None) -> None:
+    """Airflow's DAGs with SQLite's footprint."""
+    if home:
+        os.environ["TINYFLOW_HOME"] = os.path.abspath(os.path.expanduser(home))  # So that tasks find the same one.
+    context.call_on_close(context.ensure_object(Session).close)
+
+
+@click.command()
+def version() -> None:
+    """Print tinyflow's version."""
+    click.echo(tinyflow.__version__)
+
+
+def main(arguments: Sequence[str] | None = None, dag: DAG | None = None) -> int:
+    """Run one command, and give its exit status. A mistake gets one line, not a traceback."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(tinyflow.LOG_FORMAT))
+    tinyflow.log.handlers, tinyflow.log.propagate = [handler], False
+    tinyflow.log.setLevel(logging.INFO)
+    try:
+        status = cli.main(arguments, "tinyflow", standalone_mode=False, obj=Session(dag))
+        sys.stdout.flush()
+        return status if isinstance(status, int) else 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        return 2
+    except click.ClickException as error:
+        click.echo(f"Error: {error.format_message()}", err=True)
+        return error.exit_code
+    except RunFailed:
+        return 1  # Its summary has been shown.
+    except TinyflowError as error:
+        click.echo(f"Error: {error}", err=True)
+        return 1
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141

@@ -1,0 +1,234 @@
+"""`tinyflow dags`."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from tinyflow import NOTSET, DagRecord, Engine, Run, RunState, Schedule, to_aware
+from tinyflow_plugins.cli.common import Session, conf_option, note, output_option, pass_session, show, yes_option
+
+date_option = click.option(
+    "-l", "-e", "--logical-date", "--exec-date", "logical_date", help="The run's logical date; now by default."
+)
+run_id_option = click.option("-r", "--run-id", help="The run's id; made from its date by default.")
+_MOST_COUNTED = 1000
+
+
+@click.group()
+def dags() -> None:
+    """List, run and manage DAGs."""
+
+
+def _dag_row(dag: DagRecord) -> dict[str, Any]:
+    row = {"dag_id": dag.dag_id, "schedule": dag.details["schedule"], "is_paused": bool(dag.paused)}
+    row |= {"schedule": "assets"} if dag.details["assets"] and row["schedule"] == "None" else {}
+    return row | {"next_run": dag.next_run_after, "owners": dag.details["owners"], "fileloc": dag.fileloc}
+
+
+def run_row(run: Run) -> dict[str, Any]:
+    record = run.record
+    names = "dag_id run_id state run_type logical_date run_after data_interval_start data_interval_end start_date end_date conf"
+    return {name: getattr(record, name) for name in names.split()} | {"execution_date": record.logical_date}
+
+
+def _waiting(dag: DagRecord) -> str:
+    count = Schedule(dag).backlog(datetime.now(UTC), _MOST_COUNTED + 1)
+    return (
+        f"over {_MOST_COUNTED:,} runs" if count > _MOST_COUNTED else f"{count} run{'s' * (count > 1)}" if count else ""
+    )
+
+
+def _note_backlog(dag: DagRecord) -> None:
+    if dag.paused and dag.details["paused_at_creation"] is None and not dag.last_start and (waiting := _waiting(dag)):
+        note(
+            f"{dag.dag_id} is paused because {waiting} since its start_date would start at once. Run them with "
+            f"`tinyflow dags unpause {dag.dag_id}`, or skip them with `tinyflow dags unpause --skip-missed {dag.dag_id}`."
+        )
+
+
+@dags.command("list")
+@output_option
+@pass_session
+def list_(session: Session, output: str) -> None:
+    """List the DAGs."""
+    engine = session.discovered
+    found = engine.dags()
+    show(list(map(_dag_row, found)), output, f"There are no DAGs in {engine.settings.folder('dags_folder')}.")
+    for dag in found:
+        _note_backlog(dag)
+    if errors := engine.import_errors():
+        note(f"{len(errors)} file(s) failed to import. See: tinyflow dags list-import-errors")
+
+
+@dags.command()
+@click.argument("dag_id")
+@output_option
+@pass_session
+def details(session: Session, dag_id: str, output: str) -> None:
+    """Show a DAG's settings, its dialect among them."""
+    dag = session.discovered.dag(dag_id)
+    hidden = ("timetable", "borrowed", "paused_at_creation", "doc_md")
+    row = {name: value for name, value in dag.details.items() if name not in hidden} | _dag_row(dag)
+    row |= {name: row[name] and datetime.fromtimestamp(row[name], UTC) for name in ("start_date", "end_date")}
+    row = {"dag_id": dag_id} | row | {"tasks": len(session.engine.graph(dag).nodes)}
+    show(
+        [row] if output in ("json", "yaml") else [{"property": name, "value": value} for name, value in row.items()],
+        output,
+    )
+    _note_backlog(dag)
+
+
+@dags.command("list-import-errors")
+@output_option
+@pass_session
+def list_import_errors(session: Session, output: str) -> int:
+    """List the files that fail to import, and exit with 1 if there are any."""
+    errors = session.discovered.import_errors()
+    if output in ("json", "yaml") or not errors:
+        show([{"filepath": path, "error": error} for path, error in errors.items()], output, "Every file imports.")
+    else:
+        click.echo("\n\n".join(f"{path}\n{error.rstrip()}" for path, error in errors.items()))
+    return int(bool(errors))
+
+
+@dags.command()
+@pass_session
+def reserialize(session: Session) -> None:
+    """Import every DAG file again, changed or not."""
+    session.engine.discover(max_age=0)
+    note(f"Found {len(session.engine.dags())} DAG(s) and {len(session.engine.import_errors())} import error(s).")
+
+
+def _matching(engine: Engine, dag_id: str, as_regexp: bool) -> list[str]:
+    import re
+
+    try:
+        return [dag.dag_id for dag in engine.dags() if re.search(dag_id, dag.dag_id)] if as_regexp else [dag_id]
+    except re.error as error:
+        raise click.BadParameter(f"{dag_id!r} is not a regular expression: {error}.") from None
+
+
+regexp_option = click.option(
+    "--treat-dag-id-as-regex", "as_regexp", is_flag=True, help="Act on every DAG whose id matches."
+)
+
+
+@dags.command()
+@click.argument("dag_id")
+@regexp_option
+@yes_option
+@output_option
+@pass_session
+def pause(session: Session, dag_id: str, as_regexp: bool, yes: bool, output: str) -> None:
+    """Start no more runs or tasks of a DAG."""
+    chosen = _matching(session.discovered, dag_id, as_regexp)
+    for name in chosen:
+        session.engine.pause(name)
+    show([{"dag_id": name, "is_paused": True} for name in chosen], output, "No DAG matches.")
+
+
+@dags.command()
+@click.argument("dag_id")
+@click.option("--skip-missed", is_flag=True, help="Pass over the slots that are already due.")
+@regexp_option
+@yes_option
+@output_option
+@pass_session
+def unpause(session: Session, dag_id: str, skip_missed: bool, as_regexp: bool, yes: bool, output: str) -> None:
+    """Let a DAG run, and say what that starts at once."""
+    chosen = _matching(session.discovered, dag_id, as_regexp)
+    for name in chosen:
+        waiting = _waiting(session.engine.dag(name, active=False))
+        session.engine.pause(name, paused=False, skip_missed=skip_missed)
+        if waiting:
+            note(
+                f"{name}: skipped {waiting}."
+                if skip_missed
+                else f"{name}: {waiting} due now. --skip-missed passes over them."
+            )
+    show([{"dag_id": name, "is_paused": False} for name in chosen], output, "No DAG matches.")
+
+
+@dags.command()
+@click.argument("dag_id")
+@conf_option
+@date_option
+@run_id_option
+@click.option("--no-replace-microseconds", is_flag=True, hidden=True)
+@output_option
+@pass_session
+def trigger(
+    session: Session, dag_id: str, conf: Any, logical_date: str | None, run_id: str | None, output: str, **_: bool
+) -> None:
+    """Queue a run for the scheduler."""
+    engine = session.discovered
+    row = run_row(engine.trigger(dag_id, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET))
+    show([row | {"dag_run_id": row["run_id"]}], output, columns=("dag_id", "run_id", "state", "logical_date"))
+    if engine.dag(dag_id).paused:
+        note(f"The DAG is paused, so the run waits for: tinyflow dags unpause {dag_id}")
+    elif not engine.scheduler_is_alive():
+        note("No scheduler is running, so the run waits for: tinyflow scheduler")
+
+
+@dags.command()
+@click.argument("dag_id")
+@conf_option
+@date_option
+@run_id_option
+@click.option("--executor", help="Use this executor instead of [core] executor.")
+@pass_session
+def run(session: Session, dag_id: str, **options: Any) -> None:
+    """Run a DAG now, paused or not, and show its progress. Exits with 1 if it fails."""
+    session.engine.run(session.dag or dag_id, **options)
+
+
+@dags.command()
+@click.argument("dag_id")
+@click.argument("logical_date", required=False)
+@conf_option
+@pass_session
+def test(session: Session, dag_id: str, logical_date: str | None, conf: Any) -> None:
+    """Run a DAG in this process, where a debugger works. It replaces an earlier test at the same date."""
+    session.engine.run(session.dag or dag_id, conf=conf, logical_date=logical_date, test=True)
+
+
+@dags.command("list-runs")
+@click.argument("dag_id", required=False)
+@click.option("-d", "--dag-id", "named", help="The DAG, as Airflow 2 takes it.")
+@click.option("--state", type=click.Choice([state.value for state in RunState], case_sensitive=False))
+@click.option("-s", "--start-date", help="Only runs with this logical date or a later one.")
+@click.option("-e", "--end-date", help="Only runs with this logical date or an earlier one.")
+@click.option("--no-backfill", is_flag=True, help="Leave backfill runs out.")
+@click.option("--limit", type=click.IntRange(1), help="Only the latest runs.")
+@output_option
+@pass_session
+def list_runs(session: Session, dag_id: str | None, named: str | None, output: str, **only: Any) -> None:
+    """List the runs of a DAG, or of all, latest first."""
+    since, until = (only[name] and to_aware(only[name]) for name in ("start_date", "end_date"))
+    states = [only["state"]] if only["state"] else []
+    runs = session.engine.runs(dag_id := dag_id or named, states=states, since=since, until=until, limit=only["limit"])
+    if dag_id and not runs:
+        session.discovered.dag(dag_id, active=False)
+    rows = [run_row(run) for run in runs if not (only["no_backfill"] and run.record.run_type == "backfill")]
+    show(
+        rows, output, "There are no such runs.", ("dag_id", "run_id", "state", "logical_date", "start_date", "end_date")
+    )
+
+
+@dags.command("next-execution")
+@click.argument("dag_id")
+@click.option("-n", "--num-executions", "count", type=click.IntRange(1), default=1, help="How many runs to show.")
+@output_option
+@pass_session
+def next_execution(session: Session, dag_id: str, count: int, output: str) -> None:
+    """Show a DAG's next scheduled runs."""
+    rows = [
+        {"logical_date": start, "data_interval_start": start, "data_interval_end": end, "run_after": run_after}
+        for run_after, (start, end) in session.discovered.slots(dag_id, count)
+    ]
+    show(rows, output, f"{dag_id} has no further scheduled runs.")
+    if rows and session.engine.dag(dag_id).paused:
+        note(f"{dag_id} is paused.")

@@ -1,0 +1,28 @@
+"""`tinyflow scheduler`."""
+
+from __future__ import annotations
+
+import click
+
+from tinyflow import log
+from tinyflow_plugins.cli.common import Session, pass_session
+
+
+@click.command()
+@click.option("--until-idle", is_flag=True, help="Exit when nothing is running or due.")
+@click.option("--executor", help="Use this executor instead of [core] executor.")
+@click.option(
+    "--on-term",
+    type=click.Choice(["leave", "drain", "kill"]),
+    default="leave",
+    help="On SIGTERM: leave running tasks for the next scheduler (the default), wait for them, or stop them.",
+)
+@pass_session
+def scheduler(session: Session, until_idle: bool, executor: str | None, on_term: str) -> None:
+    """Run the DAGs in the DAG folder as they fall due. Ctrl-C stops it and its tasks."""
+    engine = session.engine
+    if engine.scheduler_is_alive():
+        log.info("Another scheduler has %s. This one takes over when that one ends.", engine.settings.home)
+    else:
+        log.info("Scheduling the DAGs in %s", engine.settings.folder("dags_folder"))
+    engine.serve(until_idle=until_idle, executor=executor, on_term=on_term)

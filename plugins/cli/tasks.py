@@ -1,0 +1,106 @@
+"""`tinyflow tasks`."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import click
+
+from tinyflow_plugins.cli.common import JsonObject, Session, note, output_option, pass_session, show
+
+map_index_option = click.option("--map-index", type=int, default=-1, help="Which instance of a mapped task.")
+
+
+@click.group()
+def tasks() -> None:
+    """Look at tasks, and try them out. RUN is a run's id or logical date; by default, the latest run."""
+
+
+@tasks.command("list")
+@click.argument("dag_id")
+@output_option
+@pass_session
+def list_(session: Session, dag_id: str, output: str) -> None:
+    """List a DAG's tasks, each after those upstream of it."""
+    nodes = session.discovered.graph(session.engine.dag(dag_id)).nodes.values()
+    rows = [{"task_id": node.task_id, "operator": node.operator, "upstream": list(node.upstream)} for node in nodes]
+    show(rows, output, f"{dag_id} has no tasks.")
+
+
+@tasks.command()
+@click.argument("dag_id")
+@click.argument("task_id")
+@click.argument("run", required=False)
+@click.option("-t", "--task-params", type=JsonObject(), help="Params for the task, as a JSON object.")
+@click.option("--env-vars", type=JsonObject(), help="Environment variables for the task, as a JSON object.")
+@map_index_option
+@pass_session
+def test(session: Session, dag_id: str, task_id: str, run: str | None, **options: Any) -> int:
+    """Run one task in this process, whatever its upstream tasks did. It records nothing."""
+    import os
+
+    from tinyflow_plugins.cli.trial import Trial
+
+    os.environ.update(
+        {name: str(value) for name, value in (options["env_vars"] or {}).items()}, AIRFLOW_TEST_MODE="True"
+    )
+    dag = session.dag or session.discovered.load(dag_id)
+    state = Trial(session.engine, dag.get_task(task_id), run, options["map_index"], options["task_params"]).run()
+    note(f"{task_id}: {state}")
+    return int(state == "failed")
+
+
+@tasks.command()
+@click.argument("dag_id")
+@click.argument("task_id")
+@click.argument("run", required=False)
+@click.option("--try-number", "--try", "try_number", type=click.IntRange(1), help="Which try; the latest by default.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the try ends.")
+@map_index_option
+@pass_session
+def logs(
+    session: Session, dag_id: str, task_id: str, run: str | None, try_number: int | None, follow: bool, map_index: int
+) -> None:
+    """Print a task's log. The task '' is the DAG's own callbacks."""
+    found, position = session.engine.get_run(dag_id, run), 0
+    while True:
+        try_number = try_number or (task_id and found.task(task_id, map_index).try_number) or None
+        page = found.read_log(task_id, try_number, map_index, position)
+        click.echo(page.text, nl=False, color=True)
+        position = page.position
+        if page.finished or not (page.text or (follow and found.state in ("queued", "running"))):
+            break
+        if not page.text:
+            time.sleep(0.1)
+    if not position and task_id:
+        task = found.task(task_id, map_index)
+        note(
+            f"{task.label} has printed nothing in {found.run_id}; it is {task.state or 'not started'}. {task.error or ''}".strip()
+        )
+
+
+@tasks.command()
+@click.argument("dag_id")
+@click.argument("task_id")
+@click.argument("run", required=False)
+@map_index_option
+@pass_session
+def state(session: Session, dag_id: str, task_id: str, run: str | None, map_index: int) -> None:
+    """Print a task's state in a run."""
+    click.echo(str(session.engine.get_run(dag_id, run).task(task_id, map_index).state))
+
+
+@tasks.command("states-for-dag-run")
+@click.argument("dag_id")
+@click.argument("run", required=False)
+@output_option
+@pass_session
+def states_for_dag_run(session: Session, dag_id: str, run: str | None, output: str) -> None:
+    """List the state of each task in a run."""
+    found = session.engine.get_run(dag_id, run)
+    names, date = ("task_id", "map_index", "state", "try_number", "start_date", "end_date"), found.record.logical_date
+    whose = {"dag_id": dag_id, "run_id": found.run_id, "logical_date": date, "execution_date": date}
+    rows = [whose | {name: getattr(task, name) for name in names} for task in found.tasks()]
+    mapped = any(row["map_index"] >= 0 for row in rows)
+    show(rows, output, "The run has no tasks.", [name for name in names if mapped or name != "map_index"])

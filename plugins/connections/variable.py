@@ -1,0 +1,55 @@
+"""Named text that DAG files and tasks can read and write."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from tinyflow import NOTSET, current_link
+from tinyflow_plugins.connections.sensitive import mask_sensitive
+
+
+class Variable:
+    """Plugins and the environment answer first, then the store. Only the store is written to."""
+
+    @classmethod
+    def missing(cls, key: str) -> Exception:
+        return KeyError(f"There is no Variable {key!r}. Set it with: tinyflow variables set {key} VALUE")
+
+    @classmethod
+    def get(cls, key: str, default_var: Any = NOTSET, deserialize_json: bool = False, *, default: Any = NOTSET) -> Any:
+        link = current_link()
+        text = link.settings.plugins.hook.tinyflow_variable(key=key)
+        if text is None and (text := link.ask("secret_get", kind="variable", key=key)) is None:
+            if default is NOTSET and default_var is NOTSET:
+                raise cls.missing(key)
+            return default_var if default is NOTSET else default
+        _mask(key, text)
+        return json.loads(text) if deserialize_json else text
+
+    @classmethod
+    def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
+        _mask(key, text := json.dumps(value, indent=2) if serialize_json else str(value))
+        current_link().ask("secret_set", kind="variable", key=key, value=text)
+
+    @classmethod
+    def setdefault(cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False) -> Any:
+        if (value := cls.get(key, None, deserialize_json)) is None:
+            cls.set(key, value := default, description, deserialize_json)
+        return value
+
+    @classmethod
+    def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:
+        cls.get(key)
+        cls.set(key, value, serialize_json=serialize_json)
+
+    @classmethod
+    def delete(cls, key: str) -> int:
+        return int(current_link().ask("secret_set", kind="variable", key=key, value=None))
+
+
+def _mask(key: str, text: str) -> None:
+    mask_sensitive(text, key)
+    with suppress(ValueError):
+        mask_sensitive(json.loads(text), key)

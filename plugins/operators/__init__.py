@@ -1,0 +1,48 @@
+"""The operators that need no outside system."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+
+from tinyflow import BaseOperator, Context, hookimpl
+
+NAMES = {
+    "empty": "EmptyOperator DummyOperator",
+    "bash": "BashOperator",
+    "python": "PythonOperator",
+    "branch": "BaseBranchOperator BranchPythonOperator ShortCircuitOperator LatestOnlyOperator SkipMixin",
+    "calendar": "BranchDateTimeOperator BranchDayOfWeekOperator WeekDay",
+    "isolated": "ExternalPythonOperator PythonVirtualenvOperator BranchExternalPythonOperator "
+    "BranchPythonVirtualenvOperator",
+    "trigger_dagrun": "TriggerDagRunOperator",
+    "wiring": "chain chain_linear cross_downstream",
+}
+
+
+def operators_in(package: str, names: dict[str, str]) -> list[type]:
+    """The operator classes among a bundled package's `NAMES`."""
+    found = (
+        getattr(importlib.import_module(f"{package}.{module}"), name)
+        for module in names
+        for name in names[module].split()
+    )
+    return [kind for kind in found if isinstance(kind, type) and issubclass(kind, BaseOperator)]
+
+
+@hookimpl
+def tinyflow_operators() -> Iterable[type]:
+    return operators_in(__name__, NAMES)
+
+
+@hookimpl
+def tinyflow_preload() -> Iterable[str]:
+    return [f"{__name__}.{name}" for name in ("empty", "bash", "python", "branch")]
+
+
+@hookimpl
+def tinyflow_before_execute(task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
+    if context.attempt.order["run"]["conf"] and "bash" in task.template_fields_renderers.values():
+        from tinyflow_plugins.operators.shell_guard import check_fields
+
+        check_fields(task, unrendered, context)

@@ -1,0 +1,101 @@
+"""Tasks that choose which of the tasks after them are skipped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from tinyflow import (
+    AirflowException,
+    BaseOperator,
+    Context,
+    DataInterval,
+    TimeRestriction,
+    current_link,
+    did_you_mean,
+    reach,
+)
+from tinyflow_plugins.operators.python import PythonOperator
+
+
+def skip(tasks: Iterable[BaseOperator]) -> None:
+    """Have these tasks skipped once the running task succeeds."""
+    if attempt := current_link().attempt:
+        attempt.skips.update(task.task_id for task in tasks)
+
+
+def follow(task: BaseOperator, choice: Any) -> Any:
+    """Skip the children of `task`, except the chosen tasks, the roots of chosen groups and whatever follows those."""
+    dag, several = task.get_dag(), isinstance(choice, Iterable) and not isinstance(choice, str)
+    names = list(choice) if several else [] if choice is None else [choice]
+    if not all(isinstance(name, str) for name in names):
+        raise AirflowException(f"A branch must give a task id, a list of them or None, not {choice!r}.")
+    chosen: set[str] = set()
+    for name in names:
+        if name not in dag.task_dict and name not in dag.task_group_dict:
+            hint = did_you_mean(name, [*dag.task_dict, *dag.task_group_dict])
+            raise AirflowException(f"The branch chose {name!r}, which is no task or group of this DAG.{hint}")
+        chosen |= {name} if name in dag.task_dict else {root.task_id for root in dag.task_group_dict[name].roots}
+    chosen |= reach(
+        chosen & task.downstream_task_ids or chosen - {task.task_id},
+        lambda name: dag.task_dict[name].downstream_task_ids,
+    )
+    skip(child for child in task.downstream_list if child.task_id not in chosen and not child.is_teardown)
+    return choice
+
+
+class SkipMixin:
+    """Airflow's spelling of `skip` and `follow`, for operators that choose for themselves."""
+
+    def skip(self, *arguments: Any, tasks: Iterable[BaseOperator] | None = None, **more: Any) -> None:
+        skip(next(one for one in reversed(arguments) if isinstance(one, Iterable)) if tasks is None else tasks)
+
+    def skip_all_except(self, ti: Any, branch_task_ids: Any) -> None:
+        follow(ti.task, branch_task_ids)
+
+    def do_branch(self, context: Context, branches_to_execute: Any) -> Any:
+        return follow(context["ti"].task, branches_to_execute)
+
+
+class BaseBranchOperator(BaseOperator, SkipMixin):
+    """A subclass implements `choose_branch`, which gives the ids of the tasks or groups to follow."""
+
+    def choose_branch(self, context: Context) -> Any:
+        raise NotImplementedError(f"{self.task_type} has no choose_branch(context) method.")
+
+    def execute(self, context: Context) -> Any:
+        return follow(self, self.choose_branch(context))
+
+
+class BranchPythonOperator(PythonOperator, SkipMixin):
+    def execute(self, context: Context) -> Any:
+        return follow(self, super().execute(context))
+
+
+class ShortCircuitOperator(PythonOperator, SkipMixin):
+    """If the result is false, skips all that follows; or only its children, leaving the rest to their trigger rules."""
+
+    def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
+
+    def execute(self, context: Context) -> Any:
+        if not (result := super().execute(context)):
+            after = self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
+            skip(task for task in after if not task.is_teardown)
+        return result
+
+
+class LatestOnlyOperator(BaseBranchOperator):
+    """Skips its children in a scheduled run that a later slot has overtaken."""
+
+    def choose_branch(self, context: Context) -> list[str]:
+        run, children = context["dag_run"], sorted(self.downstream_task_ids)
+        if run.external_trigger or not run.data_interval_end:
+            return children
+        following = self.get_dag().timetable.next_dagrun_info(
+            last_automated_data_interval=DataInterval(run.data_interval_start, run.data_interval_end),
+            restriction=TimeRestriction(None, None, catchup=True),
+        )
+        return [] if following and following.data_interval.end < datetime.now(UTC) else children

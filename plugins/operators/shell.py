@@ -1,0 +1,79 @@
+"""Runs one command with its output in the task's log, in constant memory."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from tinyflow import current_link
+
+_LONGEST_LINE = 1 << 20
+_GRACE_SECONDS = 2
+
+
+class Finished(NamedTuple):
+    exit_code: int
+    output: str  # The last line.
+
+
+def try_environment() -> dict[str, str]:
+    """The variables that tell a child process which try it belongs to."""
+    attempt = current_link().attempt
+    return attempt.environment() if attempt else {}
+
+
+def run_command(
+    command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None, encoding: str = "utf-8"
+) -> Finished:
+    """Run a command, by default in an empty folder. If this is interrupted, so is all that the command started."""
+    with ExitStack() as stack:
+        folder = cwd or stack.enter_context(tempfile.TemporaryDirectory(prefix="tinyflow-", ignore_cleanup_errors=True))
+        variables = {**(os.environ if env is None else env), **try_environment()}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        process = stack.enter_context(subprocess.Popen(command, cwd=folder, env=variables, process_group=0, **pipes))  # type: ignore[call-overload]
+        try:
+            last_line = _copy_output(process, encoding)
+            return Finished(process.wait(), last_line)
+        except BaseException:
+            _stop(process)
+            raise
+
+
+def _copy_output(process: subprocess.Popen[bytes], encoding: str) -> str:
+    """Copy until every holder of the pipe has closed it, as Airflow does, and give the last line."""
+    import codecs
+
+    assert process.stdout
+    fd, tail, explained = process.stdout.fileno(), "", False
+    decoder, poll = codecs.getincrementaldecoder(encoding)("backslashreplace"), select.poll()
+    poll.register(fd, select.POLLIN)
+    while True:
+        if not poll.poll(None if explained else 1000):
+            if explained := process.poll() is not None:
+                print("The command has ended, but a process that it left in the background holds its output open.")
+                print("Waiting for that process. To leave it running, redirect it: cmd >/dev/null 2>&1 &", flush=True)
+            continue
+        data = os.read(fd, 1 << 16)
+        sys.stdout.write(text := decoder.decode(data, final=not data))
+        sys.stdout.flush()
+        if not data:
+            return tail.rstrip()
+        tail += text
+        tail = tail[tail.rfind("\n", 0, -1) + 1 :][-_LONGEST_LINE:]
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(_GRACE_SECONDS)
+    finally:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,58 @@
+"""What a running task sees: its context, templates, XCom types, captured output and triggers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tinyflow import DAG, Channel, Dialect, Link, Serializer, Spool, Try, hookimpl
+
+NAMES = {
+    "instances": "TaskInstance DagRun DagRunType XCom",
+    "assets": "Metadata",
+    "notifiers": "BaseNotifier",
+    "triggers": "BaseTrigger TriggerEvent",
+    "templates": "literal",
+}
+
+
+@hookimpl
+def tinyflow_preload() -> Iterable[str]:
+    modules = ("context", "templates", "macros", "serializers")
+    return ["pendulum", "jinja2.sandbox", "jinja2.ext", "croniter", *(f"{__name__}.{name}" for name in modules)]
+
+
+@hookimpl
+def tinyflow_context(dialect: Dialect, dated: bool) -> Mapping[str, Callable[[Try], Any]]:
+    from tinyflow_plugins.runtime.context import makers
+
+    return makers(dialect, dated)
+
+
+@hookimpl(trylast=True)
+def tinyflow_templates(dag: DAG | None) -> Any:
+    from tinyflow_plugins.runtime.templates import Templates
+
+    return Templates(dag)
+
+
+@hookimpl(trylast=True)
+def tinyflow_serializers() -> Iterable[Serializer]:
+    from tinyflow_plugins.runtime.serializers import SERIALIZERS
+
+    return SERIALIZERS
+
+
+@hookimpl(trylast=True)
+def tinyflow_capture(spool: Spool, output: int, show: Callable[[str], None] | None) -> Any:
+    from tinyflow_plugins.runtime.capture import Capture
+
+    return Capture(spool, output, show)
+
+
+@hookimpl(trylast=True)
+def tinyflow_serve_triggers(orders: Channel, link: Link) -> bool:
+    from tinyflow_plugins.runtime.triggers import serve
+
+    serve(orders, link)
+    return True

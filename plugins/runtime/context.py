@@ -1,0 +1,145 @@
+"""The keys of a task's context, by dialect. Each value is made when it is first used."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from tinyflow import DataInterval, Dialect, ParamsDict, Try, from_timestamp, to_pendulum
+from tinyflow_plugins.runtime.assets import InletEvents, OutletEvents, triggering_events
+from tinyflow_plugins.runtime.instances import DagRun, TaskInstance
+
+Makers = dict[str, Callable[[Try], Any]]
+DATE_FORMATS = {
+    "ds": "%Y-%m-%d",
+    "ds_nodash": "%Y%m%d",
+    "ts_nodash": "%Y%m%dT%H%M%S",
+    "ts_nodash_with_tz": "%Y%m%dT%H%M%S%z",
+}
+
+
+def _dag_run(attempt: Try) -> DagRun:
+    facts = attempt.order["run"] | {"conf": copy.deepcopy(attempt.order["run"]["conf"])}
+    if facts["logical_date"] is not None and facts["data_interval_start"] is None:
+        # The scheduler runs no custom timetable, so it leaves the interval of a manual run to us.
+        start, end = attempt.dag.timetable.infer_manual_data_interval(run_after=to_pendulum(facts["logical_date"]))
+        facts |= {"data_interval_start": start.timestamp(), "data_interval_end": end.timestamp()}
+    return DagRun(facts, attempt.dag)
+
+
+def _task_instance(attempt: Try) -> TaskInstance:
+    facts = {name: attempt.order[name] for name in ("map_index", "try_number", "max_tries", "start_date")}
+    return TaskInstance(facts | {"task_id": attempt.task.task_id}, attempt.context["dag_run"], attempt)
+
+
+def _params(attempt: Try) -> dict[str, Any]:
+    if attempt.dag.dialect.name == "airflow3":  # There, the DAG's params win over the task's.
+        params = attempt.task.params.params | attempt.dag.params.params
+    else:
+        params = attempt.dag.params.params | attempt.task.params.params
+    override = attempt.link.settings.getboolean("core", "dag_run_conf_overrides_params", True)
+    return ParamsDict(params).validate(attempt.order["run"]["conf"] if override else None)
+
+
+def _previous_success(name: str) -> Callable[[Try], Any]:
+    def make(attempt: Try) -> Any:
+        run = attempt.context["dag_run"]
+        if not hasattr(run, "previous_success"):
+            run.previous_success = run.get_previous_dagrun("success")
+        return run.previous_success and getattr(run.previous_success, name)
+
+    return make
+
+
+def _key_string(attempt: Try) -> str:
+    return (
+        f"{attempt.dag.dag_id}__{attempt.task.task_id}__{attempt.context.get('ds_nodash') or attempt.context['run_id']}"
+    )
+
+
+def _from(module: str, name: str) -> Callable[[Try], Any]:
+    return lambda attempt: getattr(importlib.import_module(f"tinyflow_plugins.{module}"), name)()
+
+
+_ALWAYS: Makers = {
+    "dag": lambda attempt: attempt.dag,
+    "task": lambda attempt: attempt.task,
+    "dag_run": _dag_run,
+    "ti": _task_instance,
+    "task_instance": lambda attempt: attempt.context["ti"],
+    "run_id": lambda attempt: attempt.order["run"]["run_id"],
+    "params": _params,
+    "inlets": lambda attempt: list(attempt.task.inlets),
+    "outlets": lambda attempt: list(attempt.task.outlets),
+    "inlet_events": InletEvents,
+    "outlet_events": OutletEvents,
+    "macros": _from("runtime.macros", "Macros"),
+    "var": _from("connections.accessors", "variables"),
+    "conn": _from("connections.accessors", "Connections"),
+    "map_index_template": lambda attempt: attempt.task.map_index_template,
+    "expanded_ti_count": lambda attempt: attempt.order["width"],
+    "task_reschedule_count": lambda attempt: (attempt.order["resume"] or {}).get("count", 0),
+    "task_instance_key_str": _key_string,
+    "test_mode": lambda attempt: attempt.order.get("test_mode", False),
+    "triggering_asset_events": triggering_events,
+    "prev_start_date_success": _previous_success("start_date"),
+    "prev_end_date_success": _previous_success("end_date"),
+}
+
+
+def _formatted(pattern: str) -> Callable[[Try], str]:
+    return lambda attempt: from_timestamp(attempt.order["run"]["logical_date"]).strftime(pattern)
+
+
+_DATED: Makers = {
+    "logical_date": lambda attempt: attempt.context["dag_run"].logical_date,
+    "data_interval_start": lambda attempt: attempt.context["dag_run"].data_interval_start,
+    "data_interval_end": lambda attempt: attempt.context["dag_run"].data_interval_end,
+    "prev_data_interval_start_success": _previous_success("data_interval_start"),
+    "prev_data_interval_end_success": _previous_success("data_interval_end"),
+    "ts": lambda attempt: from_timestamp(attempt.order["run"]["logical_date"]).isoformat(),
+    **{name: _formatted(pattern) for name, pattern in DATE_FORMATS.items()},
+}
+
+
+def _neighbour(side: str) -> Callable[[Try], Any]:
+    """The slot "before" or "after" the run's own. A run that was started by hand is its own neighbour."""
+
+    def make(attempt: Try) -> Any:
+        run, ticks = attempt.context["dag_run"], getattr(attempt.dag.timetable, "ticks", None)
+        if run.external_trigger:
+            return run.logical_date
+        interval = DataInterval(run.data_interval_start, run.data_interval_end)
+        if side == "after" and interval.end > interval.start:
+            return interval.end
+        return ticks and to_pendulum(getattr(ticks, side)(from_timestamp(run.logical_date.timestamp())))
+
+    return make
+
+
+def _day(make: Callable[[Try], Any], pattern: str) -> Callable[[Try], str | None]:
+    return lambda attempt: (date := make(attempt)) and date.strftime(pattern)
+
+
+_DAYS: Makers = {
+    "next": _neighbour("after"),
+    "prev": _neighbour("before"),
+    "yesterday": lambda attempt: attempt.context["logical_date"] - timedelta(1),
+    "tomorrow": lambda attempt: attempt.context["logical_date"] + timedelta(1),
+}
+_AIRFLOW_2: Makers = {
+    "conf": lambda attempt: attempt.link.settings,
+    "execution_date": _DATED["logical_date"],
+    "next_execution_date": _DAYS["next"],
+    "prev_execution_date": _DAYS["prev"],
+    "prev_execution_date_success": _previous_success("logical_date"),
+    "triggering_dataset_events": triggering_events,
+    **{f"{day}_{form}": _day(make, DATE_FORMATS[form]) for day, make in _DAYS.items() for form in ("ds", "ds_nodash")},
+}
+
+
+def makers(dialect: Dialect, dated: bool) -> Makers:
+    return _ALWAYS | (_DATED if dated else {}) | (_AIRFLOW_2 if dated and dialect.legacy else {})

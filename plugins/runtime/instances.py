@@ -1,0 +1,403 @@
+"""The `ti` and `dag_run` that tasks and callbacks are given, on top of the task protocol."""
+
+from __future__ import annotations
+
+import logging
+import socket
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from tinyflow import (
+    DAG,
+    RETURN_KEY,
+    AirflowException,
+    AirflowNotFoundException,
+    BaseOperator,
+    Json,
+    MappedResults,
+    RunState,
+    TaskState,
+    Try,
+    current_link,
+    to_aware,
+    to_pendulum,
+)
+
+
+class DagRunType(StrEnum):
+    MANUAL = "manual"
+    SCHEDULED = "scheduled"
+    BACKFILL_JOB = "backfill"
+    DATASET_TRIGGERED = "dataset_triggered"
+    ASSET_TRIGGERED = "asset_triggered"
+    OPERATOR_TRIGGERED = "operator_triggered"
+
+
+class TaskInstanceKey(NamedTuple):
+    dag_id: str
+    task_id: str
+    run_id: str
+    try_number: int = 1
+    map_index: int = -1
+
+
+def _many(value: Any) -> list[Any]:
+    return (
+        [] if value is None else list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    )
+
+
+def _seconds(moment: datetime | str | None) -> float | None:
+    return None if moment is None else to_aware(moment).timestamp()
+
+
+class _Dates:
+    """Gives the dates among `_facts` as pendulum datetimes, made only if they are used."""
+
+    _facts: dict[str, Json]
+    _DATES = frozenset(
+        "logical_date data_interval_start data_interval_end run_after queued_at start_date end_date".split()
+    )
+
+    def __getattr__(self, name: str) -> Any:
+        key = "logical_date" if name == "execution_date" else name
+        if key not in self._DATES or key not in self._facts:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return to_pendulum(self._facts[key])
+
+
+class DagRun(_Dates):
+    def __init__(self, facts: dict[str, Json], dag: DAG | None = None) -> None:
+        self._facts, self.dag = facts, dag
+        self.id, self.dag_id, self.run_id, self.conf = facts["id"], facts["dag_id"], facts["run_id"], facts["conf"]
+        self.run_type, self.state = DagRunType(facts["run_type"]), RunState(facts["state"])
+        self.external_trigger = self.run_type in (DagRunType.MANUAL, DagRunType.OPERATOR_TRIGGERED)
+        self.is_backfill = self.run_type == DagRunType.BACKFILL_JOB
+
+    def __repr__(self) -> str:
+        return f"<DagRun {self.dag_id} @ {self.logical_date}: {self.run_id}, state:{self.state}>"
+
+    @classmethod
+    def find(
+        cls,
+        dag_id: str | Iterable[str] | None = None,
+        run_id: str | Iterable[str] | None = None,
+        execution_date: datetime | Iterable[datetime] | None = None,
+        state: str | None = None,
+        external_trigger: bool | None = None,
+        no_backfills: bool = False,
+        run_type: str | None = None,
+        execution_start_date: datetime | None = None,
+        execution_end_date: datetime | None = None,
+        logical_date: datetime | Iterable[datetime] | None = None,
+    ) -> list[DagRun]:
+        """Runs that match, oldest first."""
+        dates = [_seconds(date) for date in _many(logical_date or execution_date)] or None
+        filters = {"states": _many(state), "logical_dates": dates}
+        filters |= {"since": _seconds(execution_start_date), "until": _seconds(execution_end_date)}  # type: ignore[dict-item]
+        runs = [
+            cls(facts)
+            for one_dag in _many(dag_id) or [None]
+            for one_run in _many(run_id) or [None]
+            for facts in current_link().ask("runs", dag_id=one_dag, run_id=one_run, **filters)
+        ]
+        return [
+            run
+            for run in sorted(runs, key=lambda run: run._facts["logical_date"] or run._facts["run_after"])
+            if run_type in (None, run.run_type)
+            and external_trigger in (None, run.external_trigger)
+            and not (no_backfills and run.is_backfill)
+        ]
+
+    def refresh_from_db(self) -> None:
+        (self._facts,) = current_link().ask("runs", dag_id=self.dag_id, run_id=self.run_id)
+        self.state = RunState(self._facts["state"])
+
+    def get_state(self) -> RunState:
+        return self.state
+
+    def get_dag(self) -> DAG:
+        if not self.dag:
+            raise AirflowException(f"The DAG of run {self.run_id} is not loaded in this task.")
+        return self.dag
+
+    def get_task_instances(self, state: Any = None) -> list[TaskInstance]:
+        rows = current_link().ask("tasks", dag_id=self.dag_id, run_id=self.run_id)
+        return [TaskInstance(row, self) for row in rows if state is None or row["state"] in _many(state)]
+
+    def get_task_instance(self, task_id: str, *, map_index: int = -1) -> TaskInstance | None:
+        rows = current_link().ask("tasks", dag_id=self.dag_id, run_id=self.run_id, task_id=task_id, map_index=map_index)
+        return TaskInstance(rows[0], self) if rows else None
+
+    def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
+        if (date := self._facts["logical_date"]) is None:
+            return None
+        found = current_link().ask("runs", dag_id=self.dag_id, states=_many(state), until=date - 1e-5, limit=1)
+        return DagRun(found[0], self.dag) if found else None
+
+
+class TaskInstance(_Dates):
+    """A task in a run. That of the current try can push XComs; any can pull them."""
+
+    log = logging.getLogger("airflow.task")
+    test_mode = False
+
+    def __init__(self, facts: dict[str, Json], run: DagRun, attempt: Try | None = None) -> None:
+        if not isinstance(facts, dict):
+            raise AirflowException("A TaskInstance cannot be made by hand. Use dag_run.get_task_instance(task_id).")
+        self._facts = {"logical_date": run._facts["logical_date"], "end_date": None} | facts
+        self.dag_run, self.attempt, self.dag_id, self.run_id = run, attempt, run.dag_id, run.run_id
+        self.task_id, self.map_index = facts["task_id"], facts["map_index"]
+        self.try_number, self.max_tries = facts["try_number"], facts["max_tries"]
+
+    def __repr__(self) -> str:
+        index = f" map_index={self.map_index}" * (self.map_index >= 0)
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{index} [{self.state}]>"
+
+    @property
+    def _try(self) -> Try:
+        if not self.attempt:
+            raise AirflowException(f"Only the task instance of the running task can do this, not {self}.")
+        return self.attempt
+
+    @property
+    def task(self) -> BaseOperator:
+        return self.attempt.task if self.attempt else self.dag_run.get_dag().get_task(self.task_id)
+
+    @property
+    def state(self) -> TaskState | None:
+        state = self.attempt.state if self.attempt else self._facts["state"]
+        return state and TaskState(state)
+
+    @property
+    def computed(self) -> set[int]:
+        return self._try.computed
+
+    @property
+    def end_date(self) -> Any:
+        return to_pendulum(self.attempt.ended_at if self.attempt else self._facts["end_date"])
+
+    @property
+    def duration(self) -> float | None:
+        return self.start_date and self.end_date and self.end_date.timestamp() - self.start_date.timestamp()  # type: ignore[no-any-return]
+
+    @property
+    def key(self) -> TaskInstanceKey:
+        return TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
+
+    @property
+    def id(self) -> Any:
+        import uuid
+
+        return uuid.uuid5(uuid.NAMESPACE_URL, repr(self.key))
+
+    @property
+    def hostname(self) -> str:
+        return socket.gethostname()
+
+    @property
+    def operator(self) -> str:
+        return self.task.task_type
+
+    @property
+    def log_url(self) -> str:
+        from urllib.parse import quote
+
+        settings = current_link().settings
+        base = settings.get("webserver", "base_url") or f"http://localhost:{settings.get('webserver', 'port', 8080)}"
+        path = f"dags/{self.dag_id}/runs/{quote(self.run_id, safe='')}/tasks/{self.task_id}"
+        return f"{base.rstrip('/')}/{path}" + f"?map_index={self.map_index}" * (self.map_index >= 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("pool", "pool_slots", "queue", "priority_weight", "executor_config", "operator_name"):
+            return getattr(self.task, name)
+        return super().__getattr__(name)
+
+    def current_state(self) -> TaskState | None:
+        stored = self.dag_run.get_task_instance(self.task_id, map_index=self.map_index)
+        return stored.state if stored else self.state
+
+    def is_eligible_to_retry(self) -> bool:
+        return bool(self.try_number <= self.max_tries)
+
+    def get_dagrun(self) -> DagRun:
+        return self.dag_run
+
+    def get_template_context(self) -> Any:
+        return self._try.context
+
+    def render_templates(self, context: Any = None) -> BaseOperator:
+        self.task.render_template_fields(context or self._try.context)
+        return self.task
+
+    def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
+        return self.dag_run.get_previous_dagrun(state)
+
+    def get_previous_ti(self, state: str | None = None) -> TaskInstance | None:
+        run = self.get_previous_dagrun(state)
+        return run.get_task_instance(self.task_id, map_index=self.map_index) if run else None
+
+    @staticmethod
+    def get_dagrun_state(dag_id: str, run_id: str) -> str:
+        for run in DagRun.find(dag_id, run_id):
+            return run.state
+        raise AirflowNotFoundException(f"DAG {dag_id!r} has no run {run_id!r}.")
+
+    @staticmethod
+    def get_dr_count(dag_id: str, logical_dates: Any = None, run_ids: Any = None, states: Any = None) -> int:
+        return sum(not states or run.state in states for run in DagRun.find(dag_id, run_ids, logical_dates))
+
+    @staticmethod
+    def get_task_states(
+        dag_id: str, map_index: int | None = None, task_ids: Any = None, logical_dates: Any = None, run_ids: Any = None
+    ) -> dict[str, dict[str, Any]]:
+        return {
+            run.run_id: {
+                one.task_id + f"_{one.map_index}" * (one.map_index >= 0): one.state
+                for one in run.get_task_instances()
+                if (not task_ids or one.task_id in task_ids) and map_index in (None, one.map_index)
+            }
+            for run in DagRun.find(dag_id, run_ids, logical_dates)
+        }
+
+    @classmethod
+    def get_ti_count(cls, dag_id: str, *, states: Any = None, **filters: Any) -> int:
+        runs = cls.get_task_states(dag_id, **filters).values()
+        return sum(not states or state in states for tasks in runs for state in tasks.values())
+
+    def xcom_push(self, key: str, value: Any, execution_date: datetime | None = None) -> None:
+        self._try.push(key, value)
+        self._try.flush()
+
+    def _rows(self, dag_id: str | None = None, run_id: str | None = None, **where: Any) -> list[Any]:
+        link = self.attempt.link if self.attempt else current_link()
+        if self.attempt:
+            self.attempt.flush()
+        where = {name: value for name, value in where.items() if value is not None}
+        return link.ask("xcom_get", dag_id=dag_id or self.dag_id, run_id=run_id or self.run_id, **where)  # type: ignore[no-any-return]
+
+    def xcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str | None = RETURN_KEY,
+        include_prior_dates: bool = False,
+        *,
+        map_indexes: int | Iterable[int] | None = None,
+        default: Any = None,
+        run_id: str | None = None,
+    ) -> Any:
+        """One value for one task and index, and otherwise a sequence. Without `task_ids`, this task's own."""
+        codec, legacy = current_link().settings.codec, bool(self.dag_run.dag and self.dag_run.dag.dialect.legacy)
+        one_task, one_index = task_ids is None or isinstance(task_ids, str), isinstance(map_indexes, int)
+        where = {"key": key, "prior": include_prior_dates, "map_index": map_indexes if one_index else None}
+        if task_ids is None and legacy:  # Airflow 2 gives the latest value from any task.
+            rows = self._rows(dag_id, run_id, **where)
+            return codec.loads(rows[-1][3]) if rows else default
+        texts: list[str | None] = []
+        mapped = False
+        for task_id in _many(task_ids) if task_ids is not None else [self.task_id]:
+            found = {row[1]: row[3] for row in self._rows(dag_id, run_id, task_id=task_id, **where)}
+            texts += map(found.get, _many(map_indexes) or sorted(found) or [-1])
+            mapped |= max(found, default=-1) >= 0
+        if one_task and (one_index or (map_indexes is None and not mapped)):
+            return default if texts[0] is None else codec.loads(texts[0])
+        if legacy:  # Airflow 2 leaves out what is missing.
+            return MappedResults([text for text in texts if text is not None], codec)
+        return [default if text is None else codec.loads(text) for text in texts]
+
+    def xcom_element(self, task_id: str, key: str, index: int | None) -> tuple[int, Any]:
+        """The length of a result that is expanded over, and its element at `index`."""
+        length, text = self._try.link.ask("xcom_element", task_id=task_id, key=key, index=index)
+        return length, text and self._try.link.settings.codec.loads(text)
+
+    def result_of(self, operator: BaseOperator, key: str) -> Any:
+        """The value that `operator.output[key]` has for this instance."""
+        attempt, group = self._try, operator.mapped_group
+        codec, beside = attempt.link.settings.codec, group is not None and group is attempt.task.mapped_group
+        if (operator.expansion or group) and not beside:
+            texts = [row[3] for row in sorted(self._rows(task_id=operator.task_id, key=key))]
+            return MappedResults(texts, codec) if texts or not attempt.dag.dialect.legacy else None
+        if not hasattr(self, "_inputs"):
+            self._inputs = {(row[0], row[2]): [row] for row in attempt.order["inputs"]}
+        rows = self._inputs.get((operator.task_id, key))
+        if rows is None:
+            rows = self._rows(task_id=operator.task_id, key=key, map_index=self.map_index if beside else -1)
+        if not rows and key != RETURN_KEY and not operator.multiple_outputs:
+            raise AirflowNotFoundException(
+                f"Task {operator.task_id!r} pushed no XCom {key!r}. To use the keys of a dict that it returns, "
+                "give it multiple_outputs=True."
+            )
+        return codec.loads(rows[0][3]) if rows else None
+
+
+class XCom(NamedTuple):
+    """Reads XComs of any run, outside `xcom_pull`."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    key: str
+    value: Any
+
+    @classmethod
+    def get_many(
+        cls,
+        execution_date: datetime | None = None,
+        key: str | None = None,
+        task_ids: Any = None,
+        dag_ids: Any = None,
+        map_indexes: Any = None,
+        include_prior_dates: bool = False,
+        limit: int | None = None,
+        *,
+        run_id: str | None = None,
+    ) -> XComs:
+        """Matching XComs, newest first."""
+        link, runs = current_link(), DagRun.find(dag_ids, run_id, execution_date)
+        if include_prior_dates and (date := execution_date or (runs and runs[-1].logical_date)):
+            runs = DagRun.find(dag_ids, execution_end_date=date)
+        found = (
+            cls(run.dag_id, run.run_id, task_id, index, name, link.settings.codec.loads(text))
+            for run in reversed(runs)
+            for task_id, index, name, text in reversed(
+                link.ask("xcom_get", dag_id=run.dag_id, run_id=run.run_id, **({"key": key} if key else {}))
+            )
+            if task_id in (_many(task_ids) or [task_id]) and index in (_many(map_indexes) or [index])
+        )
+        return XComs(list(found)[:limit])
+
+    @classmethod
+    def get_one(
+        cls,
+        execution_date: datetime | None = None,
+        key: str | None = None,
+        task_id: str | None = None,
+        dag_id: str | None = None,
+        include_prior_dates: bool = False,
+        *,
+        run_id: str | None = None,
+        map_index: int | None = None,
+    ) -> Any:
+        found = cls.get_many(execution_date, key, task_id, dag_id, map_index, include_prior_dates, run_id=run_id)
+        return found[0].value if found else None
+
+    @classmethod
+    def get_value(cls, *, ti_key: TaskInstanceKey, key: str | None = None) -> Any:
+        return cls.get_one(None, key, ti_key.task_id, ti_key.dag_id, run_id=ti_key.run_id, map_index=ti_key.map_index)
+
+
+class XComs(list[XCom]):
+    """A list with the methods that DAG files call on Airflow 2's query."""
+
+    def all(self) -> list[XCom]:
+        return list(self)
+
+    def first(self) -> XCom | None:
+        return self[0] if self else None
+
+    def count(self, *value: Any) -> int:
+        return super().count(*value) if value else len(self)

@@ -1,0 +1,103 @@
+"""The types beyond plain JSON that XCom keeps. Reading a value never runs code that the value names."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import datetime as dates
+import decimal
+import enum
+import fnmatch
+import pathlib
+import sys
+import uuid
+from typing import Any
+
+from tinyflow import AirflowException, Asset, Serializer, current_settings, to_zone
+
+
+def _is(kind: Any) -> Any:
+    return lambda value: isinstance(value, kind)
+
+
+def _encode_datetime(value: dates.datetime) -> list[Any]:
+    return [value.isoformat(), getattr(value.tzinfo, "key", None), type(value).__module__.startswith("pendulum")]
+
+
+def _decode_datetime(data: list[Any]) -> dates.datetime:
+    value = dates.datetime.fromisoformat(data[0])
+    value = value.astimezone(to_zone(data[1])) if data[1] else value
+    if not data[2]:
+        return value
+    import pendulum
+
+    return pendulum.instance(value, tz=value.tzinfo)
+
+
+def _fields_of(value: Any) -> dict[str, Any] | None:
+    """The data of a dataclass, attrs class, named tuple, enum or pydantic model."""
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind) if field.init}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {field.alias: getattr(value, field.name) for field in kind.__attrs_attrs__ if field.init}
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return value._asdict()  # type: ignore[attr-defined, no-any-return]
+    if isinstance(value, enum.Enum):
+        return {"value": value.value}
+    if hasattr(kind, "model_validate"):
+        return value.model_dump(by_alias=True)  # type: ignore[no-any-return]
+    return None
+
+
+def _is_record_class(kind: Any) -> bool:
+    marks = ("__dataclass_fields__", "__attrs_attrs__", "_fields", "_member_map_", "model_validate")
+    return isinstance(kind, type) and any(hasattr(kind, mark) for mark in marks)
+
+
+def _encode_record(value: Any) -> list[Any]:
+    kind = type(value)
+    if "<locals>" in kind.__qualname__:
+        raise AirflowException(f"Cannot store a {kind.__name__}: define its class at the top level, not in a function.")
+    return [kind.__module__, kind.__qualname__, _fields_of(value)]
+
+
+def _decode_record(data: list[Any]) -> Any:
+    """Only a record class that this process has loaded already, or that the settings allow, is built."""
+    module, name, fields = data
+    allowed = current_settings().get("core", "allowed_deserialization_classes", "").replace(",", " ").split()
+    if any(fnmatch.fnmatchcase(f"{module}.{name}", pattern) for pattern in allowed):
+        __import__(module)
+    kind: Any = sys.modules.get(module)
+    for part in name.split("."):
+        kind = getattr(kind, part, None)
+    if not _is_record_class(kind):
+        raise AirflowException(
+            f"Cannot read a stored {module}.{name}. Import its class at the top of the DAG file, or list it in "
+            "[core] allowed_deserialization_classes."
+        )
+    return kind(fields["value"]) if issubclass(kind, enum.Enum) else kind(**fields)
+
+
+SERIALIZERS = [
+    Serializer("datetime", _is(dates.datetime), _encode_datetime, _decode_datetime),
+    Serializer("date", _is(dates.date), dates.date.isoformat, dates.date.fromisoformat),
+    Serializer("time", _is(dates.time), dates.time.isoformat, dates.time.fromisoformat),
+    Serializer(
+        "timedelta",
+        _is(dates.timedelta),
+        lambda value: dates.timedelta.__floordiv__(value, dates.timedelta(microseconds=1)),
+        lambda count: dates.timedelta(microseconds=count),
+    ),
+    Serializer("decimal", _is(decimal.Decimal), str, decimal.Decimal),
+    Serializer("uuid", _is(uuid.UUID), str, uuid.UUID),
+    Serializer("path", _is((pathlib.PosixPath, pathlib.PurePosixPath)), str, pathlib.Path),
+    Serializer("bytes", _is(bytes), lambda value: base64.b64encode(value).decode(), base64.b64decode),
+    Serializer("asset", _is(Asset), lambda asset: [asset.name, asset.uri], lambda data: Asset(*data)),
+    Serializer(
+        "record",
+        lambda value: _is_record_class(type(value)) and not isinstance(value, str),
+        _encode_record,
+        _decode_record,
+    ),
+]

@@ -1,0 +1,92 @@
+"""Jinja for template fields: sandboxed, strict about undefined names, and not loaded for text with no template."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+from collections import ChainMap
+from collections.abc import Callable
+from typing import Any
+
+from tinyflow import DAG, Lazy
+from tinyflow_plugins.runtime.context import DATE_FORMATS
+
+
+class literal(Lazy):  # The name is Airflow's.
+    """A value in a template field that must not be rendered."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def resolve(self, context: Any) -> Any:
+        return self.value
+
+
+def _date_filter(pattern: str) -> Callable[[Any], str | None]:
+    return lambda date: None if date is None else date.strftime(pattern)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    **{name: _date_filter(pattern) for name, pattern in DATE_FORMATS.items()},
+    "ts": lambda date: None if date is None else date.isoformat(),
+    "quote": lambda value: shlex.quote(str(value)),
+}
+
+
+@functools.cache
+def _environment_class(native: bool) -> Any:
+    from jinja2 import nativetypes, sandbox
+
+    def is_safe_attribute(self: Any, owner: Any, name: str, value: Any) -> bool:
+        return not sandbox.is_internal_attribute(owner, name)  # Templates in DAG files do read _private attributes.
+
+    bases = (nativetypes.NativeEnvironment,) * native + (sandbox.SandboxedEnvironment,)
+    return type("Environment", bases, {"is_safe_attribute": is_safe_attribute})
+
+
+class Templates:
+    """Renders the templates of one DAG. It keeps the DAG's options and not the DAG, which can then be freed."""
+
+    def __init__(self, dag: DAG | None) -> None:
+        self.native = bool(dag and dag.render_template_as_native_obj)
+        extra = dag.template_searchpath or () if dag else ()
+        self._folders = [dag.folder, *([extra] if isinstance(extra, str | os.PathLike) else extra)] if dag else []
+        self._options = dict(dag.jinja_environment_kwargs or {}) if dag else {}
+        self._undefined = dag and dag.template_undefined
+        self._macros, self._filters = (dag.user_defined_macros, dag.user_defined_filters) if dag else (None, None)
+        self._compile = functools.lru_cache(256)(lambda text: self.environment.from_string(text))
+
+    @functools.cached_property
+    def environment(self) -> Any:
+        import jinja2
+
+        options = {
+            "loader": jinja2.FileSystemLoader(self._folders, encoding="utf-8-sig"),
+            "extensions": ["jinja2.ext.do"],
+        }
+        options |= {"undefined": self._undefined or jinja2.StrictUndefined} | self._options
+        environment = _environment_class(self.native)(**options)
+        environment.filters.update(FILTERS | dict(self._filters or {}))
+        environment.globals.update(self._macros or {})
+        return environment
+
+    def render(self, text: str, context: Any, is_file: bool) -> Any:
+        if not (is_file or self.native or self._options or "{" in text or "\r" in text or text.endswith("\n")):
+            return text
+        template = self._load(text) if is_file else self._compile(text)
+        # A shared context is not copied, so only the keys that the template uses are made.
+        scope = template.new_context(ChainMap(context, template.globals), shared=True)
+        return self.environment.concat(template.root_render_func(scope))
+
+    def _load(self, name: str) -> Any:
+        import jinja2
+
+        try:
+            return self.environment.get_template(name)
+        except jinja2.TemplateNotFound as error:
+            error.message = (
+                f"{name!r} ends like a template file, but there is no such file in {', '.join(map(str, self._folders))}. "
+                "If it is a command, end it with a space."
+            )
+            raise

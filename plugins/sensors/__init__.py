@@ -1,0 +1,22 @@
+"""Tasks that wait for something."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tinyflow import hookimpl
+from tinyflow_plugins.operators import operators_in
+
+NAMES = {
+    "base": "BaseSensorOperator PokeReturnValue",
+    "commands": "BashSensor PythonSensor",
+    "files": "FileSensor FileTrigger",
+    "times": "DateTimeSensor DateTimeSensorAsync TimeSensor TimeSensorAsync TimeDeltaSensor TimeDeltaSensorAsync "
+    "WaitSensor DayOfWeekSensor DateTimeTrigger TimeDeltaTrigger",
+    "external": "ExternalTaskSensor ExternalTaskMarker",
+}
+
+
+@hookimpl
+def tinyflow_sensors() -> Iterable[type]:
+    return operators_in(__name__, NAMES)

@@ -1,0 +1,134 @@
+"""Waiting for a moment."""
+
+from __future__ import annotations
+
+import time as clock
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime, time, timedelta
+from typing import Any
+
+from tinyflow import Context, to_aware, to_pendulum
+from tinyflow_plugins.operators.calendar import WeekDay, moment_of
+from tinyflow_plugins.runtime.triggers import BaseTrigger, TriggerEvent
+from tinyflow_plugins.sensors.base import BaseSensorOperator, DeferrableSensor
+
+
+class DateTimeTrigger(BaseTrigger):
+    def __init__(self, moment: datetime, *, end_from_trigger: bool = False) -> None:
+        self.moment = to_aware(moment)
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{__name__}.DateTimeTrigger", {"moment": self.moment}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        import asyncio
+
+        while (left := self.moment.timestamp() - clock.time()) > 0:
+            await asyncio.sleep(min(left, 30))  # The machine may sleep, or its clock be set, meanwhile.
+        yield TriggerEvent(to_pendulum(self.moment))
+
+
+class TimeDeltaTrigger(DateTimeTrigger):
+    def __init__(self, delta: timedelta, *, end_from_trigger: bool = False) -> None:
+        super().__init__(datetime.now(UTC) + delta)
+
+
+class _MomentSensor(DeferrableSensor):
+    """`start_from_trigger` and `end_from_trigger` save Airflow a process start, and change nothing here."""
+
+    def __init__(
+        self,
+        *,
+        start_from_trigger: bool = False,
+        end_from_trigger: bool = False,
+        trigger_kwargs: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+
+    def moment(self, context: Context) -> datetime:
+        raise NotImplementedError
+
+    def poke(self, context: Context) -> bool:
+        return clock.time() >= self.moment(context).timestamp()
+
+    def next_wait(self, pokes: int, context: Context) -> float:
+        return max(0, min(super().next_wait(pokes, context), self.moment(context).timestamp() - clock.time()))
+
+    def trigger(self, context: Context) -> DateTimeTrigger:
+        return DateTimeTrigger(self.moment(context))
+
+
+class DateTimeSensor(_MomentSensor):
+    template_fields: Sequence[str] = ("target_time",)
+
+    def __init__(self, *, target_time: datetime | str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.target_time = target_time
+
+    def moment(self, context: Context) -> datetime:
+        return to_aware(self.target_time)
+
+
+class TimeSensor(_MomentSensor):
+    """Waits for a time of the day on which its try began, in the DAG's time zone."""
+
+    def __init__(self, *, target_time: time, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.target_time = target_time
+
+    def moment(self, context: Context) -> datetime:
+        zone = self.get_dag().timezone
+        day = datetime.fromtimestamp(context["ti"].start_date.timestamp(), zone)
+        return datetime.combine(day, self.target_time, self.target_time.tzinfo or zone)
+
+
+class TimeDeltaSensor(_MomentSensor):
+    """Waits until `delta` after the end of the run's data interval."""
+
+    def __init__(self, *, delta: timedelta, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.delta = delta
+
+    def moment(self, context: Context) -> datetime:
+        return (context.get("data_interval_end") or context["dag_run"].run_after) + self.delta  # type: ignore[no-any-return]
+
+
+class WaitSensor(_MomentSensor):
+    """Waits for a length of time, given as a timedelta or in minutes."""
+
+    def __init__(self, *, time_to_wait: timedelta | int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.time_to_wait = time_to_wait if isinstance(time_to_wait, timedelta) else timedelta(minutes=time_to_wait)
+
+    def moment(self, context: Context) -> datetime:
+        return context["ti"].start_date + self.time_to_wait  # type: ignore[no-any-return]
+
+
+class _Deferred(_MomentSensor):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"deferrable": True})
+
+
+class DateTimeSensorAsync(DateTimeSensor, _Deferred):
+    pass
+
+
+class TimeSensorAsync(TimeSensor, _Deferred):
+    pass
+
+
+class TimeDeltaSensorAsync(TimeDeltaSensor, _Deferred):
+    pass
+
+
+class DayOfWeekSensor(BaseSensorOperator):
+    def __init__(
+        self, *, week_day: Any, use_task_logical_date: bool = False, use_task_execution_day: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.week_day, self._days = week_day, WeekDay.validate_week_day(week_day)
+        self.use_task_logical_date = use_task_logical_date or use_task_execution_day
+
+    def poke(self, context: Context) -> bool:
+        return moment_of(context, self.use_task_logical_date).isoweekday() in self._days

@@ -1,0 +1,7265 @@
+"""tinyflow: Airflow's DAGs with SQLite's footprint.
+
+This module decides what runs, runs it and records it. Everything else is a plugin on the names in `__all__`.
+It reads top to bottom, and each section builds on those above it:
+
+    errors and states    what can go wrong, and where a task or run can be
+    plugin hooks         what a plugin may add
+    settings             the home, its files and its configuration
+    timetables           when a DAG is due
+    the DAG model        what authors write
+    graphs               a DAG as plain data, and the rules that decide from it
+    the store            the SQLite file, and the one door for each state change
+    running a try        user code, wherever it runs
+    child processes      the fork server, hosts and task processes
+    executors            where a try runs
+    discovery            from files to stored DAGs
+    the scheduler        one loop, and one transaction for each turn of it
+    the engine           the API that scripts, the CLI and the web UI call
+    plugin loading       bundled names, and the command line's entry point
+"""
+
+from __future__ import annotations
+
+import copy
+import fcntl
+import fnmatch
+import functools
+import gc
+import hashlib
+import heapq
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import io
+import itertools
+import json
+import linecache
+import logging
+import math
+import os
+import re
+import selectors
+import signal
+import socket
+import sqlite3
+import sys
+import threading
+import time
+import traceback
+import types
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
+
+import peewee
+import pluggy
+
+if __name__ == "__main__":
+    import tinyflow  # So that plugins and DAG files share one copy of the classes.
+
+    sys.exit(tinyflow.main())
+
+__version__ = "0.1.0"
+
+# fmt: off
+__all__ = [  # noqa: RUF022 (in reading order)
+    "Json", "T", "TinyflowError", "AirflowException", "AirflowNotFoundException", "DagRunAlreadyExists",
+    "ParamValidationError", "StorageError", "RunFailed", "AirflowSkipException", "AirflowFailException",
+    "AirflowSensorTimeout", "AirflowTaskTimeout", "AirflowTaskTerminated", "AirflowRescheduleException",
+    "TaskDeferred", "TaskDeferralError", "TaskDeferralTimeout", "TaskState", "RunState", "FINISHED", "did_you_mean",
+    "format_error", "hookimpl", "PluginHooks", "DEFAULTS", "find_home", "Settings", "current_settings",
+    "from_timestamp", "to_pendulum", "to_zone", "to_aware", "DataInterval", "TimeRestriction", "DagRunInfo", "Ticks",
+    "Cron", "Timetable", "OnceTimetable", "ContinuousTimetable", "TickTimetable", "CronDataIntervalTimetable",
+    "DeltaDataIntervalTimetable", "TriggerTimetable", "MultipleCronTriggerTimetable", "CronTriggerTimetable",
+    "DeltaTriggerTimetable", "EventsTimetable", "NOTSET", "RETURN_KEY", "Dialect", "DIALECTS", "TriggerRule", "Param",
+    "ParamsDict", "Lazy", "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef", "Asset", "AssetAlias",
+    "AssetOrTimeSchedule", "current_group", "Linkable", "Label", "Result", "XComArg", "Expansion", "TaskGroup",
+    "BaseOperator", "reach", "PartialOperator", "MappedOperator", "templates_of", "Renderer", "DAG", "describe",
+    "Node", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord", "FileRecord", "DagRecord",
+    "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord", "AssetEventRecord",
+    "MissedRecord", "PoolRecord", "SecretRecord", "task_label", "Lock", "wake", "Store", "mask", "mask_text", "Spool",
+    "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link", "current_link", "mask_secret",
+    "get_current_context", "Context", "Try", "is_local", "extend_module_path", "import_dags", "Channel", "dag_sources", "LOG_FORMAT",
+    "FORK_IS_SAFE", "Loop", "Worker", "Executor", "LocalExecutor", "SequentialExecutor", "executor_name", "list_files",
+    "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job", "Scheduler", "Run", "Engine", "main",
+]
+# fmt: on
+
+Json = Any
+T = TypeVar("T")
+log = logging.getLogger("tinyflow")
+
+
+# ══ Errors and states ═════════════════════════════════════════════════════════════════════════════════════════════════
+# What can go wrong, how a task signals its wishes, and where a task or run can be.
+
+
+class TinyflowError(Exception):
+    """The base of our errors. The message names the thing, what is wrong with it and the next step."""
+
+
+class AirflowException(TinyflowError):
+    """An error in a DAG or task. A task that raises it fails, and is retried if it has retries left."""
+
+
+class AirflowNotFoundException(AirflowException):
+    """The DAG, run, task, connection or XCom that was asked for does not exist."""
+
+
+class DagRunAlreadyExists(AirflowException):
+    """The DAG already has a run with this id or logical date."""
+
+
+class ParamValidationError(AirflowException, ValueError):
+    """A param has no value, or one that its schema rejects."""
+
+
+class StorageError(TinyflowError):
+    """The database cannot be read or written."""
+
+
+class RunFailed(TinyflowError):
+    """A run that the caller waited for has failed. It is in `run`."""
+
+    def __init__(self, run: Run) -> None:
+        failed = [task.label for task in run.tasks() if task.state == TaskState.FAILED]
+        cause = f"failed tasks: {', '.join(failed[:10])}" if failed else run.record.reason
+        super().__init__(f"Run {run.run_id} of DAG {run.dag_id} failed ({cause}).")
+        self.run = run
+
+
+class AirflowSkipException(AirflowException):
+    """Raise it to end the task as skipped."""
+
+
+class AirflowFailException(AirflowException):
+    """Raise it to fail the task without using its retries."""
+
+
+class AirflowSensorTimeout(AirflowException):
+    """A sensor gave up. It is not retried."""
+
+
+class AirflowTaskTimeout(BaseException):
+    """Raised inside a task that outlasts `execution_timeout`. `except Exception` does not catch it."""
+
+
+class AirflowTaskTerminated(BaseException):
+    """Raised inside a task that is told to stop."""
+
+
+class AirflowRescheduleException(AirflowException):
+    """Raise it to give up the task's slot and go on at `reschedule_date`, within the same try.
+
+    With `keep_operator`, a try that runs in the caller's process goes on with the same operator object.
+    """
+
+    def __init__(
+        self,
+        reschedule_date: datetime,
+        method_name: str = "execute",
+        kwargs: Mapping[str, Any] | None = None,
+        keep_operator: bool = False,
+    ) -> None:
+        super().__init__(f"Rescheduled for {reschedule_date}")
+        self.reschedule_date, self.method_name, self.kwargs = reschedule_date, method_name, kwargs
+        self.keep_operator = keep_operator
+
+
+class TaskDeferred(BaseException):
+    """Raised by `defer`: the task ends its process, and goes on in `method_name` once `trigger` fires."""
+
+    def __init__(
+        self,
+        *,
+        trigger: Any,
+        method_name: str,
+        kwargs: Mapping[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> None:
+        super().__init__()
+        self.trigger, self.method_name, self.kwargs, self.timeout = trigger, method_name, kwargs, _duration(timeout)
+
+
+class TaskDeferralError(AirflowException):
+    """The trigger of a deferred task failed."""
+
+
+class TaskDeferralTimeout(TaskDeferralError):
+    """The trigger of a deferred task did not fire in time."""
+
+
+class TaskState(StrEnum):
+    """Where a task instance is. One that still waits for its upstream tasks has the state None."""
+
+    SCHEDULED = "scheduled"  # May run, and waits for a slot.
+    QUEUED = "queued"  # Has a slot, and waits for a process.
+    RUNNING = "running"
+    DEFERRED = "deferred"  # Waits for its trigger, without a slot.
+    UP_FOR_RESCHEDULE = "up_for_reschedule"  # Between two pokes, without a slot.
+    UP_FOR_RETRY = "up_for_retry"
+    RESTARTING = "restarting"  # Cleared while it ran; waits for that process to end.
+    SUCCESS = "success"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    UPSTREAM_FAILED = "upstream_failed"
+    REMOVED = "removed"  # No longer part of the DAG, or past the end of a mapping that shrank.
+
+
+class RunState(StrEnum):
+    """Where a run is."""
+
+    QUEUED = "queued"  # Waits for a scheduler, for its DAG to be unpaused or for `max_active_runs`.
+    RUNNING = "running"
+    SUCCESS = "success"
+    FAILED = "failed"
+
+
+FINISHED = frozenset(map(TaskState, ("success", "failed", "skipped", "upstream_failed", "removed")))
+
+# The steps forward that a task can take. Besides these, any task can be cleared or be given a finished state.
+_MOVES: dict[str | None, Collection[str]] = {
+    None: {"scheduled"},
+    "scheduled": {"queued", "running"},
+    "queued": {"running", "scheduled", "up_for_retry"},
+    "running": {"deferred", "up_for_reschedule", "up_for_retry", "restarting", "scheduled"},
+    "deferred": {"scheduled"},
+    "up_for_reschedule": {"scheduled"},
+    "up_for_retry": {"scheduled"},
+}
+
+# Which of a task's callbacks follows each way that a try can end.
+_CALLBACKS: dict[str | None, str] = {
+    "success": "success",
+    "failed": "failure",
+    "up_for_retry": "retry",
+    "skipped": "skipped",
+}
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the nearest choice, or nothing."""
+    import difflib
+
+    return "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(word, list(choices), 1))
+
+
+def format_error(error: BaseException) -> str:
+    """A traceback without our own frames, so that the reader sees the user's code."""
+    ours = (__file__, "<frozen ", pluggy.__path__[0] + os.sep)
+    ours += tuple(sys.modules[name].__path__[0] + os.sep for name in _BUNDLED if name in sys.modules)
+    pending = [summary := traceback.TracebackException.from_exception(error)]
+    for part in pending:
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(ours)]
+        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    return "".join(summary.format()).replace(f"\n{__name__}.", "\n").removeprefix(f"{__name__}.")
+
+
+# ══ Plugin hooks ══════════════════════════════════════════════════════════════════════════════════════════════════════
+# What a plugin may add. The bundled plugins use these hooks and no others.
+
+hookimpl = pluggy.HookimplMarker("tinyflow")
+_hookspec = pluggy.HookspecMarker("tinyflow")
+
+
+class PluginHooks:
+    """Mark a function with `@tinyflow.hookimpl` and give it one of these names. It may leave arguments out."""
+
+    @_hookspec
+    def tinyflow_register(self, manager: pluggy.PluginManager, settings: Settings) -> None:
+        """Register further plugins. Fires once for each `Settings`, after the bundled plugins are in."""
+
+    @_hookspec
+    def tinyflow_operators(self) -> Iterable[type] | None:
+        """Operator classes. Each can then be imported from `tinyflow`."""
+
+    @_hookspec
+    def tinyflow_sensors(self) -> Iterable[type] | None:
+        """Sensor classes. Each can then be imported from `tinyflow`."""
+
+    @_hookspec
+    def tinyflow_hooks(self) -> Iterable[type] | None:
+        """Connection hook classes. Each can then be imported from `tinyflow`."""
+
+    @_hookspec
+    def tinyflow_task_decorators(self) -> Mapping[str, Callable[..., Any]] | None:
+        """Decorators by name: `{"x": ...}` gives `@task.x`."""
+
+    @_hookspec
+    def tinyflow_macros(self) -> Mapping[str, Any] | None:
+        """Values by name: `{"x": ...}` gives `{{ macros.x }}`."""
+
+    @_hookspec
+    def tinyflow_context(self, dialect: Dialect, dated: bool) -> Mapping[str, Callable[[Try], Any]] | None:
+        """Context keys, each with a function that makes its value on first use. `dated`: the run has a logical date."""
+
+    @_hookspec
+    def tinyflow_serializers(self) -> Iterable[Serializer] | None:
+        """Ways to store further types of value in XCom."""
+
+    @_hookspec
+    def tinyflow_executors(self) -> Mapping[str, Callable[[Scheduler], Executor]] | None:
+        """Executors by lower-case name, without the word "executor"."""
+
+    @_hookspec
+    def tinyflow_commands(self) -> Iterable[Any] | None:
+        """click commands and groups for the command line."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_variable(self, key: str) -> str | None:
+        """The text of a Variable, or None to let the next plugin, and last the store, answer."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_connection(self, conn_id: str) -> Any:
+        """A `Connection`, or None to let the next plugin, and last the store, answer."""
+
+    @_hookspec
+    def tinyflow_secrets(self, settings: Settings) -> Iterable[str] | None:
+        """Text to mask in all output, whether or not a task asked for it."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_templates(self, dag: DAG | None) -> Any:
+        """What renders a DAG's templates: an object with `environment` and `render(text, context, is_file)`."""
+
+    @_hookspec
+    def tinyflow_before_import(self, settings: Settings) -> None:
+        """Prepare a process in which a DAG file is about to be imported."""
+
+    @_hookspec
+    def tinyflow_preload(self) -> Iterable[str] | None:
+        """Modules for the fork server to import, so that no task pays for them. They must start no thread."""
+
+    @_hookspec
+    def tinyflow_before_execute(self, task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
+        """Fires in the try, once its templates are rendered. What it raises is the task's error."""
+
+    @_hookspec
+    def tinyflow_callbacks(self, owner: BaseOperator | DAG, kind: str) -> Iterable[Callable[[Context], Any]] | None:
+        """Further callbacks for a task or DAG. `kind` is "success", "failure", "retry" or "skipped"."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_capture(self, spool: Spool, output: int, show: Callable[[str], None] | None) -> Any:
+        """A context manager that sends what a try in the caller's process prints to `output`, and masked to `show`."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_serve_triggers(self, orders: Channel, link: Link) -> Any:
+        """Run triggers until `orders` closes, reporting each end with `link.ask("fired", ...)`."""
+
+    @_hookspec
+    def tinyflow_watcher(self, engine: Engine, run: Run | None) -> Watcher | None:
+        """Something to tell of progress: of the `run` that the caller waits for, or of a scheduler if that is None."""
+
+
+# ══ Settings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
+# The home, the files in it, and its configuration.
+
+DEFAULTS = {
+    ("core", "dags_folder"): "dags",
+    ("core", "plugins_folder"): "plugins",
+    ("core", "executor"): "LocalExecutor",
+    ("core", "parallelism"): "32",
+    ("core", "max_active_tasks_per_dag"): "16",
+    ("core", "max_active_runs_per_dag"): "16",
+    ("core", "default_pool_task_slot_count"): "128",
+    ("core", "default_timezone"): "UTC",
+    ("core", "dag_discovery_safe_mode"): "True",
+    ("core", "dagbag_import_timeout"): "30",
+    ("core", "killed_task_cleanup_time"): "5",
+    ("core", "callback_timeout"): "300",
+    ("core", "max_map_length"): "1024",
+    ("core", "max_mapped_instances"): "100000",
+    ("core", "max_waiting_sensors"): "128",
+    ("core", "max_xcom_bytes"): "100000000",
+    ("core", "max_conf_bytes"): "1000000",
+    ("core", "max_log_bytes"): "100000000",
+    ("scheduler", "min_file_process_interval"): "600",
+}
+_SYNONYMS = {
+    ("core", "max_active_tasks_per_dag"): ("core", "dag_concurrency"),
+    ("core", "dag_discovery_safe_mode"): ("dag_processor", "dag_discovery_safe_mode"),
+    ("scheduler", "min_file_process_interval"): ("dag_processor", "min_file_process_interval"),
+}
+# These describe an Airflow that may be running beside us, so we never read them from Airflow's configuration.
+_NOT_FROM_AIRFLOW = re.compile(r"(database|celery|dask|webserver|api) .*|core (executor|sql_alchemy_conn|fernet_key)")
+_BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
+    ("false", "f", "0", "no", "off"), False
+)
+
+
+def find_home() -> Path:
+    """`TINYFLOW_HOME`, else the nearest trusted folder with `dags/` or `tinyflow.db`, else `~/.tinyflow`."""
+
+    def trusted(path: Path) -> bool:
+        with suppress(OSError):
+            status = path.stat()
+            return status.st_uid == os.getuid() and not status.st_mode & 0o002
+        return False
+
+    if given := os.environ.get("TINYFLOW_HOME"):
+        return Path(given)
+    for folder in (here := Path.cwd(), *here.parents):
+        if trusted(folder) and (trusted(folder / "tinyflow.db") or trusted(folder / "dags")):
+            return folder
+    return Path.home() / ".tinyflow"
+
+
+class Settings:
+    """Where one engine keeps its files, and how it is configured.
+
+    `location` is a home or a database file. A file with a name of its own stands alone: the folder around it is no
+    home, so no code or configuration is taken from there. With `state`, the database is kept in that folder instead.
+    """
+
+    def __init__(self, location: str | os.PathLike[str] | None = None, state: str | None = None) -> None:
+        path = Path(os.path.abspath(os.path.expanduser(location or find_home())))
+        is_file = path.is_file() or (path.suffix in (".db", ".sqlite", ".sqlite3") and not path.is_dir())
+        self.database = path if is_file else path / "tinyflow.db"
+        self.home = self.database.parent
+        self.standalone = self.database.name != "tinyflow.db"
+        self.arguments = [str(self.database), state or ""]  # From which a child process makes the same settings.
+        self.database = Path(state, self.database.name) if state else self.database
+        self.key_file = self.database.with_suffix(".key")
+        self.run_folder = self.database.parent / (f".{self.database.name}.run" if self.standalone else ".run")
+
+    @functools.cached_property
+    def _files(self) -> dict[str, dict[tuple[str, str], str]]:
+        names = () if self.standalone else ("tinyflow", "airflow")
+        return {name: _read_config(path) for name in names if (path := self.home / f"{name}.cfg").is_file()}
+
+    def lookup(self, section: str, key: str) -> tuple[str, str] | None:
+        """The value that the user gave an option, and where they gave it."""
+        option = (section.lower(), key.lower())
+        spellings = [option, *([_SYNONYMS[option]] if option in _SYNONYMS else [])]
+        owners = ("tinyflow",) if _NOT_FROM_AIRFLOW.fullmatch(" ".join(option)) else ("tinyflow", "airflow")
+        for owner, spelling in itertools.product(owners, spellings):
+            if (name := "__".join((owner, *spelling)).replace(".", "_").upper()) in os.environ:
+                return os.environ[name], name
+        for owner, spelling in itertools.product(owners, spellings):
+            if spelling in self._files.get(owner, ()):
+                return self._files[owner][spelling], f"{owner}.cfg"
+        return None
+
+    def options(self) -> list[tuple[str, str]]:
+        """Every option that has a default or that the user gave, as (section, key)."""
+        given = [name.lower().split("__", 2) for name in os.environ if name.startswith(("TINYFLOW__", "AIRFLOW__"))]
+        return sorted({*DEFAULTS, *itertools.chain(*self._files.values()), *((p[1], p[2]) for p in given if p[2:])})
+
+    def _value(self, section: str, key: str, fallback: Any, parse: Callable[[str], Any], expected: str) -> Any:
+        text, source = self.lookup(section, key) or ("", "")
+        text = text.strip() or DEFAULTS.get((section, key), "")
+        try:
+            return parse(text) if text else fallback
+        except (ValueError, KeyError):
+            raise TinyflowError(f"[{section}] {key} is {text!r} in {source}. Set it to {expected}.") from None
+
+    def get(self, section: str, key: str, fallback: Any = None) -> Any:
+        return self._value(section, key, fallback, str, "text")
+
+    def getint(self, section: str, key: str, fallback: Any = None) -> Any:
+        return self._value(section, key, fallback, int, "a whole number")
+
+    def getfloat(self, section: str, key: str, fallback: Any = None) -> Any:
+        return self._value(section, key, fallback, float, "a number")
+
+    def getboolean(self, section: str, key: str, fallback: Any = None) -> Any:
+        return self._value(section, key, fallback, lambda text: _BOOLEANS[text.lower()], "True or False")
+
+    def folder(self, key: str) -> Path | None:
+        """The `dags_folder` or `plugins_folder`. A relative one is under the home."""
+        given = os.path.expandvars(os.path.expanduser(self.get("core", key)))
+        return None if self.standalone else Path(os.path.abspath(self.home / given))
+
+    @property
+    def module_path(self) -> list[str]:
+        """Where the modules that DAG files import live, to be searched after site-packages."""
+        folders = (self.folder("dags_folder"), self.folder("plugins_folder"), self.home / "config", self.home)
+        return [] if self.standalone else list(dict.fromkeys(map(str, folders)))
+
+    @functools.cached_property
+    def plugins(self) -> pluggy.PluginManager:
+        manager = _bundled_plugins()
+        vars(self)["plugins"] = manager  # A plugin may ask for the others while it loads.
+        manager.hook.tinyflow_register(manager=manager, settings=self)
+        return manager
+
+    def gather(self, hook: str, **arguments: Any) -> list[Any]:
+        """All that the plugins give for a hook that returns a list."""
+        return list(itertools.chain(*getattr(self.plugins.hook, hook)(**arguments)))
+
+    def merge(self, hook: str, **arguments: Any) -> dict[str, Any]:
+        """All that the plugins give for a hook that returns a mapping. On a clash the first registered wins."""
+        return {name: value for part in getattr(self.plugins.hook, hook)(**arguments) for name, value in part.items()}
+
+    @functools.cached_property
+    def codec(self) -> Codec:
+        return Codec(self)
+
+    @functools.cached_property
+    def context_makers(self) -> Callable[[Dialect, bool], dict[str, Callable[[Try], Any]]]:
+        return functools.cache(lambda dialect, dated: self.merge("tinyflow_context", dialect=dialect, dated=dated))
+
+
+def _read_config(path: Path) -> dict[tuple[str, str], str]:
+    import configparser
+
+    parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=("#",))
+    try:
+        parser.read_string(path.read_text("utf-8-sig"), str(path))
+    except (configparser.Error, UnicodeError, OSError) as error:
+        raise TinyflowError(f"Cannot read {path}: {error}. Save it as UTF-8 with [section] and key = value.") from None
+    return {(name.strip().lower(), key): value for name in parser.sections() for key, value in parser.items(name)}
+
+
+@functools.cache
+def _shared_settings(home: Path) -> Settings:
+    return Settings(home)
+
+
+def current_settings() -> Settings:
+    """The settings of the try or import in progress, or else those of the default home."""
+    link = _link.get() or Link.of_process
+    return link.settings if link else _shared_settings(find_home().absolute())
+
+
+# ══ Timetables ════════════════════════════════════════════════════════════════════════════════════════════════════════
+# When a DAG is due: pure functions of the last run and `now`. Instants are compared in UTC only.
+
+_MICROSECOND = timedelta(microseconds=1)
+_PRESETS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@quarterly": "0 0 1 */3 *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def from_timestamp(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def to_pendulum(moment: datetime | float | None) -> Any:
+    """The kind of datetime that DAG authors expect, in UTC."""
+    import pendulum
+
+    seconds = moment.timestamp() if isinstance(moment, datetime) else moment
+    return None if seconds is None else pendulum.from_timestamp(seconds)
+
+
+def to_zone(zone: str | int | tzinfo) -> tzinfo:
+    """A time zone from its name, "system", or an offset in seconds."""
+    if isinstance(zone, tzinfo):
+        return zone
+    if isinstance(zone, int):
+        return timezone(timedelta(seconds=zone))
+    if zone.lower() == "system":
+        zone = (os.environ.get("TZ") or os.path.realpath("/etc/localtime")).lstrip(":").split("zoneinfo/")[-1]
+    if zone.lower() in ("utc", "/etc/localtime"):
+        return UTC
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise AirflowException(f"Unknown time zone {zone!r}. Use a name such as 'Europe/Berlin'.") from None
+
+
+def _zone_name(zone: str | int | tzinfo) -> str | int:
+    """What `to_zone` needs to make this zone again, whether it came from zoneinfo, pendulum, pytz or dateutil."""
+    zone = to_zone(zone)
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None) or getattr(zone, "_filename", None):
+        return os.path.realpath(name).split("zoneinfo/")[-1] if name.startswith("/") else str(name)
+    offset = zone.utcoffset(datetime.now()) or timedelta()
+    return "system" if type(zone).__name__ == "tzlocal" else int(offset.total_seconds()) or "UTC"
+
+
+def to_aware(moment: datetime | str, zone: tzinfo | None = None) -> datetime:
+    """A datetime with a zone. A naive one is read in `zone`, or else in the `default_timezone` setting."""
+    if isinstance(moment, str):
+        try:
+            moment = datetime.fromisoformat(moment.strip().upper())
+        except ValueError:
+            raise AirflowException(f"{moment!r} is not a date. Write it as 2024-03-05 or 2024-03-05T06:07.") from None
+    if not isinstance(moment, datetime):
+        raise AirflowException(f"Expected a datetime such as datetime(2024, 3, 5), not {moment!r}.")
+    if moment.tzinfo is not None:
+        return moment
+    return moment.replace(tzinfo=zone or to_zone(current_settings().get("core", "default_timezone")))
+
+
+def _utc(moment: datetime | str) -> datetime:
+    return from_timestamp(to_aware(moment).timestamp())
+
+
+def _duration(value: timedelta | float | None) -> timedelta | None:
+    if value is None or isinstance(value, timedelta):
+        return value
+    if not isinstance(value, int | float):
+        raise AirflowException(f"Expected a timedelta or a number of seconds, not {value!r}.")
+    return timedelta(seconds=value)
+
+
+def _delta_to_json(delta: Any) -> Json:
+    if isinstance(delta, timedelta):
+        return delta.total_seconds()
+    if isinstance(delta, int | float | dict):
+        return delta
+    fields = {name: value for name, value in vars(delta).items() if value is not None and name[0] != "_"}
+    return fields | ({"weekday": [delta.weekday.weekday, delta.weekday.n]} if delta.weekday else {})
+
+
+def _delta_from_json(data: Json) -> Any:
+    if not isinstance(data, dict):
+        return timedelta(seconds=data)
+    from dateutil.relativedelta import relativedelta, weekday
+
+    return relativedelta(**data | ({"weekday": weekday(*data["weekday"])} if "weekday" in data else {}))
+
+
+class DataInterval(NamedTuple):
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def exact(cls, at: datetime) -> DataInterval:
+        return cls(at, at)
+
+
+class TimeRestriction(NamedTuple):
+    earliest: datetime | None
+    latest: datetime | None
+    catchup: bool
+
+
+class DagRunInfo(NamedTuple):
+    """One slot of a schedule."""
+
+    run_after: datetime
+    data_interval: DataInterval
+
+    @classmethod
+    def exact(cls, at: datetime) -> DagRunInfo:
+        return cls(at, DataInterval(at, at))
+
+    @classmethod
+    def interval(cls, start: datetime, end: datetime) -> DagRunInfo:
+        return cls(end, DataInterval(start, end))
+
+    @property
+    def logical_date(self) -> datetime:
+        return self.data_interval.start
+
+
+class Ticks:
+    """A series of instants."""
+
+    def after(self, moment: datetime) -> datetime:
+        raise NotImplementedError
+
+    def before(self, moment: datetime) -> datetime:
+        raise NotImplementedError
+
+    def ceiling(self, moment: datetime) -> datetime:
+        return self.after(moment - _MICROSECOND)
+
+    def floor(self, moment: datetime) -> datetime:
+        return self.before(moment + _MICROSECOND)
+
+    def latest(self, now: datetime, anchor: datetime | None) -> datetime:
+        """The last tick that is not in the future, in the series that has a tick at `anchor`."""
+        return self.floor(now)
+
+
+class Cron(Ticks):
+    """The ticks of cron expressions in a time zone. Each wall time fires once, unless the hour field is `*`."""
+
+    def __init__(self, expressions: Iterable[str], zone: str | int | tzinfo) -> None:
+        self.zone = to_zone(zone)
+        self.expressions = [self._normalise(expression) for expression in expressions]
+
+    @staticmethod
+    def _normalise(given: str) -> str:
+        # croniter reads the range "5-5" as "every".
+        return re.sub(r"(?<![\w-])(\w+)-\1(/\d+)?(?![\w-])", r"\1", _PRESETS.get(given.strip().lower(), given))
+
+    def check(self) -> None:
+        for expression in self.expressions:
+            try:
+                if re.search(r"(^|[\s,])r($|[\s,(/])", expression, re.IGNORECASE):
+                    raise ValueError("R picks another time at each import")
+                self.walls(expression, datetime(2000, 1, 1)).get_next(datetime)
+            except ValueError as error:
+                advice = f"Give five fields, as in '30 2 * * 1-5', or one of @once, {', '.join(_PRESETS)}."
+                raise AirflowException(f"Bad cron expression {expression!r}: {error}. {advice}") from None
+
+    def walls(self, expression: str, start: datetime) -> Any:
+        """A croniter over naive wall times. Given a zone, it would fire twice in a repeated hour."""
+        from croniter import croniter
+
+        return croniter(expression, start)
+
+    def instants(self, expression: str, wall: datetime) -> list[datetime]:
+        """When a wall time fires: clock changes make some happen twice and others never."""
+        folds = [wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
+        hourly = expression.split()[1] == "*"
+        return [instant for instant in folds if self._wall(instant) == wall] if hourly else [max(folds)]
+
+    def _wall(self, moment: datetime) -> datetime:
+        return moment.astimezone(self.zone).replace(tzinfo=None)
+
+    def _shift(self, moment: datetime) -> timedelta:
+        """How far the clocks change near a moment, which is how far wall order can differ from real order."""
+        reach = timedelta(hours=3)
+        return abs(self._wall(moment + reach) - self._wall(moment - reach) - 2 * reach)
+
+    def _nearest(self, expression: str, moment: datetime, sign: int) -> datetime:
+        start = self._wall(moment).replace(microsecond=0) - sign * (self._shift(moment) + timedelta(seconds=1))
+        walls, found = self.walls(expression, start), []
+        while True:
+            wall = walls.get_next(datetime) if sign > 0 else walls.get_prev(datetime)
+            found += [instant for instant in self.instants(expression, wall) if sign * (instant - moment) > timedelta()]
+            found = [min(found) if sign > 0 else max(found)] if found else []
+            if found and sign * (wall - self._wall(found[0])) >= self._shift(found[0]):
+                return found[0]
+
+    def after(self, moment: datetime) -> datetime:
+        return min(self._nearest(expression, moment, 1) for expression in self.expressions)
+
+    def before(self, moment: datetime) -> datetime:
+        return max(self._nearest(expression, moment, -1) for expression in self.expressions)
+
+
+class _Every(Ticks):
+    """Ticks a timedelta or relativedelta apart, from wherever they start."""
+
+    def __init__(self, delta: Any) -> None:
+        self.delta = _delta_from_json(_delta_to_json(delta))
+        if self.after(moment := datetime(2000, 1, 31, tzinfo=UTC)) <= moment:
+            raise AirflowException(f"A schedule must be a positive length of time, not {delta!r}.")
+
+    def after(self, moment: datetime) -> datetime:
+        return moment + self.delta  # type: ignore[no-any-return]
+
+    def before(self, moment: datetime) -> datetime:
+        return moment - self.delta  # type: ignore[no-any-return]
+
+    def ceiling(self, moment: datetime) -> datetime:
+        return moment
+
+    floor = ceiling
+
+    def latest(self, now: datetime, anchor: datetime | None) -> datetime:
+        if anchor and isinstance(self.delta, timedelta):
+            return now - (now - anchor) % self.delta
+        while anchor and self.after(anchor) <= now:
+            anchor = self.after(anchor)
+        return anchor or now
+
+
+class Timetable:
+    """A schedule; this one has no slots. A custom one overrides `next_dagrun_info` and `infer_manual_data_interval`.
+
+    The scheduler rebuilds a class that is `built_in` from its `arguments` and calls `plan`. Any other class is user
+    code, which only the process that imports its DAG file calls.
+    """
+
+    summary = "None"
+    description = ""
+    built_in: ClassVar[bool] = True
+    arguments: Mapping[str, Json] = types.MappingProxyType({})
+
+    def __init_subclass__(cls, built_in: bool = False) -> None:
+        cls.built_in = built_in
+
+    def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
+        """The slot after the one that covered `last`, or None if the schedule has ended."""
+        return None
+
+    def next_dagrun_info(
+        self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
+    ) -> DagRunInfo | None:
+        last = last_automated_data_interval and DataInterval(*map(_utc, last_automated_data_interval))
+        earliest, latest = (moment and _utc(moment) for moment in restriction[:2])
+        slot = self.plan(last, TimeRestriction(earliest, latest, restriction.catchup), datetime.now(UTC))
+        return slot and DagRunInfo(to_pendulum(slot.run_after), DataInterval(*map(to_pendulum, slot.data_interval)))
+
+    def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
+        return DataInterval.exact(run_after)
+
+    def validate(self) -> None:
+        """Raise if this cannot be a schedule."""
+
+
+class OnceTimetable(Timetable, built_in=True):
+    summary = "@once"
+
+    def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
+        at = limits.earliest or now
+        return None if last or (limits.latest and at > limits.latest) else DagRunInfo.exact(at)
+
+
+class ContinuousTimetable(Timetable, built_in=True):
+    summary = "@continuous"
+
+    def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
+        start = last.end if last else limits.earliest or now
+        end = max(now, start + _MICROSECOND)
+        return None if limits.latest and end > limits.latest else DagRunInfo.interval(start, end)
+
+
+class TickTimetable(Timetable):
+    """A schedule made of `ticks`."""
+
+    ticks: Ticks
+
+    def validate(self) -> None:
+        if isinstance(self.ticks, Cron):
+            self.ticks.check()
+
+
+class _DataIntervalTimetable(TickTimetable):
+    """Each run covers the time between two ticks, and starts at the second."""
+
+    def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
+        starts = [self.ticks.ceiling(limits.earliest)] if limits.earliest else []
+        if last:
+            aligned = self.ticks.floor(last.end)
+            starts.append(aligned if aligned > last.start else self.ticks.after(aligned))
+        if not limits.catchup:
+            starts.append(self._last_whole_interval(now, max(starts, default=None)))
+        if not starts or (limits.latest and max(starts) > limits.latest):
+            return None
+        return DagRunInfo.interval(max(starts), self.ticks.after(max(starts)))
+
+    def _last_whole_interval(self, now: datetime, anchor: datetime | None) -> datetime:
+        return self.ticks.before(self.ticks.latest(now, anchor))
+
+    def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
+        end = self.ticks.floor(_utc(run_after))
+        return DataInterval(self.ticks.before(end), end)
+
+
+class CronDataIntervalTimetable(_DataIntervalTimetable, built_in=True):
+    def __init__(self, cron: str, timezone: str | int | tzinfo) -> None:
+        self.summary, self.arguments = cron, {"cron": cron, "timezone": _zone_name(timezone)}
+        self.ticks = Cron([cron], self.arguments["timezone"])
+
+
+class DeltaDataIntervalTimetable(_DataIntervalTimetable, built_in=True):
+    ticks: _Every
+
+    def __init__(self, delta: Any) -> None:
+        self.ticks = _Every(delta)
+        self.summary, self.arguments = str(self.ticks.delta), {"delta": _delta_to_json(delta)}
+
+    def _last_whole_interval(self, now: datetime, anchor: datetime | None) -> datetime:
+        # Airflow lines fixed lengths up with the epoch when it skips ahead.
+        return super()._last_whole_interval(
+            now, from_timestamp(0) if isinstance(self.ticks.delta, timedelta) else anchor
+        )
+
+
+class TriggerTimetable(TickTimetable):
+    """Each run starts at a tick, and covers the `interval` before it."""
+
+    def __init__(self, ticks: Ticks, interval: Any, run_immediately: bool | timedelta | float = True) -> None:
+        self.ticks, self._interval = ticks, _delta_from_json(_delta_to_json(interval))
+        self._run_immediately = _delta_to_json(run_immediately)
+        self.arguments = {"interval": _delta_to_json(interval), "run_immediately": self._run_immediately}
+
+    def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
+        ticks = [self.ticks.after(last.end)] if last else []
+        ticks += [self.ticks.ceiling(limits.earliest)] if limits.earliest else []
+        ticks = ticks or [self._first_tick(now)]
+        at = max(ticks) if limits.catchup else max(*ticks, self.ticks.latest(now, last and last.end))
+        return None if limits.latest and at > limits.latest else DagRunInfo.interval(at - self._interval, at)
+
+    def _first_tick(self, now: datetime) -> datetime:
+        """With no start date, the tick just past still runs if it was recent."""
+        past = self.ticks.floor(now)
+        coming, grace = self.ticks.after(past), self._run_immediately
+        allowed = max((coming - past) / 10, timedelta(minutes=5)) if grace is False else timedelta(seconds=grace)
+        return past if grace is True or now - past <= allowed else coming
+
+    def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
+        return DataInterval(run_after - self._interval, run_after)
+
+
+class MultipleCronTriggerTimetable(TriggerTimetable, built_in=True):
+    def __init__(
+        self, *crons: str, timezone: str | int | tzinfo, interval: Any = 0, run_immediately: bool | timedelta = False
+    ) -> None:
+        if not crons:
+            raise AirflowException(f"{type(self).__name__} needs at least one cron expression.")
+        super().__init__(Cron(crons, zone := _zone_name(timezone)), interval, run_immediately)
+        self.summary, self.arguments = ", ".join(crons), {**self.arguments, "*": crons, "timezone": zone}
+
+
+class CronTriggerTimetable(MultipleCronTriggerTimetable, built_in=True):
+    def __init__(
+        self, cron: str, *, timezone: str | int | tzinfo, interval: Any = 0, run_immediately: bool | timedelta = False
+    ) -> None:
+        super().__init__(cron, timezone=timezone, interval=interval, run_immediately=run_immediately)
+
+
+class DeltaTriggerTimetable(TriggerTimetable, built_in=True):
+    def __init__(self, delta: Any, *, interval: Any = 0) -> None:
+        super().__init__(every := _Every(delta), interval)
+        self.summary = str(every.delta)
+        self.arguments = {"delta": _delta_to_json(delta), "interval": _delta_to_json(interval)}
+
+
+class EventsTimetable(Timetable, built_in=True):
+    def __init__(
+        self,
+        event_dates: Iterable[datetime | str],
+        restrict_to_events: bool = False,
+        presorted: bool = False,
+        description: str | None = None,
+    ) -> None:
+        self.event_dates, self.restrict_to_events = sorted(map(_utc, event_dates)), restrict_to_events
+        self.summary = self.description = description or f"{len(self.event_dates)} events"
+        self.arguments = {"event_dates": list(map(str, self.event_dates)), "restrict_to_events": restrict_to_events}
+
+    def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
+        bounds = (limits.earliest, last and last.end + _MICROSECOND, None if limits.catchup else now)
+        earliest = max(filter(None, bounds), default=None)
+        at = next((event for event in self.event_dates if not earliest or event >= earliest), None)
+        return None if not at or (limits.latest and at > limits.latest) else DagRunInfo.exact(at)
+
+    def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
+        if not (self.restrict_to_events and self.event_dates):
+            return DataInterval.exact(run_after)
+        return DataInterval.exact(max((at for at in self.event_dates if at <= run_after), default=self.event_dates[0]))
+
+
+# ══ The DAG model ═════════════════════════════════════════════════════════════════════════════════════════════════════
+# What authors write: DAGs, operators, groups, and the values that flow between tasks.
+
+
+class _NotSet:
+    def __repr__(self) -> str:
+        return "NOTSET"
+
+    def __reduce__(self) -> str:
+        return "NOTSET"
+
+
+NOTSET: Any = _NotSet()
+RETURN_KEY = "return_value"
+
+
+class Dialect(NamedTuple):
+    """How one generation of DAG files reads the same words."""
+
+    name: str
+    data_intervals: bool  # A cron or timedelta run starts at the end of its interval, not at a tick.
+    catchup: bool
+    schedule: timedelta | None  # When it is omitted.
+    paused: bool  # A new DAG.
+    legacy: bool  # Airflow 2's arguments, context keys and XCom rules.
+
+
+DIALECTS = {
+    "tinyflow": Dialect("tinyflow", data_intervals=True, catchup=True, schedule=None, paused=False, legacy=False),
+    "airflow2": Dialect("airflow2", data_intervals=True, catchup=True, schedule=timedelta(1), paused=True, legacy=True),
+    "airflow3": Dialect("airflow3", data_intervals=False, catchup=False, schedule=None, paused=True, legacy=False),
+}
+
+
+class TriggerRule(StrEnum):
+    """Which states of the upstream tasks let a task run."""
+
+    ALL_SUCCESS = "all_success"
+    ALL_FAILED = "all_failed"
+    ALL_DONE = "all_done"
+    ALL_DONE_MIN_ONE_SUCCESS = "all_done_min_one_success"
+    ALL_DONE_SETUP_SUCCESS = "all_done_setup_success"
+    ALL_SKIPPED = "all_skipped"
+    ONE_SUCCESS = "one_success"
+    ONE_FAILED = "one_failed"
+    ONE_DONE = "one_done"
+    NONE_FAILED = "none_failed"
+    NONE_FAILED_MIN_ONE_SUCCESS = "none_failed_min_one_success"
+    NONE_SKIPPED = "none_skipped"
+    ALWAYS = "always"
+    NONE_FAILED_OR_SKIPPED = NONE_FAILED_MIN_ONE_SUCCESS
+    DUMMY = ALWAYS
+
+    @classmethod
+    def _missing_(cls, value: object) -> TriggerRule:
+        if (name := str(value).upper()) not in cls.__members__:
+            raise AirflowException(f"Unknown trigger_rule {value!r}. Use one of: {', '.join(cls)}.")
+        return cls[name]
+
+
+class Param:
+    """A parameter of a DAG or task. Its keywords are a JSON Schema."""
+
+    def __init__(self, default: Any = NOTSET, description: str | None = None, **schema: Any) -> None:
+        self.value, self.description, self.schema = default, description, schema.get("schema", schema)
+
+    def resolve(self, value: Any = NOTSET, name: str = "") -> Any:
+        """`value` or the default, once the schema has accepted it."""
+        value = self.value if value is NOTSET else value
+        if value is NOTSET:
+            raise ParamValidationError(f"Param {name!r} has no value. Give it a default, or pass it in the run's conf.")
+        if self.schema:
+            import jsonschema
+
+            try:
+                jsonschema.validate(value, self.schema, format_checker=jsonschema.FormatChecker())
+            except (jsonschema.ValidationError, jsonschema.SchemaError) as error:
+                raise ParamValidationError(f"Invalid value for param {name!r}: {error.message}") from None
+        return value
+
+    def dump(self) -> dict[str, Any]:
+        default = {} if self.value is NOTSET else {"default": self.value}
+        return default | {"description": self.description, "schema": self.schema}
+
+
+class ParamsDict(MutableMapping[str, Any]):
+    """Params by name. Reading one gives its default."""
+
+    def __init__(self, params: Mapping[str, Any] | None = None) -> None:
+        self.params: dict[str, Param] = {}
+        self.update(params.params if isinstance(params, ParamsDict) else params or {})
+
+    def __getitem__(self, name: str) -> Any:
+        return None if self.params[name].value is NOTSET else self.params[name].value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.params[name] = value if isinstance(value, Param) else Param(value)
+
+    def __delitem__(self, name: str) -> None:
+        del self.params[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.params)
+
+    def __len__(self) -> int:
+        return len(self.params)
+
+    def get_param(self, name: str) -> Param:
+        return self.params[name]
+
+    def validate(self, conf: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The values for a run with this conf."""
+        values = {name: param.resolve((conf or {}).get(name, NOTSET), name) for name, param in self.params.items()}
+        return copy.deepcopy({**values, **(conf or {})})
+
+
+class Lazy:
+    """A value that is known only once its task runs. Rendering a template field resolves it."""
+
+    def resolve(self, context: Context) -> Any:
+        raise NotImplementedError
+
+    def references(self) -> Iterable[XComArg]:
+        """The results that it is made of."""
+        return ()
+
+
+class DagParam(Lazy):
+    """The value that a param has in the run."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def resolve(self, context: Context) -> Any:
+        return context["params"][self.name]
+
+
+class AssetCondition:
+    """Assets joined with `&` and `|`: a schedule that is met by updates."""
+
+    def __init__(self, *parts: AssetCondition | Any) -> None:
+        self.parts = [getattr(part, "condition", part) for part in parts]
+        if wrong := [part for part in self.parts if not isinstance(part, AssetCondition)]:
+            raise AirflowException(f"A schedule given as a list or with & and | takes assets, not {wrong[0]!r}.")
+
+    def __and__(self, other: AssetCondition) -> AssetCondition:
+        return AssetAll(self, other)
+
+    def __or__(self, other: AssetCondition) -> AssetCondition:
+        return AssetAny(self, other)
+
+    def describe(self) -> dict[str, Json]:
+        return {"any" if isinstance(self, AssetAny) else "all": [part.describe() for part in self.parts]}
+
+
+class AssetAll(AssetCondition):
+    pass
+
+
+class AssetAny(AssetCondition):
+    pass
+
+
+class AssetRef(AssetCondition):
+    """An asset known by one `field`: its uri, its name or an alias."""
+
+    def __init__(self, field: str, value: str) -> None:
+        if not isinstance(value, str) or not value.strip():
+            raise AirflowException(f"An asset needs a name or a uri, not {value!r}.")
+        self.key = (field, value)
+
+    def describe(self) -> dict[str, Json]:
+        return dict([self.key])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AssetRef) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.key[1]!r})"
+
+
+class Asset(AssetRef):
+    """Data that tasks update and that DAGs can be scheduled on. Its uri identifies it."""
+
+    def __init__(
+        self, name: str = "", uri: str = "", *, group: str = "asset", extra: Mapping[str, Json] | None = None
+    ) -> None:
+        self.name, self.uri, self.group, self.extra = name or uri, uri or name, group, dict(extra or {})
+        super().__init__("uri", self.uri.rstrip("/") if isinstance(self.uri, str) else self.uri)
+
+    @staticmethod
+    def ref(*, name: str = "", uri: str = "") -> AssetRef:
+        return AssetRef("name", name) if name else AssetRef("uri", uri.rstrip("/"))
+
+    def describe(self) -> dict[str, Json]:
+        return {"uri": self.key[1], "name": self.name}
+
+    def __fspath__(self) -> str:
+        return self.uri
+
+
+class AssetAlias(AssetRef):
+    """Stands for whichever assets a task adds to it while it runs."""
+
+    def __init__(self, name: str, *, group: str = "asset") -> None:
+        super().__init__("alias", name)
+        self.name, self.group = name, group
+
+
+class AssetOrTimeSchedule(Timetable):
+    """Runs at the timetable's slots, and whenever the assets are updated."""
+
+    def __init__(self, *, timetable: Timetable, assets: Any = None, datasets: Any = None) -> None:
+        self.timetable, self.assets = timetable, AssetAll(*_as_list(assets or datasets))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+
+
+def _check_id(kind: str, value: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[\w.-]{1,250}", value):
+        raise AirflowException(f"Bad {kind} {value!r}. Use up to 250 letters, digits, dashes, dots and underscores.")
+    return value
+
+
+# The `with` blocks that are open, innermost last; and the task that a mapped instance's operator is being built for.
+_open_groups: ContextVar[tuple[TaskGroup, ...]] = ContextVar("open_groups", default=())
+_unmapping: ContextVar[BaseOperator | None] = ContextVar("unmapping", default=None)
+
+
+def current_group(dag: DAG | None = None) -> TaskGroup | None:
+    """The group that a new task of `dag`, or of the DAG whose `with` block is open, belongs to."""
+    group = next(reversed(_open_groups.get()), None)
+    return dag.task_group if dag and (group is None or group.dag is not dag) else group
+
+
+class Linkable:
+    """Something that `>>` can join: edges arrive at its roots and leave from its leaves."""
+
+    @property
+    def roots(self) -> Sequence[BaseOperator]:
+        raise NotImplementedError
+
+    @property
+    def leaves(self) -> Sequence[BaseOperator]:
+        return self.roots
+
+    def set_downstream(self, *others: Any, edge_modifier: Label | None = None) -> None:
+        for other in _linkables(others):
+            _join(self, other, edge_modifier)
+
+    def set_upstream(self, *others: Any, edge_modifier: Label | None = None) -> None:
+        for other in _linkables(others):
+            _join(other, self, edge_modifier)
+
+    def __rshift__(self, other: T) -> T:
+        self.set_downstream(other)
+        return other
+
+    def __lshift__(self, other: T) -> T:
+        self.set_upstream(other)
+        return other
+
+    def __rrshift__(self, other: Any) -> Self:
+        self.set_upstream(other)
+        return self
+
+    def __rlshift__(self, other: Any) -> Self:
+        self.set_downstream(other)
+        return self
+
+
+def _linkables(values: Iterable[Any]) -> Iterator[Linkable]:
+    for value in values:
+        if isinstance(value, Linkable):
+            yield value
+        elif isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+            yield from _linkables(value)
+        else:
+            hint = " Call a @task function to make its task." if callable(value) else ""
+            raise AirflowException(f"Only tasks, groups and lists of them can be joined, not {value!r}.{hint}")
+
+
+class Label(Linkable):
+    """Names the edges that it stands in: `check >> Label("clean") >> save`."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.before: list[Linkable] = []
+        self.after: list[Linkable] = []
+
+
+def _join(up: Linkable, down: Linkable, label: Label | None = None) -> None:
+    if isinstance(down, Label):
+        down.before.append(up)
+        for after in down.after:
+            _join(up, after, down)
+    elif isinstance(up, Label):
+        up.after.append(down)
+        for before in up.before:
+            _join(before, down, up)
+    else:
+        for first, second in itertools.product(up.leaves, down.roots):
+            dag = first.dag or second.dag
+            if dag is None:
+                raise AirflowException(f"{first} and {second} are in no DAG. Make them inside `with DAG(...):`.")
+            first.dag = second.dag = dag
+            first.downstream_task_ids.add(second.task_id)
+            second.upstream_task_ids.add(first.task_id)
+            if label:
+                dag.edge_labels[first.task_id, second.task_id] = label.label
+
+
+class _Tasks(Linkable):
+    """One or more tasks. Used in `with`, its setups and teardowns surround the tasks made inside."""
+
+    def as_setup(self) -> Self:
+        for task in self.roots:
+            task.is_setup = True
+        return self
+
+    def as_teardown(self, *, setups: Any = None, on_failure_fail_dagrun: bool | None = None) -> Self:
+        for task in self.roots:
+            task.is_teardown, task.trigger_rule = True, TriggerRule.ALL_DONE_SETUP_SUCCESS
+            if on_failure_fail_dagrun is not None:
+                task.on_failure_fail_dagrun = on_failure_fail_dagrun
+            for setup in _as_list(setups):
+                setup.as_setup() >> task
+        return self
+
+    def __enter__(self) -> Self:
+        if not all(task.is_setup or task.is_teardown for task in self.roots):
+            raise AirflowException(f"{self} is no setup or teardown, so it cannot be used in `with`.")
+        self._tasks_before = len(self.roots[0].get_dag().task_dict)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.add_task(list(self.roots[0].get_dag().task_dict.values())[self._tasks_before :])
+
+    def add_task(self, tasks: Any) -> None:
+        """Put tasks between these setups and teardowns."""
+        inside = {task.task_id: task for one in _linkables([tasks]) for task in one.roots}
+        near = [*self.roots, *(other for task in self.roots for other in task.upstream_list + task.downstream_list)]
+        near = [task for task in near if task.task_id not in inside]
+        for task in inside.values():
+            if task.upstream_task_ids.isdisjoint(inside):
+                task.set_upstream(other for other in near if other.is_setup)
+            if task.downstream_task_ids.isdisjoint(inside):
+                task.set_downstream(other for other in near if other.is_teardown)
+
+
+class Result(_Tasks, Lazy):
+    """What tasks return, or a sequence made from that. A task can be expanded over it."""
+
+    @property
+    def roots(self) -> Sequence[BaseOperator]:
+        return [reference.operator for reference in self.references()]
+
+    def size(self) -> Json:
+        """How the scheduler can work out its length: see `_measure`."""
+        raise NotImplementedError
+
+    def element(self, context: Context, index: int) -> Any:
+        raise NotImplementedError
+
+    def length(self, context: Context) -> int:
+        return _measure(self.size(), lambda task_id, key: context["ti"].xcom_element(task_id, key, None)[0]) or 0
+
+    def resolve(self, context: Context) -> Any:
+        return [self.element(context, index) for index in range(self.length(context))]
+
+    def map(self, function: Callable[[Any], Any]) -> Result:
+        if not callable(function) or hasattr(function, "expand"):
+            raise AirflowException("map() takes a plain function. To run a task for each element, use expand().")
+        return _Derived([self], self.size(), lambda context, index: function(self.element(context, index)))
+
+    def zip(self, *others: Result, fillvalue: Any = NOTSET) -> Result:
+        def element(context: Context, index: int) -> tuple[Any, ...]:
+            return tuple(part.element(context, index) if index < part.length(context) else fillvalue for part in parts)
+
+        parts = [self, *others]
+        return _Derived(parts, ["min" if fillvalue is NOTSET else "max", *(part.size() for part in parts)], element)
+
+    def concat(self, *others: Result) -> Result:
+        def element(context: Context, index: int) -> Any:
+            for part in parts:
+                if index < (length := part.length(context)):
+                    return part.element(context, index)
+                index -= length
+            raise IndexError(index)
+
+        parts = [self, *others]
+        return _Derived(parts, ["sum", *(part.size() for part in parts)], element)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{self!r} has no value until the DAG runs, so it cannot be looped over. Use expand().")
+
+
+class _Derived(Result):
+    def __init__(self, parts: list[Result], size: Json, element: Callable[[Context, int], Any]) -> None:
+        self._parts, self._size, self._element = parts, size, element
+
+    def references(self) -> Iterable[XComArg]:
+        return [reference for part in self._parts for reference in part.references()]
+
+    def size(self) -> Json:
+        return self._size
+
+    def element(self, context: Context, index: int) -> Any:
+        return self._element(context, index)
+
+
+class XComArg(Result):
+    """What a task returns, or pushes under `key`. Passing it to another task adds the edge between them."""
+
+    def __init__(self, operator: BaseOperator, key: str = RETURN_KEY) -> None:
+        self.operator, self.key = operator, key
+
+    def __getitem__(self, key: str) -> XComArg:
+        if not isinstance(key, str):
+            raise AirflowException(f"A task's result is looked up by XCom key, not by {key!r}. Index it in a task.")
+        return XComArg(self.operator, key)
+
+    def __repr__(self) -> str:
+        return f"XComArg({self.operator!r}, {self.key!r})"
+
+    def __str__(self) -> str:
+        return f"{{{{ task_instance.xcom_pull(task_ids={self.operator.task_id!r}, key={self.key!r}) }}}}"
+
+    def references(self) -> Iterable[XComArg]:
+        return (self,)
+
+    def size(self) -> Json:
+        return ["xcom", self.operator.task_id, self.key]
+
+    def element(self, context: Context, index: int) -> Any:
+        return context["ti"].xcom_element(self.operator.task_id, self.key, index)[1]
+
+    def resolve(self, context: Context) -> Any:
+        return context["ti"].result_of(self.operator, self.key)
+
+
+def _measure(size: Json, length_of: Callable[[str, str], int | None]) -> int | None:
+    """The length that `size` describes: a number, ["xcom", task, key] or [function, *sizes]. None if one is missing."""
+    if isinstance(size, int):
+        return size
+    if size[0] == "xcom":
+        return length_of(size[1], size[2])
+    parts: list[Any] = [_measure(part, length_of) for part in size[1:]]
+    combine: dict[str, Callable[[list[int]], int]] = {"min": min, "max": max, "sum": sum, "product": math.prod}
+    return None if None in parts else combine[size[0]](parts)
+
+
+def _references(value: Any, seen: set[int] | None = None) -> Iterator[XComArg]:
+    """The results anywhere inside a template field."""
+    if isinstance(value, Lazy):
+        yield from value.references()
+    elif _is_container(value):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item, seen)
+    elif hasattr(type(value), "template_fields") and id(value) not in (seen := seen or set()):
+        seen.add(id(value))
+        yield from _references([getattr(value, name, None) for name in _template_fields(value)], seen)
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, dict | list | tuple | set)
+
+
+def _template_fields(owner: Any) -> Sequence[str]:
+    # ("sql") is a common slip for ("sql",).
+    return [owner.template_fields] if isinstance(owner.template_fields, str) else owner.template_fields  # type: ignore[no-any-return]
+
+
+class Expansion(Lazy):
+    """The arguments of `expand` (every combination of `named`) or of `expand_kwargs` (each of `rows`)."""
+
+    def __init__(self, named: Mapping[str, Any] | None = None, rows: Any = NOTSET) -> None:
+        self.named, self.rows = dict(named or {}), rows
+        self.sources = list(self.named.values()) if rows is NOTSET else [rows]
+        if not self.sources:
+            raise TypeError("expand() needs at least one argument to expand over.")
+        for source in self.sources:
+            if isinstance(source, str | bytes) or not isinstance(source, Result | Sequence | Mapping):
+                raise AirflowException(f"Cannot expand over {source!r}. Give a list, a dict or a task's result.")
+
+    def references(self) -> Iterable[XComArg]:
+        return _references(self.sources)
+
+    def size(self) -> Json:
+        return ["product", *(source.size() if isinstance(source, Result) else len(source) for source in self.sources)]
+
+    def pick(self, context: Context, computed: set[int]) -> dict[str, Any]:
+        """The arguments of this instance. The ids of those that came from a task are added to `computed`."""
+        index, values = context["ti"].map_index, []
+        for position, source in reversed(list(enumerate(self.sources))):
+            if position:
+                index, own = divmod(index, source.length(context) if isinstance(source, Result) else len(source))
+            else:
+                own = index
+            if isinstance(source, Result):
+                values.append(value := source.element(context, own))
+                computed.update(map(id, [value, *(value.values() if isinstance(value, dict) else ())]))
+            else:
+                values.append(list(source.items())[own] if isinstance(source, Mapping) else source[own])
+        if self.rows is NOTSET:
+            return dict(zip(self.named, reversed(values), strict=True))
+        row = values[0].resolve(context) if isinstance(values[0], Lazy) else values[0]
+        if not isinstance(row, Mapping):
+            raise AirflowException(f"expand_kwargs() needs a dict for each instance, but got {type(row).__name__}.")
+        return dict(row)
+
+
+class TaskGroup(Linkable):
+    """Tasks that share a prefix and defaults, and can be joined as one. With an `expansion`, it is mapped."""
+
+    def __init__(
+        self,
+        group_id: str | None,
+        prefix_group_id: bool = True,
+        parent_group: TaskGroup | None = None,
+        dag: DAG | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        tooltip: str = "",
+        ui_color: str | None = None,
+        ui_fgcolor: str | None = None,
+        add_suffix_on_collision: bool = False,
+        group_display_name: str = "",
+        doc_md: str | None = None,
+        expansion: Expansion | None = None,
+    ) -> None:
+        parent = None if group_id is None else parent_group or current_group(dag)
+        if not (dag := parent.dag if parent else dag):
+            raise AirflowException(f"Task group {group_id!r} is in no DAG. Make it inside `with DAG(...):`.")
+        self.dag: DAG = dag
+        self.parent_group, self.prefix_group_id, self.tooltip = parent, prefix_group_id, tooltip or doc_md or ""
+        self.default_args: dict[str, Any] = {**(parent.default_args if parent else {}), **(default_args or {})}
+        self.children: dict[str, BaseOperator | TaskGroup] = {}
+        self.expansion = expansion
+        self.mapped_group: TaskGroup | None = self if expansion else parent and parent.mapped_group
+        self.group_id, self.label = group_id, group_display_name or group_id
+        if parent and group_id is not None:
+            if expansion and parent.mapped_group:
+                raise AirflowException(f"Group {group_id!r} is expanded inside an expanded group. Expand only one.")
+            name = parent.free_id(group_id) if add_suffix_on_collision else group_id
+            self.group_id = dag.claim_id(parent.child_id(_check_id("group_id", name)))
+            dag.task_group_dict[self.group_id] = parent.children[self.group_id] = self
+
+    def __repr__(self) -> str:
+        return f"<TaskGroup: {self.group_id}>"
+
+    def __enter__(self) -> Self:
+        _open_groups.set((*_open_groups.get(), self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _open_groups.set(_open_groups.get()[:-1])
+        if self.expansion:
+            self.set_upstream(self.expansion.references())
+
+    def __iter__(self) -> Iterator[BaseOperator]:
+        for child in self.children.values():
+            yield from child if isinstance(child, TaskGroup) else [child]
+
+    iter_tasks = __iter__
+
+    def child_id(self, name: str) -> str:
+        return f"{self.group_id}.{name}" if self.group_id and self.prefix_group_id else name
+
+    def get_child_by_label(self, name: str) -> BaseOperator | TaskGroup:
+        return self.children[self.child_id(name)]
+
+    def free_id(self, name: str) -> str:
+        """`name`, or else the first of `name__1`, `name__2`, ... that is not taken in this group."""
+        stem, free = re.sub(r"__\d+$", "", name), name
+        while self.child_id(free) in self.dag.task_dict or self.child_id(free) in self.dag.task_group_dict:
+            self.dag.suffixes[self.child_id(stem)] += 1
+            free = f"{stem}__{self.dag.suffixes[self.child_id(stem)]}"
+        return free
+
+    @property
+    def roots(self) -> Sequence[BaseOperator]:
+        inside = {task.task_id for task in self}
+        return [task for task in self if task.upstream_task_ids.isdisjoint(inside)]
+
+    @property
+    def leaves(self) -> Sequence[BaseOperator]:
+        # What follows a group waits for its work, not for its teardowns.
+        work = {task.task_id for task in self if not task.is_teardown} or {task.task_id for task in self}
+        ends = [task for task in self if task.task_id in work and task.downstream_task_ids.isdisjoint(work)]
+        return [task for task in ends if not task.is_setup] or ends
+
+
+def _with_defaults(init: Callable[..., None]) -> Callable[..., None]:
+    """Wrap an operator's `__init__` so that `default_args` fill the arguments that it names."""
+    parameters = list(inspect.signature(init).parameters.values())[1:]
+    names = [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+
+    @functools.wraps(init)
+    def construct(self: BaseOperator, *args: Any, **kwargs: Any) -> None:
+        outermost = "_defaults" not in vars(self)
+        if outermost:
+            group = kwargs.get("task_group") or current_group(kwargs.get("dag"))
+            inherited = source._defaults if (source := _unmapping.get()) else group.default_args if group else {}
+            self._defaults = {**inherited, **own} if (own := kwargs.pop("default_args", None)) else inherited
+        if self._defaults:
+            kwargs = {name: self._defaults[name] for name in names[len(args) :] if name in self._defaults} | kwargs
+        init(self, *args, **kwargs)
+        if outermost and not _unmapping.get():
+            self.link_results()
+
+    construct.names = names  # type: ignore[attr-defined]
+    return construct
+
+
+class BaseOperator(_Tasks):
+    """A kind of task. A subclass implements `execute`, and names the attributes to render in `template_fields`.
+
+    The annotated attributes below are the arguments that every operator takes, with their defaults.
+    """
+
+    owner: str = "airflow"
+    retries: int = 0
+    retry_delay: timedelta = timedelta(minutes=5)
+    retry_exponential_backoff: bool | float = False
+    max_retry_delay: timedelta | None = None
+    execution_timeout: timedelta | None = None
+    sla: timedelta | None = None
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    trigger_rule: str = TriggerRule.ALL_SUCCESS
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    wait_for_past_depends_before_skipping: bool = False
+    ignore_first_depends_on_past: bool = True
+    priority_weight: int = 1
+    weight_rule: Any = "downstream"
+    pool: str = "default_pool"
+    pool_slots: int = 1
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+    queue: str = "default"
+    executor: str | None = None
+    executor_config: Any = None
+    resources: Any = None
+    do_xcom_push: bool = True
+    multiple_outputs: bool = False
+    map_index_template: str | None = None
+    inlets: Any = ()
+    outlets: Any = ()
+    email: str | Iterable[str] | None = None
+    email_on_retry: bool = True
+    email_on_failure: bool = True
+    on_execute_callback: Any = None
+    on_success_callback: Any = None
+    on_failure_callback: Any = None
+    on_retry_callback: Any = None
+    on_skipped_callback: Any = None
+    task_display_name: str | None = None
+    doc: str | None = None
+    doc_md: str | None = None
+    doc_json: str | None = None
+    doc_yaml: str | None = None
+    doc_rst: str | None = None
+    logger_name: str | None = None
+    allow_nested_operators: bool = True
+    ARGUMENTS = frozenset(__annotations__)
+
+    template_fields: Sequence[str] = ()
+    template_ext: Sequence[str] = ()
+    template_fields_renderers: Mapping[str, str] = types.MappingProxyType({})
+    is_setup = is_teardown = on_failure_fail_dagrun = False
+    does_nothing = False  # If true, the scheduler marks it a success without starting a try.
+    expansion: Expansion | None = None
+    _defaults: Mapping[str, Any]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.__init__, "names") or "__init__" in vars(cls):
+            cls.__init__ = _with_defaults(cls.__init__)  # type: ignore[method-assign]
+
+    @_with_defaults
+    def __init__(
+        self,
+        task_id: str,
+        *,
+        dag: DAG | None = None,
+        task_group: TaskGroup | None = None,
+        params: Mapping[str, Any] | None = None,
+        pre_execute: Callable[[Context], Any] | None = None,
+        post_execute: Callable[[Context, Any], Any] | None = None,
+        task_concurrency: int | None = None,
+        run_as_user: str | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        inherited = {name: value for name, value in self._defaults.items() if name in self.ARGUMENTS}
+        options = {"max_active_tis_per_dag": task_concurrency} | inherited | options
+        if unknown := options.keys() - self.ARGUMENTS:
+            name, owner = min(unknown), f"{type(self).__name__} {task_id!r}"
+            raise TypeError(f"{owner} has no argument {name!r}.{did_you_mean(name, self.argument_names())}")
+        if run_as_user and run_as_user != importlib.import_module("getpass").getuser():
+            raise AirflowException(f"Task {task_id!r}: run_as_user is not supported. Use sudo in its command.")
+        vars(self).update({name: value for name, value in options.items() if value is not None})
+        self._normalise(task_id)
+        self.params = ParamsDict(self._defaults.get("params"))
+        self.params.update(ParamsDict(params).params)
+        self._pre_execute_hook, self._post_execute_hook = pre_execute, post_execute
+        self.task_id, self._dag = _check_id("task_id", task_id), None
+        self.task_group: TaskGroup | None = None
+        self.upstream_task_ids: set[str] = set()
+        self.downstream_task_ids: set[str] = set()
+        if source := _unmapping.get():
+            vars(self).update({name: value for name, value in vars(source).items() if name in _PLACE_IN_DAG})
+        elif group := task_group or current_group(dag):
+            self.task_id = group.child_id(task_id)
+            group.dag.add_task(self, group)
+
+    def _normalise(self, task_id: str) -> None:
+        given = vars(self)
+        for name in given.keys() & _NORMAL_FORMS:
+            try:
+                given[name] = _NORMAL_FORMS[name](given[name])
+            except (AirflowException, ValueError, TypeError) as error:
+                raise AirflowException(f"Bad {name} for task {task_id!r}: {error}") from None
+
+    @classmethod
+    def argument_names(cls) -> set[str]:
+        own = (getattr(vars(base).get("__init__"), "names", ()) for base in cls.__mro__)
+        return {*cls.ARGUMENTS, *itertools.chain(*own)}
+
+    def __repr__(self) -> str:
+        return f"<Task({self.task_type}): {getattr(self, 'task_id', '?')}>"
+
+    @property
+    def task_type(self) -> str:
+        return type(self).__name__
+
+    @property
+    def operator_name(self) -> str:
+        return getattr(self, "custom_operator_name", None) or self.task_type
+
+    @property
+    def label(self) -> str:
+        prefix = self.task_group.child_id("") if self.task_group else ""
+        return self.task_display_name or self.task_id.removeprefix(prefix)
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"airflow.task.operators.{self.logger_name or self.task_type}")
+
+    @property
+    def dag(self) -> DAG | None:
+        return self._dag
+
+    @dag.setter
+    def dag(self, dag: DAG) -> None:
+        if dag is not self._dag:
+            dag.add_task(self)
+
+    def get_dag(self) -> DAG:
+        if self._dag is None:
+            raise AirflowException(f"{self} is in no DAG. Make it inside `with DAG(...):`, or pass dag=.")
+        return self._dag
+
+    def has_dag(self) -> bool:
+        return self._dag is not None
+
+    @property
+    def dag_id(self) -> str:
+        return self._dag.dag_id if self._dag else f"adhoc_{self.owner}"
+
+    @property
+    def roots(self) -> Sequence[BaseOperator]:
+        return (self,)
+
+    @property
+    def output(self) -> XComArg:
+        return XComArg(self)
+
+    @property
+    def mapped_group(self) -> TaskGroup | None:
+        return self.task_group and self.task_group.mapped_group
+
+    @property
+    def upstream_list(self) -> list[BaseOperator]:
+        return self.get_direct_relatives(upstream=True)
+
+    @property
+    def downstream_list(self) -> list[BaseOperator]:
+        return self.get_direct_relatives()
+
+    def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
+        return self.upstream_task_ids if upstream else self.downstream_task_ids
+
+    def get_direct_relatives(self, upstream: bool = False) -> list[BaseOperator]:
+        return [self.get_dag().task_dict[task_id] for task_id in sorted(self.get_direct_relative_ids(upstream))]
+
+    def get_flat_relative_ids(self, *, upstream: bool = False) -> set[str]:
+        tasks = self.get_dag().task_dict
+        return reach([self.task_id], lambda task_id: tasks[task_id].get_direct_relative_ids(upstream))
+
+    def get_flat_relatives(self, upstream: bool = False) -> list[BaseOperator]:
+        return [self.get_dag().task_dict[task_id] for task_id in sorted(self.get_flat_relative_ids(upstream=upstream))]
+
+    def references(self) -> list[XComArg]:
+        """The results that this task's template fields hold."""
+        return list(_references([getattr(self, name, None) for name in _template_fields(self)]))
+
+    def link_results(self) -> None:
+        for reference in [*self.references(), *(self.expansion.references() if self.expansion else ())]:
+            if reference.operator.task_id not in self.upstream_task_ids:
+                _join(reference.operator, self)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> PartialOperator:
+        return PartialOperator(cls, kwargs)
+
+    @classmethod
+    def mapped_arguments(cls, partial: dict[str, Any], picked: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments for one mapped instance."""
+        return partial | picked
+
+    def callbacks(self, kind: str) -> list[Callable[[Context], Any]]:
+        return _callbacks(self, kind, current_settings())
+
+    def pre_execute(self, context: Context) -> None:
+        """Called before `execute`."""
+
+    def execute(self, context: Context) -> Any:
+        raise NotImplementedError(f"{self.task_type} has no execute(context) method.")
+
+    def post_execute(self, context: Context, result: Any = None) -> None:
+        """Called after `execute`, with what it returned."""
+
+    def on_kill(self) -> None:
+        """Called when the task is stopped or times out: end whatever it started elsewhere."""
+
+    def defer(self, *, trigger: Any, method_name: str, kwargs: Any = None, timeout: Any = None) -> NoReturn:
+        raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any], context: Context) -> Any:
+        """Go on after a deferral. The method "__fail__" means that the trigger failed or timed out."""
+        if next_method == "__fail__":
+            raise (TaskDeferralTimeout if next_kwargs.get("timed_out") else TaskDeferralError)(next_kwargs["error"])
+        return getattr(self, next_method)(context, **next_kwargs)
+
+    @staticmethod
+    def xcom_push(context: Context, key: str, value: Any) -> None:
+        context["ti"].xcom_push(key, value)
+
+    @staticmethod
+    def xcom_pull(
+        context: Context, task_ids: Any = None, dag_id: Any = None, key: Any = RETURN_KEY, **more: Any
+    ) -> Any:
+        return context["ti"].xcom_pull(task_ids, dag_id, key, **more)
+
+    def get_template_env(self, dag: DAG | None = None) -> Any:
+        return templates_of(dag or self._dag).environment
+
+    def render_template(self, content: Any, context: Any, jinja_env: Any = None, seen_oids: Any = None) -> Any:
+        return Renderer(self._dag, self.template_ext, context, seen_oids).render(content)
+
+    def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
+        computed = getattr(context.get("ti"), "computed", None)
+        Renderer(self._dag, self.template_ext, context, computed).render_fields(self)
+
+
+_PLACE_IN_DAG = {"task_id", "_dag", "task_group", "upstream_task_ids", "downstream_task_ids", "is_setup", "is_teardown"}
+
+
+def _at_least_one(value: Any) -> int:
+    if int(value) < 1:
+        raise ValueError("it must be at least 1.")
+    return int(value)
+
+
+_NORMAL_FORMS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("retry_delay", "max_retry_delay", "execution_timeout", "sla"), _duration),
+    **dict.fromkeys(("retries", "priority_weight"), int),
+    **dict.fromkeys(("pool_slots", "max_active_tis_per_dag", "max_active_tis_per_dagrun"), _at_least_one),
+    **dict.fromkeys(("inlets", "outlets"), lambda value: [getattr(one, "asset", one) for one in _as_list(value)]),
+    "trigger_rule": TriggerRule,
+}
+
+
+def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """All that is one or more steps away from `starts`."""
+    found: set[T] = set()
+    pending = list(starts)
+    while pending:
+        new = set(neighbours(pending.pop())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _callbacks(owner: BaseOperator | DAG, kind: str, settings: Settings) -> list[Callable[[Context], Any]]:
+    own = _as_list(getattr(owner, f"on_{kind}_callback", None))
+    hook = settings.plugins.hook.tinyflow_callbacks
+    return own + (settings.gather("tinyflow_callbacks", owner=owner, kind=kind) if hook.get_hookimpls() else [])
+
+
+class PartialOperator(NamedTuple):
+    """An operator's fixed arguments, waiting for those to expand over."""
+
+    operator_class: type[BaseOperator]
+    kwargs: dict[str, Any]
+
+    def expand(self, **named: Any) -> MappedOperator:
+        known = self.operator_class.argument_names() - BaseOperator.argument_names() | {"params"}
+        for name in named:
+            if name not in known or name in self.kwargs:
+                problem = (
+                    "is also given to partial()" if name in self.kwargs else "is not an argument that can be mapped"
+                )
+                raise TypeError(f"{self.operator_class.__name__}.expand(): {name!r} {problem}.")
+        return MappedOperator(self.operator_class, Expansion(named), **self.kwargs)
+
+    def expand_kwargs(self, rows: Any, *, strict: bool = True) -> MappedOperator:
+        return MappedOperator(self.operator_class, Expansion(rows=rows), **self.kwargs)
+
+
+class MappedOperator(BaseOperator):
+    """A task with one instance for each element of its `expansion`. The real operator is built in each try."""
+
+    expansion: Expansion
+
+    def __init__(self, operator_class: type[BaseOperator], expansion: Expansion, **kwargs: Any) -> None:
+        self.operator_class, self.expansion = operator_class, expansion
+        self.partial_kwargs = {name: value for name, value in kwargs.items() if name not in ("dag", "task_group")}
+        own = operator_class.argument_names() - BaseOperator.argument_names()
+        super().__init__(**{name: value for name, value in kwargs.items() if name not in own})
+        if self.mapped_group:
+            raise AirflowException(f"Task {self.task_id!r} is expanded inside an expanded group. Expand only one.")
+
+    @property
+    def task_type(self) -> str:
+        return self.operator_class.__name__
+
+    @property
+    def operator_name(self) -> str:
+        return getattr(self.operator_class, "custom_operator_name", None) or self.task_type
+
+    def references(self) -> list[XComArg]:
+        return list(_references(self.partial_kwargs))
+
+    def unmap(self, picked: dict[str, Any]) -> BaseOperator:
+        common = {name: value for name, value in vars(self).items() if name in self.ARGUMENTS}
+        token = _unmapping.set(self)
+        try:
+            return self.operator_class(**self.operator_class.mapped_arguments(self.partial_kwargs | common, picked))
+        finally:
+            _unmapping.reset(token)
+
+
+def templates_of(dag: DAG | None) -> Any:
+    """What renders the templates of a DAG."""
+    if dag is None or dag not in _templates:
+        templates = current_settings().plugins.hook.tinyflow_templates(dag=dag)
+        return templates if dag is None else _templates.setdefault(dag, templates)
+    return _templates[dag]
+
+
+_templates: weakref.WeakKeyDictionary[DAG, Any] = weakref.WeakKeyDictionary()
+
+
+class Renderer:
+    """Renders the text and resolves the results inside a value, into a copy. Objects in `done` are left alone."""
+
+    def __init__(self, dag: DAG | None, extensions: Sequence[str], context: Any, done: Iterable[int] | None) -> None:
+        self.dag, self.context, self.done = dag, context, set(done or ())
+        self.extensions = (extensions,) if isinstance(extensions, str) else tuple(extensions)
+
+    def render(self, value: Any) -> Any:
+        if id(value) in self.done:
+            return value
+        if isinstance(value, str):
+            return templates_of(self.dag).render(value, self.context, value.endswith(self.extensions))
+        if isinstance(value, Lazy):
+            return value.resolve(self.context)
+        if _is_container(value):
+            return self._render_items(value)
+        if hasattr(value, "template_fields") and not isinstance(value, type | BaseOperator):
+            self.done.add(id(value))
+            self.render_fields(rendered := copy.copy(value))
+            self.done.remove(id(value))
+            return rendered
+        return value
+
+    def _render_items(self, value: Any) -> Any:
+        items = list(map(self.render, value.values() if isinstance(value, dict) else value))
+        if isinstance(value, dict):
+            rendered = copy.copy(value)  # Keeps its class, such as defaultdict.
+            dict.update(rendered, zip(value, items, strict=True))
+            return rendered
+        if hasattr(value, "_make"):
+            return value._make(items)
+        return items if isinstance(value, list) else set(items) if isinstance(value, set) else tuple(items)
+
+    def render_fields(self, owner: Any) -> None:
+        for name in _template_fields(owner):
+            value = getattr(owner, name)
+            if (rendered := self.render(value)) is not value:
+                setattr(owner, name, rendered)
+
+
+class DAG:
+    """Tasks, the order in which they run, and a schedule.
+
+    The annotated attributes below are its further arguments, with their defaults.
+    """
+
+    end_date: datetime | None = None
+    max_active_tasks: int = 16
+    max_active_runs: int = 16
+    max_consecutive_failed_dag_runs: int = 0
+    dagrun_timeout: timedelta | None = None
+    fail_fast: bool = False
+    missed_runs: str | None = None  # Which slots to run after downtime: "all", "latest" or "none". Overrides `catchup`.
+    is_paused_upon_creation: bool | None = None
+    on_success_callback: Any = None
+    on_failure_callback: Any = None
+    sla_miss_callback: Any = None
+    template_searchpath: Any = None
+    template_undefined: Any = None
+    user_defined_macros: Mapping[str, Any] | None = None
+    user_defined_filters: Mapping[str, Any] | None = None
+    jinja_environment_kwargs: Mapping[str, Any] | None = None
+    render_template_as_native_obj: bool = False
+    allow_shell_in_conf: bool = False
+    auto_register: bool = True
+    tags: Collection[str] = ()
+    doc_md: str | None = None
+    dag_display_name: str | None = None
+    owner_links: Mapping[str, str] | None = None
+    # These shape Airflow's own web server and storage, and change nothing here.
+    access_control: Any = None
+    default_view: str | None = None
+    orientation: str | None = None
+    full_filepath: str | None = None
+    disable_bundle_versioning: bool = False
+    rerun_with_latest_version: bool | None = None
+    ARGUMENTS = frozenset(__annotations__)
+
+    dialect = DIALECTS["tinyflow"]
+
+    def __init__(
+        self,
+        dag_id: str,
+        description: str | None = None,
+        *,
+        schedule: Any = NOTSET,
+        start_date: datetime | str | None = None,
+        catchup: bool | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        settings = current_settings()
+        self.dag_id, self.description = _check_id("dag_id", dag_id), description
+        self.max_active_tasks = settings.getint("core", "max_active_tasks_per_dag")
+        self.max_active_runs = settings.getint("core", "max_active_runs_per_dag")
+        if unknown := options.keys() - self.ARGUMENTS:
+            known = [*self.ARGUMENTS, *inspect.signature(DAG).parameters]
+            raise TypeError(f"DAG {dag_id!r} has no argument {min(unknown)!r}.{did_you_mean(min(unknown), known)}")
+        vars(self).update({name: value for name, value in options.items() if value is not None})
+        self.task_dict: dict[str, BaseOperator] = {}
+        self.task_group_dict: dict[str, TaskGroup] = {}
+        self.edge_labels: dict[tuple[str, str], str] = {}
+        self.suffixes: Counter[str] = Counter()
+        self.task_group = TaskGroup(None, dag=self, default_args=default_args)
+        self.params = ParamsDict({**self.default_args.pop("params", {}), **ParamsDict(params).params})
+        self.dagrun_timeout, self.tags = _duration(self.dagrun_timeout), _as_list(self.tags)
+        self._set_dates(start_date or self.default_args.get("start_date"), settings)
+        if self.missed_runs not in (None, "all", "latest", "none"):
+            raise AirflowException(f"missed_runs is {self.missed_runs!r}. Use 'all', 'latest' or 'none'.")
+        catchup = self.missed_runs == "all" if self.missed_runs else catchup
+        self.catchup_given = catchup is not None or settings.lookup("scheduler", "catchup_by_default") is not None
+        by_default = settings.getboolean("scheduler", "catchup_by_default", self.dialect.catchup)
+        self.catchup: bool = by_default if catchup is None else catchup
+        self.schedule_given = schedule is not NOTSET
+        self.schedule = schedule if self.schedule_given else self.dialect.schedule
+        self.timetable, self.assets = self._read_schedule(self.schedule, settings)
+        self.fileloc = _calling_file()
+        _latest_dags[dag_id] = self
+
+    def _set_dates(self, start_date: datetime | str | None, settings: Settings) -> None:
+        zone = to_zone(settings.get("core", "default_timezone"))
+        self.start_date = to_aware(start_date, zone) if start_date else None
+        self.timezone = (self.start_date and self.start_date.tzinfo) or zone
+        self.end_date = self.end_date and to_aware(self.end_date, self.timezone)
+
+    def _read_schedule(self, schedule: Any, settings: Settings) -> tuple[Timetable, AssetCondition | None]:
+        def intervals(kind: str) -> bool:
+            return bool(settings.getboolean("scheduler", f"create_{kind}_data_intervals", self.dialect.data_intervals))
+
+        if isinstance(schedule, AssetOrTimeSchedule):
+            return schedule.timetable, schedule.assets
+        if isinstance(schedule, Timetable) or hasattr(schedule, "next_dagrun_info"):
+            return schedule, None
+        if schedule is None or schedule == []:
+            return Timetable(), None
+        if isinstance(schedule, str):
+            if special := {"@once": OnceTimetable, "@continuous": ContinuousTimetable}.get(schedule.strip().lower()):
+                return special(), None
+            cron = CronDataIntervalTimetable if intervals("cron") else CronTriggerTimetable
+            return cron(schedule, timezone=self.timezone), None
+        if isinstance(schedule, timedelta) or type(schedule).__name__ == "relativedelta":
+            return (DeltaDataIntervalTimetable if intervals("delta") else DeltaTriggerTimetable)(schedule), None
+        if isinstance(schedule, AssetCondition | list | tuple | set) or hasattr(schedule, "condition"):
+            return Timetable(), AssetAll(*_as_list(schedule))
+        raise AirflowException(f"Bad schedule {schedule!r}. Give cron text, a timedelta, a timetable, assets or None.")
+
+    def __repr__(self) -> str:
+        return f"<DAG: {self.dag_id}>"
+
+    def __enter__(self) -> Self:
+        self.task_group.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.task_group.__exit__()
+        if self.auto_register and (importing := _importing.get()) is not None:
+            importing.append(self)
+
+    @property
+    def default_args(self) -> dict[str, Any]:
+        return self.task_group.default_args
+
+    @default_args.setter
+    def default_args(self, values: Mapping[str, Any]) -> None:
+        self.task_group.default_args = dict(values)
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.fileloc)
+
+    @property
+    def tasks(self) -> list[BaseOperator]:
+        return list(self.task_dict.values())
+
+    @property
+    def task_ids(self) -> list[str]:
+        return list(self.task_dict)
+
+    @property
+    def roots(self) -> list[BaseOperator]:
+        return [task for task in self.tasks if not task.upstream_task_ids]
+
+    @property
+    def leaves(self) -> list[BaseOperator]:
+        return [task for task in self.tasks if not task.downstream_task_ids]
+
+    def has_task(self, task_id: str) -> bool:
+        return task_id in self.task_dict
+
+    def get_task(self, task_id: str) -> BaseOperator:
+        if task_id not in self.task_dict:
+            hint = did_you_mean(task_id, self.task_dict)
+            raise AirflowNotFoundException(f"DAG {self.dag_id!r} has no task {task_id!r}.{hint}")
+        return self.task_dict[task_id]
+
+    def claim_id(self, name: str) -> str:
+        if name in self.task_dict or name in self.task_group_dict:
+            raise AirflowException(f"The id {name!r} is used twice in DAG {self.dag_id!r}. Rename one of the two.")
+        return name
+
+    def add_task(self, task: BaseOperator, group: TaskGroup | None = None) -> None:
+        if task.dag is self:
+            return
+        if task.dag is not None:
+            raise AirflowException(f"{task} is in {task.dag}, so it cannot be joined to tasks of {self}.")
+        group = group or self.task_group
+        self.task_dict[self.claim_id(task.task_id)] = group.children[task.task_id] = task
+        task._dag, task.task_group = self, group
+        task.start_date = to_aware(task.start_date, self.timezone) if task.start_date else self.start_date
+        task.end_date = to_aware(task.end_date, self.timezone) if task.end_date else self.end_date
+
+    def param(self, name: str, default: Any = NOTSET) -> DagParam:
+        """A param to pass to tasks."""
+        if default is not NOTSET or name not in self.params:
+            self.params[name] = default
+        return DagParam(name)
+
+    def topological_sort(self) -> list[BaseOperator]:
+        """The tasks, each after those upstream of it. A cycle is an error."""
+        waits = {task_id: len(task.upstream_task_ids) for task_id, task in self.task_dict.items()}
+        order = self.roots
+        for task in order:
+            for task_id in sorted(task.downstream_task_ids):
+                waits[task_id] -= 1
+                if not waits[task_id]:
+                    order.append(self.task_dict[task_id])
+        if stuck := {task_id for task_id, count in waits.items() if count}:
+            path, task_id = dict[str, None](), min(stuck)
+            while task_id not in path:
+                path[task_id], task_id = None, min(self.task_dict[task_id].upstream_task_ids & stuck)
+            ring = " >> ".join([task_id, *reversed(list(path)[list(path).index(task_id) :])])
+            raise AirflowException(f"DAG {self.dag_id!r} has a cycle: {ring}. Remove one of these edges.")
+        return order
+
+    def run(
+        self,
+        *,
+        conf: Mapping[str, Json] | None = None,
+        logical_date: datetime | str | None = None,
+        executor: str | None = None,
+        resume: bool = False,
+        check: bool = True,
+    ) -> Run:
+        """Run the DAG now, wait for it and record it in the default home. See `Engine.run`."""
+        with _default_engine() as engine:
+            return engine.run(self, conf=conf, logical_date=logical_date, executor=executor, resume=resume, check=check)
+
+    def test(
+        self, logical_date: datetime | None = None, run_conf: Any = None, *, execution_date: datetime | None = None
+    ) -> Run:
+        """Run the DAG in this process, replacing an earlier test at the same date. A failure does not raise."""
+        with _default_engine() as engine:
+            return engine.run(self, conf=run_conf, logical_date=logical_date or execution_date, check=False, test=True)
+
+    def cli(self) -> None:
+        """Run the command line with this DAG as its subject."""
+        importlib.import_module("tinyflow_plugins.cli").main(dag=self)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return importlib.import_module("tinyflow_plugins.display").mimebundle(self)
+
+
+def _calling_file() -> str:
+    """The file whose top level is making a DAG."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return os.path.abspath(frame.f_code.co_filename)
+
+
+# A notebook's cell that is run again makes a new DAG, and resuming a run should use that one.
+_latest_dags: weakref.WeakValueDictionary[str, DAG] = weakref.WeakValueDictionary()
+# The DAGs that the file being imported has registered so far.
+_importing: ContextVar[list[DAG] | None] = ContextVar("importing", default=None)
+
+
+def _default_engine() -> Engine:
+    if _importing.get() is not None:
+        raise AirflowException(
+            "This file runs a DAG while it is imported, which would happen at every scan of the DAG folder. "
+            'Guard the call:\n\nif __name__ == "__main__":\n    dag.run()'
+        )
+    return Engine(current_settings())
+
+
+# ══ Graphs ════════════════════════════════════════════════════════════════════════════════════════════════════════════
+# A DAG as plain data, which is all that the scheduler sees of it, and the pure rules that decide from that data.
+
+
+def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
+    """Check a DAG, and give its `graph`, which a run keeps, and its `details`, which follow the file."""
+    for task in dag.tasks:
+        task.link_results()  # A template field may have been set after the task was made.
+    order = dag.topological_sort()
+    dag.timetable.validate()
+    starts = [task.start_date for task in order if task.start_date]
+    earliest = dag.start_date or min(starts, default=None)
+    ends: list[Any] = [task.end_date for task in order]
+    latest = dag.end_date or (max(ends) if ends and all(ends) else None)
+    timed = type(dag.timetable) is not Timetable
+    if timed or dag.assets:
+        dag.params.validate()  # Nobody is there to pass a conf.
+    if timed and dag.catchup and dag.schedule_given and not earliest and dag.dialect.paused:
+        raise AirflowException(f"DAG {dag.dag_id!r} catches up but has no start_date. Give one, or set catchup=False.")
+    graph = {
+        "tasks": [_describe_task(task, (earliest, latest), settings) for task in order],
+        "groups": [
+            {"id": name, "label": group.label, "tooltip": group.tooltip, "mapped": bool(group.expansion)}
+            | {"parent": group.parent_group and group.parent_group.group_id}
+            for name, group in dag.task_group_dict.items()
+        ],
+        "labels": [[*edge, label] for edge, label in dag.edge_labels.items()],
+        "max_active_tasks": dag.max_active_tasks,
+        "timeout": dag.dagrun_timeout and dag.dagrun_timeout.total_seconds(),
+        "fail_fast": dag.fail_fast,
+        "callbacks": [kind for kind in ("success", "failure") if _callbacks(dag, kind, settings)],
+    }
+    return {"dag_id": dag.dag_id, "graph": graph, "details": _describe_details(dag, earliest, latest, settings)}
+
+
+def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | None, settings: Settings) -> Json:
+    kind, paused = type(dag.timetable), dag.is_paused_upon_creation
+    if paused is None:
+        paused = settings.getboolean("core", "dags_are_paused_at_creation", dag.dialect.paused or None)
+    details = {
+        "dialect": dag.dialect.name,
+        "schedule": str(getattr(dag.timetable, "summary", "None")) if kind.built_in else kind.__name__,
+        "timetable": [kind.__module__, kind.__name__, dict(dag.timetable.arguments)] if kind.built_in else None,
+        "assets": dag.assets and dag.assets.describe(),
+        "timezone": _zone_name(dag.timezone),
+        "start_date": earliest and earliest.timestamp(),
+        "end_date": latest and latest.timestamp(),
+        "catchup": bool(dag.catchup) and kind is not ContinuousTimetable,
+        "paused_at_creation": False if paused is None and dag.catchup_given else paused,  # None: if it has a backlog.
+        "max_active_runs": 1 if kind is ContinuousTimetable else int(dag.max_active_runs),
+        "params": {name: param.dump() for name, param in dag.params.params.items()},
+        "owners": sorted({str(task.owner) for task in dag.tasks}),
+        "tags": sorted(map(str, dag.tags)),
+    }
+    plain = "description doc_md dag_display_name missed_runs max_active_tasks max_consecutive_failed_dag_runs".split()
+    return json.loads(json.dumps(details | {name: getattr(dag, name) for name in plain}, default=str))
+
+
+class Node:
+    """One task of a stored graph. The attributes below are what may be stored about it, with their defaults."""
+
+    task_id: str
+    operator: str
+    upstream: Sequence[str] = ()
+    group: str | None = None
+    inputs: Sequence[tuple[str, str]] = ()  # The (task, key) of each XCom that it will ask for.
+    size: Json = None  # If it is mapped: see `_measure`.
+    mapped_group: str | None = None
+    callbacks: Sequence[str] = ()
+    instant: bool = False
+    inlets: Sequence[Json] = ()
+    outlets: Sequence[Json] = ()
+    start_date: float | None = None
+    end_date: float | None = None
+    # The rest are the operator's own arguments, with lengths of time in seconds.
+    trigger_rule: str = "all_success"
+    retries: int = 0
+    retry_delay: float = 300
+    retry_exponential_backoff: float = False
+    max_retry_delay: float | None = None
+    execution_timeout: float | None = None
+    sla: float | None = None
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    priority_weight: int = 1
+    weight_rule: str = "downstream"
+    pool: str = "default_pool"
+    pool_slots: int = 1
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+    queue: str = "default"
+    executor: str | None = None
+    is_setup: bool = False
+    is_teardown: bool = False
+    on_failure_fail_dagrun: bool = False
+    owner: str = "airflow"
+    task_display_name: str | None = None
+    doc_md: str | None = None
+    ARGUMENTS = frozenset(list(__annotations__)[list(__annotations__).index("trigger_rule") :])
+
+    def __init__(self, stored: Mapping[str, Json]) -> None:
+        vars(self).update(stored)
+        self.downstream: list[str] = []
+        self.priority = self.priority_weight
+        self.feeds: Sequence[str] = ()  # The keys of its XComs that other tasks expand over.
+        self.setups: Sequence[str] = ()  # The setups that it needs, if its trigger rule would not wait for them.
+
+    def retry_after(self, try_number: int) -> float:
+        """The seconds between this failed try and the next."""
+        factor = 2 if self.retry_exponential_backoff is True else self.retry_exponential_backoff or 1
+        grown = max(self.retry_delay, 1) * factor ** min(try_number - 1, 64) if factor != 1 else self.retry_delay
+        return min(grown, self.max_retry_delay or (86400 if factor != 1 else math.inf))
+
+
+def _describe_task(task: BaseOperator, window: tuple[datetime | None, datetime | None], settings: Settings) -> Json:
+    task._normalise(task.task_id)
+    if task.weight_rule not in ("downstream", "upstream", "absolute"):
+        raise AirflowException(f"Task {task.task_id!r}: weight_rule must be 'downstream', 'upstream' or 'absolute'.")
+    if task.executor:
+        executor_name(task.executor, settings)
+    node = {"task_id": task.task_id, "operator": task.operator_name}
+    for name in sorted(vars(task).keys() & Node.ARGUMENTS):
+        value = getattr(task, name)
+        node[name] = value.total_seconds() if isinstance(value, timedelta) else value
+    group = task.mapped_group
+    expansion = group.expansion if group else task.expansion
+    callbacks = [kind for kind in _CALLBACKS.values() if _callbacks(task, kind, settings)]
+    hooks = task.on_execute_callback or task._pre_execute_hook or task._post_execute_hook
+    facts = {
+        "upstream": sorted(task.upstream_task_ids),
+        "group": task.task_group and task.task_group.group_id,
+        "inputs": sorted({(reference.operator.task_id, reference.key) for reference in task.references()}),
+        "size": expansion and expansion.size(),
+        "mapped_group": group and group.group_id,
+        "callbacks": callbacks,
+        "instant": task.does_nothing and not ("success" in callbacks or hooks or task.outlets),
+        "inlets": [asset.describe() for asset in task.inlets if isinstance(asset, AssetRef)],
+        "outlets": [asset.describe() for asset in task.outlets if isinstance(asset, AssetRef)],
+        "start_date": task.start_date and window[0] and task.start_date > window[0] and task.start_date.timestamp(),
+        "end_date": task.end_date != window[1] and task.end_date and task.end_date.timestamp(),
+    }
+    return node | {name: value for name, value in facts.items() if value}
+
+
+class Graph:
+    """A stored DAG. `nodes` holds its tasks by id, each after those upstream of it."""
+
+    def __init__(self, stored: Mapping[str, Json]) -> None:
+        self.nodes = {task["task_id"]: Node(task) for task in stored["tasks"]}
+        self.groups: list[dict[str, Json]] = stored["groups"]
+        self.labels: dict[tuple[str, str], str] = {(up, down): label for up, down, label in stored["labels"]}
+        self.max_active_tasks: int = stored["max_active_tasks"]
+        self.timeout: float | None = stored["timeout"]
+        self.fail_fast: bool = stored["fail_fast"]
+        self.callbacks: list[str] = stored["callbacks"]
+        for node in self.nodes.values():
+            for task_id in node.upstream:
+                self.nodes[task_id].downstream.append(node.task_id)
+            for task_id, key in _sources(node.size):
+                self.nodes[task_id].feeds = [*self.nodes[task_id].feeds, key]
+        self._weigh("downstream", list(reversed(self.nodes.values())))
+        self._weigh("upstream", list(self.nodes.values()))
+        for setup, teardowns, scope in self.scopes:
+            for node in map(self.nodes.__getitem__, scope.difference(teardowns)):
+                if node.trigger_rule not in ("all_success", "always") and not node.is_teardown:
+                    node.setups = [*node.setups, setup]
+
+    def _weigh(self, side: str, order: list[Node]) -> None:
+        """Add to each priority the weights of all tasks on one side. Sets of tasks are the bits of an int."""
+        if all(node.weight_rule != side for node in order):
+            return
+        position = {node.task_id: index for index, node in enumerate(order)}
+        users = Counter(task_id for node in order for task_id in getattr(node, side))
+        unusual: dict[int, int] = {}  # By weight, the tasks whose weight is not 1.
+        beyond: dict[str, int] = {}
+        for node in order:
+            bits = 0
+            for task_id in getattr(node, side):
+                users[task_id] -= 1
+                bits |= (beyond[task_id] if users[task_id] else beyond.pop(task_id)) | 1 << position[task_id]
+            beyond[node.task_id] = bits
+            if node.weight_rule == side:
+                node.priority += bits.bit_count() + sum(
+                    (w - 1) * (bits & some).bit_count() for w, some in unusual.items()
+                )
+            if node.priority_weight != 1:
+                unusual[node.priority_weight] = unusual.get(node.priority_weight, 0) | 1 << position[node.task_id]
+
+    def relatives(self, task_ids: Iterable[str], side: str) -> set[str]:
+        """All tasks "upstream" or "downstream" of these."""
+        return reach(task_ids, lambda task_id: getattr(self.nodes[task_id], side))
+
+    @functools.cached_property
+    def scopes(self) -> list[tuple[str, list[str], set[str]]]:
+        """Each setup, its teardowns, and the tasks that lie between."""
+        found = []
+        for node in (node for node in self.nodes.values() if node.is_setup):
+            teardowns = [task_id for task_id in node.downstream if self.nodes[task_id].is_teardown]
+            scope = self.relatives([node.task_id], "downstream")
+            found.append(
+                (node.task_id, teardowns, scope & self.relatives(teardowns, "upstream") if teardowns else scope)
+            )
+        return found
+
+    def with_setups(self, task_ids: Iterable[str]) -> set[str]:
+        """These tasks, and the setups and teardowns that must run again with them."""
+        chosen = set(task_ids)
+        for setup, teardowns, scope in reversed(self.scopes):
+            if teardowns and (setup in chosen or any(not self.nodes[one].is_teardown for one in scope & chosen)):
+                chosen |= {setup, *teardowns}
+        return chosen
+
+    @functools.cached_property
+    def leaves(self) -> list[str]:
+        """The tasks that decide the run's state. A teardown does so only if it asks to."""
+        counted = {name for name, node in self.nodes.items() if not node.is_teardown or node.on_failure_fail_dagrun}
+        counted = counted or set(self.nodes)
+        return [name for name in counted if counted.isdisjoint(self.nodes[name].downstream)]
+
+
+def _sources(size: Json) -> list[tuple[str, str]]:
+    """The (task, key) of each XCom that a mapping's size depends on."""
+    if not isinstance(size, list):
+        return []
+    return [(size[1], size[2])] if size[0] == "xcom" else [source for part in size[1:] for source in _sources(part)]
+
+
+class Tally:
+    """How many upstream instances are in each state."""
+
+    __slots__ = ("failed", "pending", "removed", "skipped", "success", "upstream_failed")
+
+    def __init__(self, states: Iterable[str | None] = ()) -> None:
+        self.pending = self.success = self.failed = self.upstream_failed = self.skipped = self.removed = 0
+        for state in states:
+            self.add(state, 1)
+
+    def add(self, state: str | None, count: int) -> None:
+        name = state if state and state in FINISHED else "pending"
+        setattr(self, name, getattr(self, name) + count)
+
+    @property
+    def broken(self) -> int:
+        return self.failed + self.upstream_failed
+
+
+_RUN, _SKIP, _BLOCK = TaskState.SCHEDULED, TaskState.SKIPPED, TaskState.UPSTREAM_FAILED
+
+# For each trigger rule: what settles it at once, and what settles it when every upstream task has finished.
+_TRIGGER_RULES: dict[str, tuple[Callable[[Tally], Any], Callable[[Tally], TaskState]]] = {
+    "all_success": (lambda up: (up.broken and _BLOCK) or (up.skipped and _SKIP), lambda up: _RUN),
+    "all_failed": (lambda up: (up.success or up.skipped) and _SKIP, lambda up: _RUN),
+    "all_skipped": (lambda up: (up.success or up.broken) and _SKIP, lambda up: _RUN),
+    "all_done": (lambda up: None, lambda up: _RUN),
+    "all_done_setup_success": (lambda up: None, lambda up: _RUN),
+    "all_done_min_one_success": (lambda up: None, lambda up: _SKIP if up.skipped else _RUN if up.success else _BLOCK),
+    "one_success": (lambda up: up.success and _RUN, lambda up: _BLOCK if up.broken else _SKIP),
+    "one_failed": (lambda up: up.broken and _RUN, lambda up: _SKIP),
+    "one_done": (lambda up: (up.success or up.failed) and _RUN, lambda up: _SKIP),
+    "none_failed": (lambda up: up.broken and _BLOCK, lambda up: _RUN),
+    "none_failed_min_one_success": (lambda up: up.broken and _BLOCK, lambda up: _RUN if up.success else _SKIP),
+    "none_skipped": (lambda up: up.skipped and _SKIP, lambda up: _RUN),
+    "always": (lambda up: _RUN, lambda up: _RUN),
+}
+
+
+def apply_trigger_rule(rule: str, upstream: Tally) -> TaskState | None:
+    """The state that a task with upstream tasks takes next: scheduled, skipped or upstream_failed; or None to wait."""
+    at_once, in_the_end = _TRIGGER_RULES[rule]
+    return at_once(upstream) or (None if upstream.pending else in_the_end(upstream))
+
+
+def asset_leaves(condition: Json) -> list[dict[str, str]]:
+    """The assets and aliases in a described condition."""
+    parts = condition.get("all", condition.get("any"))
+    return [condition] if parts is None else [leaf for part in parts for leaf in asset_leaves(part)]
+
+
+def _is_met(condition: Json, updated: Callable[[dict[str, str]], bool]) -> bool:
+    for word, combine in (("all", all), ("any", any)):
+        if word in condition:
+            return combine(_is_met(part, updated) for part in condition[word])
+    return updated(condition)
+
+
+# ══ The store ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+# The SQLite file, the locks and spools beside it, and the one door for each state change.
+
+
+class _MomentField(peewee.Field):  # type: ignore[type-arg]
+    """Stored as seconds since the epoch; read as a datetime in UTC."""
+
+    field_type = "REAL"
+
+    def db_value(self, value: Any) -> Any:
+        return value.timestamp() if isinstance(value, datetime) else value
+
+    def python_value(self, value: Any) -> Any:
+        return None if value is None else from_timestamp(value)
+
+
+class _JsonField(peewee.Field):  # type: ignore[type-arg]
+    field_type = "TEXT"
+
+    def db_value(self, value: Any) -> Any:
+        return None if value is None else json.dumps(value)
+
+    def python_value(self, value: Any) -> Any:
+        return None if value is None else json.loads(value)
+
+
+class Record(peewee.Model):
+    """A table. None is bound to a database, so that engines stay apart: read with `Engine.select(query)`."""
+
+    class Meta:
+        table_function = staticmethod(lambda model: model.__name__.removesuffix("Record").lower())
+
+
+class BlobRecord(Record):
+    """The source of a DAG file, or a graph."""
+
+    digest = peewee.TextField(primary_key=True)
+    pinned = peewee.BooleanField()  # A run uses it, so it outlives the file's next edit.
+    data = peewee.BlobField()
+
+
+class FileRecord(Record):
+    """The last import of a file in the DAG folder."""
+
+    path = peewee.TextField(primary_key=True)
+    stamps = _JsonField()  # The file and the local files that it read, each with its time and size.
+    variables = _JsonField()  # The keys of the Variables and Connections that it read.
+    environment = peewee.TextField(null=True)  # A digest of all else that it depends on. None: import it again.
+    error = peewee.TextField(null=True)
+    parsed_at = _MomentField()
+
+
+class DagRecord(Record):
+    dag_id = peewee.TextField(primary_key=True)
+    origin = peewee.TextField()  # "file", or "script:", "kernel:" or "app:" and a path.
+    file = peewee.TextField(null=True, index=True)
+    fileloc = peewee.TextField()  # Differs from `file` for a DAG inside a zip.
+    active = peewee.BooleanField()  # False while its file is gone or broken.
+    paused = peewee.BooleanField()
+    details = _JsonField()
+    source = peewee.TextField(null=True, index=True)
+    graph = peewee.TextField(index=True)
+    first_seen = _MomentField()
+    last_start = _MomentField(null=True)  # The data interval of the last slot that was run or passed over.
+    last_end = _MomentField(null=True)
+    next_start = _MomentField(null=True)
+    next_end = _MomentField(null=True)
+    next_run_after = _MomentField(null=True, index=True)
+    asset_cursor = peewee.IntegerField(null=True, index=True)  # The last event it has used, if it waits for assets.
+
+
+class RunRecord(Record):
+    id = peewee.AutoField()
+    dag_id = peewee.TextField(index=True)
+    run_id = peewee.TextField()
+    run_type = peewee.TextField()
+    state = peewee.TextField(constraints=[peewee.Check("state IN ('queued', 'running', 'success', 'failed')")])
+    reason = peewee.TextField(null=True)  # Why it ended.
+    logical_date = _MomentField(null=True)
+    data_interval_start = _MomentField(null=True)
+    data_interval_end = _MomentField(null=True)
+    run_after = _MomentField()
+    queued_at = _MomentField()
+    start_date = _MomentField(null=True)
+    end_date = _MomentField(null=True)
+    conf = _JsonField()
+    cause = _JsonField(null=True)  # The command, task or asset events that started it.
+    origin = peewee.TextField()  # As its DAG's, or "test:" and that.
+    fileloc = peewee.TextField()
+    source = peewee.TextField(null=True)
+    graph = peewee.TextField()
+    owner = peewee.TextField(null=True, index=True)  # The scheduler that has work left on it.
+    revision = peewee.IntegerField()  # Raised by a change that the owner did not make, so that it reads the run again.
+
+    class Meta:
+        indexes = ((("dag_id", "run_id"), True), (("dag_id", "logical_date"), True), (("state", "dag_id"), False))
+
+
+class _OfTask(Record):
+    run = peewee.IntegerField()
+    task_id = peewee.TextField()
+    map_index = peewee.IntegerField()
+
+    @property
+    def label(self) -> str:
+        return task_label(self.task_id, self.map_index)
+
+
+class _OfTry(_OfTask):
+    try_number = peewee.IntegerField()
+    state = peewee.TextField(null=True)
+    queued_at = _MomentField(null=True)
+    start_date = _MomentField(null=True)
+    end_date = _MomentField(null=True)
+    error = peewee.TextField(null=True)
+    rendered = _JsonField(null=True)  # Its template fields as text, masked and shortened.
+
+
+class TaskRecord(_OfTry):
+    """A task instance, with its latest try."""
+
+    max_tries = peewee.IntegerField()  # A failed try with a number up to this is retried.
+    due = _MomentField(null=True)  # Its next try or poke, or when its trigger times out.
+    resume = _JsonField(null=True)  # How this try goes on after a reschedule or deferral.
+    skips = _JsonField(null=True)  # The tasks that it chose to skip.
+    worker = peewee.TextField(null=True)  # Set for as long as a process of its try may be alive.
+
+    class Meta:
+        primary_key = peewee.CompositeKey("run", "task_id", "map_index")
+        without_rowid = True
+
+
+TaskRecord.add_index(TaskRecord.index(TaskRecord.worker, where=peewee.SQL("worker IS NOT NULL")))
+
+
+class TryRecord(_OfTry):
+    """An earlier try of a task instance."""
+
+    class Meta:
+        primary_key = peewee.CompositeKey("run", "task_id", "map_index", "try_number")
+        without_rowid = True
+
+
+class XComRecord(_OfTask):
+    id = peewee.AutoField()
+    key = peewee.TextField()
+    length = peewee.IntegerField(null=True)  # If a task can be expanded over it.
+    value = peewee.TextField()
+
+    class Meta:
+        indexes = ((("run", "task_id", "key", "map_index"), True),)
+
+
+class LogRecord(_OfTask):
+    """A piece of a try's output. That of a DAG's callbacks has an empty `task_id`."""
+
+    try_number = peewee.IntegerField()
+    position = peewee.IntegerField()  # In the whole log. Pieces do not meet where the middle of a long log was dropped.
+    size = peewee.IntegerField()
+    spool = peewee.TextField()
+    spool_end = peewee.IntegerField()
+    data = peewee.BlobField()
+
+    class Meta:
+        indexes = ((("run", "task_id", "map_index", "try_number", "position"), True),)
+
+
+class CallbackRecord(_OfTask):
+    """Callbacks that are owed. It is committed with the state change, and deleted once they have run."""
+
+    id = peewee.AutoField()
+    try_number = peewee.IntegerField()
+    kind = peewee.TextField()
+    reason = peewee.TextField(null=True)
+
+    class Meta:
+        indexes = ((("run",), False),)
+
+
+class AssetEventRecord(_OfTask):
+    id = peewee.AutoField()
+    uri = peewee.TextField(index=True)
+    name = peewee.TextField(index=True)
+    alias = peewee.TextField(null=True, index=True)
+    extra = _JsonField()
+    timestamp = _MomentField()
+
+
+class MissedRecord(Record):
+    """Slots that were passed over: those due from `first` until before `until`."""
+
+    dag_id = peewee.TextField(index=True)
+    first = _MomentField()
+    until = _MomentField()
+
+
+class PoolRecord(Record):
+    name = peewee.TextField(primary_key=True)
+    slots = peewee.IntegerField()
+    description = peewee.TextField()
+
+
+class SecretRecord(Record):
+    """A Variable or a Connection, encrypted."""
+
+    kind = peewee.TextField()
+    key = peewee.TextField()
+    value = peewee.TextField()
+
+    class Meta:
+        primary_key = peewee.CompositeKey("kind", "key")
+
+
+R = TypeVar("R", bound=Record)
+_OF_A_RUN = (TaskRecord, TryRecord, XComRecord, LogRecord, CallbackRecord)
+_TABLES = (BlobRecord, FileRecord, DagRecord, RunRecord, AssetEventRecord, MissedRecord, PoolRecord, SecretRecord)
+_APPLICATION_ID = int.from_bytes(b"tnfl")
+# A change to the tables comes with a step here: the first takes a file from format 1 to format 2, and so on.
+_MIGRATIONS: list[Callable[[peewee.SqliteDatabase], None]] = []
+
+
+def task_label(task_id: str, map_index: int) -> str:
+    return task_id if map_index < 0 else f"{task_id}[{map_index}]"
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _write_whole(path: str, data: bytes) -> None:
+    """Write a file so that no reader and no power cut ever sees part of it."""
+    with open(partial := f"{path}.{os.getpid()}.part", "wb", opener=_private) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(partial, path)
+    os.fsync(folder := os.open(os.path.dirname(path), os.O_RDONLY))
+    os.close(folder)
+
+
+class Lock:
+    """An OS lock on a file. It dies with its holder, which is how we know who is alive."""
+
+    _open: ClassVar[weakref.WeakSet[Lock]] = weakref.WeakSet()
+
+    def __init__(self, path: str | Path) -> None:
+        self.fd = _private(str(path), os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        self._open.add(self)
+
+    def acquire(self, wait: bool = False) -> bool:
+        with suppress(BlockingIOError):
+            fcntl.flock(self.fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            return True
+        return False
+
+    def release(self) -> None:
+        fcntl.flock(self.fd, fcntl.LOCK_UN)
+
+    def close(self, close: Callable[[int], None] = os.close) -> None:
+        fd, self.fd = getattr(self, "fd", -1), -1
+        if fd >= 0:
+            close(fd)
+
+    __del__ = close
+
+    @staticmethod
+    def is_held(path: str | Path) -> bool:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (BlockingIOError, FileNotFoundError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @classmethod
+    def close_inherited(cls) -> None:
+        for lock in list(cls._open):
+            lock.close()
+
+
+os.register_at_fork(after_in_child=Lock.close_inherited)  # Or a child would keep its dead parent "alive".
+
+
+def wake(settings: Settings) -> None:
+    """Tell every scheduler of this database to look at it."""
+    for path in settings.run_folder.glob("*.wake"):
+        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+            pipe.write(b".")
+
+
+@functools.cache
+def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[tuple[str, bool], ...]) -> Any:
+    """SQL with named parameters, and the columns to convert. Building a query costs thirty times what running it does."""
+    fields = table._meta.fields
+    values = {fields[name]: peewee.SQL(f":{name}") for name in columns}
+    queries: dict[str, Callable[[], Any]] = {
+        "select": lambda: table.select(*values),
+        "insert": lambda: table.insert(values),
+        "replace": lambda: table.insert(values).on_conflict_replace(),
+        "update": lambda: table.update(values),
+        "delete": table.delete,
+    }
+    query = queries[verb]()
+    for name, null in where:
+        query = query.where(peewee.Expression(fields[name], "IS" if null else "=", peewee.SQL(f":if_{name}")))
+    converted = [(name, fields[name]) for name in columns if isinstance(fields[name], _MomentField | _JsonField)]
+    return peewee.SqliteDatabase(None).get_sql_context().sql(query).query()[0], converted
+
+
+class _Busy(StorageError):
+    """Someone else holds the write lock. Nothing has changed."""
+
+
+class Store:
+    """One SQLite file. Each thread has its own connection, and every commit is synced."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.edits = settings, 0
+        self._local, self._pid = threading.local(), os.getpid()
+        self.database = peewee.SqliteDatabase(str(settings.database), pragmas={"synchronous": "FULL"}, timeout=5)
+        self.graph = functools.lru_cache(64)(lambda digest: Graph(json.loads(self.blob(digest))))
+        with self.errors():
+            if not settings.database.exists():
+                self._create_files()
+            version = self._version()
+            settings.run_folder.mkdir(0o700, exist_ok=True)
+            if version != len(_MIGRATIONS) + 1:
+                self._migrate()
+
+    def _create_files(self) -> None:
+        settings = self.settings
+        settings.database.parent.mkdir(0o700, parents=True, exist_ok=True)
+        settings.run_folder.mkdir(0o700, exist_ok=True)
+        (settings.run_folder / ".gitignore").write_text("*\n")
+        with suppress(FileExistsError):  # Closing a file that exists would drop this process's SQLite locks on it.
+            os.close(_private(str(settings.database), os.O_CREAT | os.O_EXCL))
+        if checkout := next((folder for folder in settings.database.parents if (folder / ".git/info").is_dir()), None):
+            with suppress(OSError), (checkout / ".git/info/exclude").open("a") as exclude:
+                paths = (f"{settings.database}*", settings.key_file)
+                exclude.writelines(f"\n/{Path(path).relative_to(checkout)}" for path in paths)
+                exclude.write("\n")
+
+    def _version(self) -> int:
+        version, owner, tables = self.connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+        ).fetchone()
+        if tables and owner != _APPLICATION_ID:
+            raise StorageError(f"{self.settings.database} belongs to another program. Give tinyflow a file of its own.")
+        if version > len(_MIGRATIONS) + 1:
+            raise StorageError(
+                f"{self.settings.database} has format {version}, from a newer tinyflow; this one reads formats up to "
+                f"{len(_MIGRATIONS) + 1}. Upgrade tinyflow. The file was not changed."
+            )
+        return int(version)
+
+    def _migrate(self) -> None:
+        self._retry(60, "PRAGMA journal_mode = WAL")
+        self._local.lock.release()
+        with self.write():
+            if version := self._version():
+                for step in _MIGRATIONS[version - 1 :]:
+                    step(self.database)
+            else:
+                for table in _TABLES + _OF_A_RUN:
+                    peewee.SchemaManager(table, self.database).create_all()
+            self.connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self.connection.execute(f"PRAGMA user_version = {len(_MIGRATIONS) + 1}")
+
+    @property
+    def connection(self) -> sqlite3.Connection:
+        return self.database.connection()  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        """Close this thread's connection. The next use opens another."""
+        if not self.database.is_closed() and os.getpid() == self._pid:
+            self.database.close()
+        if lock := vars(self._local).pop("lock", None):
+            lock.close()
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, peewee.OperationalError, OSError) as error:
+            advice = "Check the free space and permissions there."
+            raise StorageError(f"Cannot use {self.settings.database}: {error}. {advice}") from error
+        except (sqlite3.DatabaseError, peewee.DatabaseError) as error:
+            if type(error).__name__ != "DatabaseError":
+                raise
+            advice = "Restore it from a backup, or move it away to start afresh."
+            raise StorageError(f"Cannot read {self.settings.database}: {error}. {advice}") from error
+
+    def _retry(self, patience: float, sql: str) -> None:
+        """Take the side lock and run `sql`. It keeps checkpoints and writes apart, which older SQLites may not."""
+        if os.getpid() != self._pid:
+            raise StorageError("A forked process cannot write through its parent's Engine. Open it after the fork.")
+        if not hasattr(self._local, "lock"):
+            self._local.lock = Lock(self.settings.run_folder / "write")
+        deadline = time.monotonic() + patience
+        while True:
+            if self._local.lock.acquire():
+                try:
+                    self.connection.execute(sql)
+                    return
+                except BaseException as error:
+                    self._local.lock.release()
+                    if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                        raise
+            if time.monotonic() > deadline:
+                raise _Busy(f"Another process has kept {self.settings.database} locked. End it, or try again.")
+            time.sleep(0.0005)
+
+    @contextmanager
+    def write(self, patience: float = 120) -> Iterator[None]:
+        """A transaction, or part of the one that is open."""
+        connection = self.connection
+        if connection.in_transaction:
+            yield
+            return
+        edits = self.edits
+        with self.errors():
+            self._retry(patience, "BEGIN IMMEDIATE")
+            try:
+                yield
+                connection.commit()
+            finally:
+                connection.rollback()
+                self._local.lock.release()
+        if self.edits != edits:
+            wake(self.settings)
+
+    @contextmanager
+    def edit(self) -> Iterator[None]:
+        """A transaction that schedulers must hear of."""
+        with self.write():
+            self.edits += 1
+            yield
+
+    def epoch(self) -> tuple[int, int]:
+        """Changes whenever another connection has written, or `edit` was used."""
+        return self.connection.execute("PRAGMA data_version").fetchone()[0], self.edits
+
+    def _run(self, verb: str, table: type[Record], values: dict[str, Any], where: dict[str, Any]) -> sqlite3.Cursor:
+        shape = tuple([(name, value is None) for name, value in where.items()])
+        sql, converted = _statement(verb, table, tuple(values), shape)
+        for name, field in converted:
+            values[name] = field.db_value(values[name])
+        for name, value in where.items():
+            values["if_" + name] = value.timestamp() if isinstance(value, datetime) else value
+        return self.connection.execute(sql, values)
+
+    def values(self, table: type[Record], columns: str, /, **where: Any) -> list[Any]:
+        """Rows as tuples of the named columns, as SQLite holds them."""
+        return self._run("select", table, dict.fromkeys(columns.split()), where).fetchall()
+
+    def all(self, table: type[R], /, **where: Any) -> list[R]:
+        fields = table._meta.fields
+        rows = self._run("select", table, dict.fromkeys(fields), where).fetchall()
+        return [
+            table(**{name: field.python_value(value) for (name, field), value in zip(fields.items(), row, strict=True)})
+            for row in rows
+        ]
+
+    def get(self, table: type[R], /, **where: Any) -> R | None:
+        return next(iter(self.all(table, **where)), None)
+
+    def select(self, query: Any) -> list[Any]:
+        return list(query.clone().execute(self.database))
+
+    def insert(self, table: type[Record], /, **values: Any) -> int:
+        return self._run("insert", table, values, {}).lastrowid or 0
+
+    def replace(self, table: type[Record], /, **values: Any) -> None:
+        self._run("replace", table, values, {})
+
+    def update(self, table: type[Record], where: dict[str, Any], /, **values: Any) -> int:
+        return self._run("update", table, values, where).rowcount
+
+    def delete(self, table: type[Record], /, **where: Any) -> int:
+        return self._run("delete", table, {}, where).rowcount
+
+    def move_task(self, run: int, task: Instance | TaskRecord, state: str | None, **changes: Any) -> bool:
+        """The one door for a task's state. False if the row is no longer in the state and try that `task` saw."""
+        if not (state is None or state in FINISHED or state in _MOVES.get(task.state, ())):
+            raise TinyflowError(f"Task {task.task_id!r} cannot go from {task.state} to {state}.")
+        seen = {"run": run, "task_id": task.task_id, "map_index": task.map_index}
+        return bool(
+            self.update(TaskRecord, seen | {"state": task.state, "try_number": task.try_number}, state=state, **changes)
+        )
+
+    def move_run(self, run: RunRecord, state: RunState, **changes: Any) -> bool:
+        """The one door for a run's state. It brings `run` up to date if the move lands."""
+        if landed := bool(self.update(RunRecord, {"id": run.id, "state": run.state}, state=state, **changes)):
+            run.__data__.update(changes, state=state)
+        return landed
+
+    def keep_try(self, run: int, task_id: str, map_index: int, state: str | None = None) -> None:
+        """Copy a task's latest try into its history, before its row is used for the next."""
+        task = self.get(TaskRecord, run=run, task_id=task_id, map_index=map_index)
+        if task and task.start_date and task.state not in (None, TaskState.UP_FOR_RETRY):
+            kept = {name: getattr(task, name) for name in TryRecord._meta.fields}
+            self.replace(TryRecord, **kept | {"state": state or task.state})
+
+    def blob(self, digest: str) -> bytes:
+        return bytes(self.values(BlobRecord, "data", digest=digest)[0][0])
+
+    def put_blob(self, data: bytes) -> str:
+        digest = hashlib.sha256(data).hexdigest()[:32]
+        if not self.values(BlobRecord, "pinned", digest=digest):
+            self.insert(BlobRecord, digest=digest, pinned=False, data=data)
+        return digest
+
+    def _cipher(self, create: bool) -> Any:
+        from cryptography.fernet import Fernet
+
+        path = self.settings.key_file
+        if create and not path.exists():
+            with self.write():
+                if not path.exists() and not self.values(SecretRecord, "kind"):
+                    _write_whole(str(path), Fernet.generate_key())
+        try:
+            return Fernet(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise TinyflowError(
+                f"Cannot read the key to the stored secrets, {path}: {error}. Put it back from a backup. "
+                "If it is lost, delete the stored Variables and Connections and add them again."
+            ) from None
+
+    def seal(self, text: str) -> str:
+        return str(self._cipher(create=True).encrypt(text.encode(errors="surrogatepass")).decode())
+
+    def unseal(self, token: str) -> str:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return str(self._cipher(create=False).decrypt(token).decode(errors="surrogatepass"))
+        except InvalidToken:
+            advice = "Put back the key that this database was used with."
+            raise TinyflowError(f"{self.settings.key_file} does not open the stored secrets. {advice}") from None
+
+    def put_xcom(self, run: int, task_id: str, map_index: int, key: str, text: str, length: int | None) -> None:
+        value = "!" + self.seal(text) if text.startswith(Codec.SECRET) else text
+        self.replace(XComRecord, run=run, task_id=task_id, map_index=map_index, key=key, length=length, value=value)
+
+    def xcoms(self, run: int, **where: Any) -> list[tuple[str, int, str, str]]:
+        """The (task, map index, key, encoded value) of each match, oldest first."""
+        rows = sorted(self.values(XComRecord, "id task_id map_index key value", run=run, **where))
+        return [(*row[1:4], self.unseal(row[4][1:]) if row[4].startswith("!") else row[4]) for row in rows]
+
+
+def mask(data: bytes, secrets: Collection[bytes], final: bool = True) -> tuple[bytes, int]:
+    """`data` with each secret as ***, and how many bytes that covers: unless `final`, a secret may be half written."""
+    if not secrets:
+        return data, len(data)
+    pattern = re.compile(b"|".join(map(re.escape, sorted(secrets, key=len, reverse=True))))
+    end, longest = len(data), max(map(len, secrets))
+    if not final:
+        starts = range(max(0, end - longest + 1), end)
+        end = next((at for at in starts if any(secret.startswith(data[at:]) for secret in secrets)), end)
+        end = next((found.start() for found in pattern.finditer(data) if found.start() < end < found.end()), end)
+    return pattern.sub(b"***", data[:end]), end
+
+
+def mask_text(text: str, secrets: Collection[bytes]) -> str:
+    return mask(text.encode(errors="replace"), secrets)[0].decode(errors="replace")
+
+
+class Spool:
+    """The files of one task process: its output, which it also locks; the secrets it has seen; and what it left."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.settings, self.name, self.path = settings, name, f"{settings.run_folder}/{name}"
+
+    def open(self) -> tuple[Lock, Lock]:
+        """The file twice: locked, and to write output to. Children inherit copies of the second, so not the lock."""
+        (lock := Lock(self.path)).acquire(wait=True)
+        return lock, Lock(self.path)
+
+    def size(self) -> int:
+        try:
+            return os.stat(self.path).st_size
+        except FileNotFoundError:
+            return 0
+
+    def append(self, text: str, suffix: str = "") -> None:
+        with open(self.path + suffix, "ab", opener=_private) as file:
+            file.write(text.encode(errors="replace"))
+
+    def secrets(self) -> set[bytes]:
+        known = self.settings.gather("tinyflow_secrets", settings=self.settings)
+        with suppress(FileNotFoundError), open(f"{self.path}.secrets", "rb") as file:
+            known += [json.loads(line) for line in file if line.endswith(b"\n")]
+        return {secret.encode(errors="replace") for secret in known if secret}
+
+    def read(self, offset: int, final: bool, limit: int = 1 << 20) -> tuple[bytes, int]:
+        """Masked output from `offset` on, and the offset to go on from."""
+        try:
+            with open(self.path, "rb") as file:
+                data = os.pread(file.fileno(), limit, offset)
+        except FileNotFoundError:
+            return b"", offset
+        masked, used = mask(data, self.secrets(), final and len(data) < limit)
+        return masked, offset + used
+
+    def trim(self) -> None:
+        """Give back the disk space of the middle, which no reader keeps, once the output is past its cap."""
+        half = self.settings.getint("core", "max_log_bytes") // 2
+        start, end = half + (2 << 20), self.size() - half
+        if end > start and sys.platform == "linux":
+            import ctypes
+
+            with open(self.path, "r+b") as file:  # 3 is FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE.
+                ctypes.CDLL(None).fallocate(file.fileno(), 3, ctypes.c_int64(start), ctypes.c_int64(end - start))
+
+    def leave(self, outcome: Json) -> None:
+        """Keep an outcome for the next scheduler. A full disk is waited out, since this is the only copy."""
+        while os.path.exists(self.path):
+            with suppress(OSError):
+                return _write_whole(f"{self.path}.outcome", json.dumps(outcome).encode())
+            time.sleep(1)
+
+    def outcome(self) -> Json:
+        with suppress(FileNotFoundError), open(f"{self.path}.outcome", "rb") as file:
+            return json.load(file)
+
+    def remove(self) -> None:
+        for path in (f"{self.path}.outcome", f"{self.path}.secrets", self.path):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+class LogPage(NamedTuple):
+    text: str
+    position: int  # Where to read on from.
+    finished: bool  # The try is over and nothing is left to read.
+
+
+class TryLog:
+    """The output of one try: pieces in the database, then the rest in the spool of a process that may still write."""
+
+    def __init__(self, store: Store, spool: Spool | None, **key: Any) -> None:
+        self.store, self.spool, self.key = store, spool, key
+        self._cursor: tuple[int, int] | None = None
+
+    def _stored(self) -> list[Any]:
+        return sorted(self.store.values(LogRecord, "position size spool spool_end", **self.key))
+
+    def _unstored(self, stored: list[Any] | None, final: bool) -> Iterator[tuple[int, bytes, int]]:
+        """The (position, data, spool offset after it) of each further piece, leaving out the middle past the cap."""
+        if not self.spool or not (size := self.spool.size()):
+            return
+        if self._cursor is None:
+            position, length, name, end = (stored or self._stored() or [(0, 0, "", 0)])[-1]
+            self._cursor = position + length, end if name == self.spool.name else 0
+        position, offset = self._cursor
+        half = self.store.settings.getint("core", "max_log_bytes") // 2
+        while offset < size:
+            # A jump may land inside a secret, so what follows it is dropped as well.
+            gap = size - half - offset if offset >= half else 0
+            lead = max(map(len, self.spool.secrets()), default=0) if gap > 0 else 0
+            position, offset = position + max(gap, 0) + lead, offset + max(gap, 0)
+            data, end = self.spool.read(offset, final, min(1 << 20, max(half, 1 << 16)))
+            if end == offset:
+                return
+            if data := data[lead:]:
+                yield position, data, end
+            position, offset = position + len(data), end
+
+    def move(self, final: bool) -> bool:
+        """Store some more of the spool. False if there is more to store now."""
+        if (
+            self.spool
+            and not final
+            and self._cursor
+            and self._cursor[1] >= self.store.settings.getint("core", "max_log_bytes") // 2
+        ):
+            self.spool.trim()  # Which part is the tail is known only at the end.
+            return True
+        for position, data, end in self._unstored(None, final):
+            name = self.spool and self.spool.name
+            self.store.insert(
+                LogRecord, **self.key, position=position, size=len(data), spool=name, spool_end=end, data=data
+            )
+            self._cursor = position + len(data), end
+            return bool(self.spool) and end >= self.spool.size()
+        return True
+
+    def read(self, position: int, limit: int) -> tuple[str, int]:
+        """About `limit` bytes of text from `position`, which counts from the end if negative, and where it ends."""
+        import codecs
+
+        stored = self._stored()
+        if position < 0:
+            at, size, name, end = stored[-1] if stored else (0, 0, "", 0)
+            rest = self.spool.size() - (end if name == self.spool.name else 0) if self.spool else 0
+            position = max(0, at + size + rest + position)
+        wanted = (at for at, size, *_ in stored if at + size > position)
+        pieces = ((at, self.store.values(LogRecord, "data", **self.key, position=at)[0][0], 0) for at in wanted)
+        text, decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
+        for at, data, _ in itertools.chain(pieces, self._unstored(stored, final=False)):
+            if at > position:
+                text += f"\n[... {at - position:,} bytes left out: the log passed [core] max_log_bytes ...]\n"
+            data = data[max(0, position - at) :][: limit - len(text)]
+            text, position = text + decoder.decode(data), max(at, position) + len(data)
+            if len(text) + 4 > limit:
+                break
+        return text, position - len(decoder.getstate()[0])
+
+
+# ══ Running a try ═════════════════════════════════════════════════════════════════════════════════════════════════════
+# User code, wherever it runs: importing a DAG file, and taking one task from its order to its outcome.
+
+
+class Serializer(NamedTuple):
+    """Stores one more type of value in XCom. `encode` may return anything that can itself be stored."""
+
+    name: str
+    accepts: Callable[[Any], bool]
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
+
+
+class Codec:
+    """Values to JSON text and back, keeping their types. Nothing is ever unpickled."""
+
+    SECRET = '{"__type__": "secret"'
+    _PLAIN = frozenset((str, int, float, bool, type(None)))
+    _BUILT_IN: ClassVar[dict[str, Callable[[Any], Any]]] = {
+        "tuple": tuple,
+        "set": set,
+        "frozenset": frozenset,
+        "dict": dict,
+    }
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @functools.cached_property
+    def _serializers(self) -> dict[str, Serializer]:
+        return {one.name: one for one in self.settings.gather("tinyflow_serializers")}
+
+    def dumps(self, value: Any, dialect: Dialect = DIALECTS["tinyflow"]) -> str:
+        try:
+            return json.dumps(self._encode(value, dialect.name != "tinyflow", dialect.legacy, top=True))
+        except RecursionError:
+            raise AirflowException("Cannot store a value that contains itself or is nested this deep.") from None
+
+    def _encode(self, value: Any, text_keys: bool, flatten: bool, top: bool = False) -> Json:
+        """Airflow turns dict keys into text; Airflow 2 also turns a tuple inside plain JSON into a list."""
+        kind = type(value)
+        if kind in self._PLAIN:
+            return value
+        if kind is list or (kind is tuple and flatten and not top):
+            return [item if type(item) in self._PLAIN else self._encode(item, text_keys, flatten) for item in value]
+        if kind is dict:
+            if "__type__" not in value and all(type(key) in (self._PLAIN if text_keys else (str,)) for key in value):
+                return {key: self._encode(item, text_keys, flatten) for key, item in value.items()}
+            return {"__type__": "dict", "value": self._encode(list(map(list, value.items())), text_keys, False)}
+        if kind in (tuple, set, frozenset):
+            return {"__type__": kind.__name__, "value": self._encode(list(value), text_keys, False)}
+        for serializer in self._serializers.values():
+            if serializer.accepts(value):
+                return {"__type__": serializer.name, "value": self._encode(serializer.encode(value), text_keys, False)}
+        if isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Mapping | tuple | list | MappedResults):
+            plain = dict if isinstance(value, Mapping) else tuple if isinstance(value, tuple) else list
+            return self._encode(plain(value), text_keys, flatten, top)
+        raise AirflowException(
+            f"Cannot store a value of type {kind.__module__}.{kind.__qualname__}. Return plain data, or write it to "
+            "a file and return the path, or add a serializer for it with the tinyflow_serializers plugin hook."
+        )
+
+    def loads(self, text: str) -> Any:
+        return json.loads(text, object_hook=self._decode) if '"__type__"' in text else json.loads(text)
+
+    def _decode(self, data: dict[str, Any]) -> Any:
+        if (name := data.get("__type__")) is None:
+            return data
+        if name == "secret":
+            mask_secret(data["secrets"])
+            return data["value"]
+        if name not in self._BUILT_IN and name not in self._serializers:
+            raise AirflowException(f"Cannot read a stored {name!r} value. Install the plugin that stored it.")
+        return (self._BUILT_IN.get(name) or self._serializers[name].decode)(data["value"])
+
+    @classmethod
+    def guard(cls, text: str, secrets: Iterable[str]) -> str:
+        """Mark a value that holds secrets, so that it is stored encrypted and its readers mask them."""
+        held = [secret for secret in secrets if json.dumps(secret)[1:-1] in text]
+        return f'{cls.SECRET}, "secrets": {json.dumps(held)}, "value": {text}}}' if held else text
+
+    @classmethod
+    def elements(cls, text: str) -> list[str]:
+        """An encoded list, tuple, set or dict as its encoded elements, without running any plugin."""
+        data, secrets = json.loads(text), []
+        if text.startswith(cls.SECRET):
+            data, secrets = data["value"], data["secrets"]
+        if isinstance(data, dict):
+            pairs = data["value"] if data.get("__type__") == "dict" else None if "__type__" in data else data.items()
+            data = data["value"] if pairs is None else [{"__type__": "tuple", "value": pair} for pair in pairs]
+        return [cls.guard(json.dumps(element), secrets) for element in data]
+
+
+class MappedResults(Sequence[Any]):
+    """What the instances of a mapped task returned, in index order. Each is decoded when it is used."""
+
+    def __init__(self, texts: list[str], codec: Codec) -> None:
+        self._texts, self._codec = texts, codec
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._texts[index]
+        return self._codec.loads(found) if isinstance(found, str) else list(map(self._codec.loads, found))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+class Link:
+    """How user code reaches the engine. `TaskService` has the questions that `ask` takes."""
+
+    of_process: ClassVar[Link | None] = None  # For threads that user code starts, which do not inherit `_link`.
+
+    def __init__(self, settings: Settings, answer: Callable[[str, Json], Json], spool: Spool | None = None) -> None:
+        self.settings, self.spool, self._answer = settings, spool, answer
+        self.secrets: set[str] = set()
+        self.attempt: Try | None = None
+
+    def ask(self, question: str, /, **arguments: Json) -> Json:
+        answer = self._answer(question, arguments)
+        if "error" in answer:
+            kinds = (AirflowNotFoundException, DagRunAlreadyExists, ParamValidationError, StorageError)
+            raise {kind.__name__: kind for kind in kinds}.get(answer["error"], AirflowException)(answer["message"])
+        return answer["value"]
+
+    def hide(self, secret: str) -> None:
+        if secret and secret not in self.secrets:
+            self.secrets.add(secret)
+            if self.spool:
+                self.spool.append(json.dumps(secret) + "\n", ".secrets")
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token, on_main_thread = _link.set(self), threading.current_thread() is threading.main_thread()
+        if on_main_thread:
+            before, Link.of_process = Link.of_process, self
+        try:
+            yield
+        finally:
+            _link.reset(token)
+            if on_main_thread:
+                Link.of_process = before
+
+
+_link: ContextVar[Link | None] = ContextVar("link", default=None)
+
+
+def current_link() -> Link:
+    """The link of the try or import in progress. Other code, such as a script's top level, reaches the default home."""
+
+    def answer(question: str, arguments: Json) -> Json:
+        with Engine(settings) as engine:
+            return TaskService(engine).answer(question, arguments)
+
+    if link := _link.get() or Link.of_process:
+        return link
+    return Link(settings := current_settings(), answer)
+
+
+def mask_secret(secret: Any) -> None:
+    """Show this text, or all text inside this list or dict, as *** in what the current try stores and prints."""
+    if isinstance(secret, str):
+        current_link().hide(secret)
+    elif isinstance(secret, Mapping | list | tuple | set):
+        for part in secret.values() if isinstance(secret, Mapping) else secret:
+            mask_secret(part)
+
+
+def get_current_context() -> Context:
+    """The context of the task that is running."""
+    if not (attempt := current_link().attempt):
+        raise AirflowException("There is no current context: get_current_context() works only inside a running task.")
+    return attempt.context
+
+
+class Context(MutableMapping[str, Any]):
+    """What a task knows of its run. Each value is made on first use, so a task pays only for what it reads."""
+
+    def __init__(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        self._values = {**(values or {}), **more}
+        self._makers: Mapping[str, Callable[[Try], Any]] = {}
+        self.attempt: Any = None
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._values:
+            self._values[key] = self._makers[key](self.attempt)
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        self._values.pop(key, None)
+        self._makers = {name: make for name, make in self._makers.items() if name != key}
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values or key in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._makers, **self._values})
+
+    def __len__(self) -> int:
+        return len({**self._makers, **self._values})
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def copy(self) -> Context:
+        twin = Context(self._values)
+        twin._makers, twin.attempt = self._makers, self.attempt
+        return twin
+
+    __copy__ = copy
+
+
+@contextmanager
+def _time_limit(seconds: float | None, message: str) -> Iterator[None]:
+    """Raise inside the block once time is up, and each second after that in case it is swallowed."""
+
+    def expire(*_: object) -> None:
+        raise AirflowTaskTimeout(message)
+
+    if seconds is None:
+        yield
+        return
+    if seconds <= 0:
+        expire()
+    handler = signal.signal(signal.SIGALRM, expire)
+    left, interval = signal.setitimer(signal.ITIMER_REAL, seconds, 1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, left, interval)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _after_failure(try_number: int, max_tries: int) -> TaskState:
+    return TaskState.UP_FOR_RETRY if try_number <= max_tries else TaskState.FAILED
+
+
+class Try:
+    """One try of a task, in whichever process it runs: an order goes in, and an outcome comes out."""
+
+    def __init__(self, task: BaseOperator, order: Json, link: Link) -> None:
+        self.task, self.dag, self.order, self.link = copy.copy(task), task.get_dag(), order, link
+        self.state: str = order.get("state", TaskState.RUNNING)
+        self.error: BaseException | None = None
+        self.ended_at: float | None = None
+        self.skips: set[str] = set()  # Tasks to skip, once this one has succeeded.
+        self.asset_events: dict[tuple[str, str | None], dict[str, Json]] = {}  # By (uri, alias).
+        self.computed: set[int] = set()  # The ids of mapped values that came from tasks, and so are not templates.
+        self.rendered: dict[str, str] = {}
+        self.prepared = False  # Whether `task` is already built and rendered.
+        self._unsent: dict[str, tuple[str, int | None]] = {}
+        self.context = Context()
+        self.context.attempt = self
+        self.context._makers = link.settings.context_makers(self.dag.dialect, order["run"]["logical_date"] is not None)
+
+    def push(self, key: str, value: Any) -> None:
+        """Add an XCom. It goes with the outcome, unless `flush` sends it sooner."""
+        settings = self.link.settings
+        text = settings.codec.dumps(value, self.dag.dialect)
+        if len(text) > 1000 and len(text) > (limit := settings.getint("core", "max_xcom_bytes")):
+            raise AirflowException(
+                f"XCom {key!r} takes {len(text):,} bytes, and the limit, [core] max_xcom_bytes, is {limit:,}. "
+                "Write the data to a file and pass its path."
+            )
+        length = len(value) if isinstance(value, list | tuple | set | frozenset | dict | MappedResults) else None
+        secrets = [*self.link.secrets, *settings.gather("tinyflow_secrets", settings=settings)] if '"' in text else ()
+        self._unsent[key] = Codec.guard(text, secrets), length
+
+    def flush(self) -> None:
+        if self._unsent:
+            self.link.ask("xcom_set", values=self._unsent)
+            self._unsent = {}
+
+    def environment(self) -> dict[str, str]:
+        """The variables that tell a child process which try it belongs to."""
+        run = self.order["run"]
+        date = run["logical_date"] and from_timestamp(run["logical_date"]).isoformat()
+        values = {"DAG_OWNER": self.task.owner, "DAG_ID": run["dag_id"], "TASK_ID": self.task.task_id}
+        values |= {"DAG_RUN_ID": run["run_id"], "TRY_NUMBER": self.order["try_number"]}
+        values |= {"LOGICAL_DATE": date, "EXECUTION_DATE": date} if date else {}
+        marker = {_MARKER: self.link.spool.name} if self.link.spool else {}
+        return {f"AIRFLOW_CTX_{name}": str(value) for name, value in values.items()} | marker
+
+    def run(self) -> Json:
+        """Run the task, and give the outcome to record."""
+        self.link.attempt, limit = self, self.task.execution_timeout
+        with self.link.current():
+            try:
+                try:
+                    with _time_limit(self.order["time_left"], f"The task ran past its execution_timeout of {limit}."):
+                        self._execute()
+                    outcome = {"state": TaskState.SUCCESS}
+                except (TaskDeferred, AirflowRescheduleException) as pause:
+                    self.error, outcome = pause, self._pause(pause)
+            except BaseException as error:
+                self.error, outcome = error, self._classify(error)
+        self.state, self.ended_at = outcome["state"], time.time()
+        if self.state == TaskState.SUCCESS:
+            outcome |= {"skips": sorted(self.skips), "events": self._events()}
+        return outcome | {"xcoms": self._unsent, "rendered": self.rendered}
+
+    def prepare(self) -> None:
+        """Build the operator of a mapped instance, and render its templates."""
+        if isinstance(self.task, MappedOperator):
+            self.task = self.task.unmap(self.task.expansion.pick(self.context, self.computed))
+        task, context = self.task, self.context
+        if self.dag.params or task.params:
+            context["params"]  # Fails the task if the run's conf does not fit them.
+        unrendered = copy.copy(task)
+        task.render_template_fields(context)
+        for name in _template_fields(task):
+            if _holds_text(getattr(unrendered, name)):
+                self.rendered[name] = str(getattr(task, name))
+        self.link.settings.plugins.hook.tinyflow_before_execute(task=task, unrendered=unrendered, context=context)
+        self.prepared = True
+
+    def _execute(self) -> None:
+        if not self.prepared:
+            self.prepare()
+        task, context, resume = self.task, self.context, self.order["resume"]
+        if task._pre_execute_hook:
+            task._pre_execute_hook(context)
+        task.pre_execute(context)
+        self._call(_as_list(task.on_execute_callback))
+        try:
+            if resume and (resume["data"] or resume["method"] != "execute"):
+                parts = map(self.link.settings.codec.loads, resume["data"])
+                result = task.resume_execution(
+                    resume["method"], {k: v for part in parts for k, v in part.items()}, context
+                )
+            else:
+                result = task.execute(context)
+        finally:
+            if task.map_index_template and self.order["map_index"] >= 0:
+                with suppress(Exception):
+                    self.rendered["map_index"] = str(task.render_template(task.map_index_template, context))
+        self._push_result(result)
+        if task._post_execute_hook:
+            task._post_execute_hook(context, result)
+        task.post_execute(context, result)
+
+    def _push_result(self, result: Any) -> None:
+        if self.task.do_xcom_push and result is not None:
+            if self.task.multiple_outputs:
+                if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
+                    raise AirflowException(f"multiple_outputs needs a dict with text keys, not {result!r:.200}.")
+                for key, value in result.items():
+                    self.push(key, value)
+            self.push(RETURN_KEY, result)
+        if RETURN_KEY in self.order["feeds"]:
+            length, limit = (
+                self._unsent.get(RETURN_KEY, ("", None))[1],
+                self.link.settings.getint("core", "max_map_length"),
+            )
+            if length is None:
+                raise AirflowException(
+                    f"A task expands over this result, so return a list or dict, not {result!r:.200}."
+                )
+            if length > limit:
+                raise AirflowException(
+                    f"A task expands over these {length:,} elements, and the limit, [core] max_map_length, is {limit:,}. "
+                    "Raise it, or return batches."
+                )
+
+    def _events(self) -> list[Json]:
+        for asset in self.task.outlets:
+            if isinstance(asset, Asset):
+                self.asset_events.setdefault((asset.key[1], None), asset.describe() | {"alias": None, "extra": {}})
+        return list(self.asset_events.values())
+
+    def _pause(self, pause: TaskDeferred | AirflowRescheduleException) -> Json:
+        dumps = self.link.settings.codec.dumps
+        resume = {"method": pause.method_name, "data": [dumps(dict(pause.kwargs))] if pause.kwargs else []}
+        if isinstance(pause, AirflowRescheduleException):
+            return {"state": TaskState.UP_FOR_RESCHEDULE, "resume": resume, "due": pause.reschedule_date.timestamp()}
+        waits = [None if pause.timeout is None else pause.timeout.total_seconds(), self.order["time_left"]]
+        trigger = Codec.guard(dumps(list(pause.trigger.serialize())), self.link.secrets)
+        wait = min((seconds for seconds in waits if seconds is not None), default=None)
+        return {"state": TaskState.DEFERRED, "resume": resume | {"trigger": trigger}, "wait": wait}
+
+    def _classify(self, error: BaseException) -> Json:
+        if isinstance(error, SystemExit) and error.code in (0, None):
+            self.error = None
+            return {"state": TaskState.SUCCESS}
+        if isinstance(error, AirflowSkipException):
+            print(f"Skipped. {error}".strip())
+            return {"state": TaskState.SKIPPED}
+        if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
+            self._call([lambda context: self.task.on_kill()])
+        print(text := format_error(error), end="", file=sys.stderr)
+        final = isinstance(error, AirflowFailException | AirflowSensorTimeout | KeyboardInterrupt)
+        state = TaskState.FAILED if final else _after_failure(self.order["try_number"], self.order["max_tries"])
+        return {"state": state, "error": text}
+
+    def _call(self, callbacks: Iterable[Callable[[Context], Any]]) -> None:
+        for callback in callbacks:
+            try:
+                callback(self.context)
+            except (Exception, SystemExit) as error:
+                print(f"A callback failed:\n{format_error(error)}", end="", file=sys.stderr)
+
+    def call_back(self) -> None:
+        """Run the callbacks that the recorded outcome calls for, or those that the order names."""
+        owed, self.link.attempt = self.order.get("callback"), self
+        owner = self.dag if owed and not owed["task_id"] else self.task
+        if owed and owed["reason"] and owner is self.task:
+            self.error = AirflowException(owed["reason"])
+        self.context.update({"reason": owed["reason"]} if owner is self.dag else {"exception": self.error})
+        with self.link.current(), suppress(AirflowTaskTerminated):
+            self._call(_callbacks(owner, owed["kind"] if owed else _CALLBACKS[self.state], self.link.settings))
+
+
+_MARKER = "TINYFLOW_TRY"  # In the environment of every process of a try, so that those that leave its group are found.
+
+
+def _holds_text(value: Any) -> bool:
+    if _is_container(value):
+        return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str)
+
+
+def _task_for(dag: DAG, order: Json) -> BaseOperator:
+    """The task that an order is for. A DAG's callbacks get the context of its last task."""
+    if order["task_id"] or dag.tasks:
+        return dag.get_task(order["task_id"] or dag.task_ids[-1])
+    (stand_in := BaseOperator(task_id="dag"))._dag = dag
+    return stand_in
+
+
+class _LocalModuleLoader(importlib.machinery.SourceFileLoader):
+    """Reads the source each time: cached bytecode hides an edit that keeps the size within the same second."""
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def is_local(path: str, settings: Settings) -> bool:
+    """Whether a file is the user's own, and not part of an environment or of our state that lives in the home."""
+    folders = tuple(os.path.join(folder, "") for folder in settings.module_path)
+    others = (os.path.join(sys.prefix, ""), str(settings.run_folder), str(settings.database))
+    return os.path.join(path, "").startswith(folders) and not path.startswith(others) and "site-packages" not in path
+
+
+def extend_module_path(settings: Settings) -> None:
+    """Let the home's modules be imported, after those in site-packages."""
+
+    def find_local(folder: str) -> importlib.machinery.FileFinder:
+        if not (is_local(folder, settings) and os.path.isdir(folder)):
+            raise ImportError(folder)
+        extensions = (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES)
+        return importlib.machinery.FileFinder(folder, extensions, (_LocalModuleLoader, [".py"]))
+
+    if new := [folder for folder in settings.module_path if folder not in sys.path]:
+        sys.path_hooks.insert(0, find_local)
+        sys.path += new
+
+
+def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
+    """Run `source` as the file at `path`, and give the DAGs that it registers or names at its top level."""
+    extend_module_path(settings)
+    if (archive := re.match(r".*?\.zip(?=/)", path)) and archive[0] not in sys.path:
+        sys.path.append(archive[0])
+    settings.plugins.hook.tinyflow_before_import(settings=settings)
+    stem = re.sub(r"\W", "_", Path(path).stem)
+    name = f"tinyflow_dag_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}_{stem}"
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__, code = path, compile(source, path, "exec", dont_inherit=True)
+    # Tracebacks and inspect must show this source, which may be older than the file.
+    linecache.cache[path] = (len(source), None, importlib.util.decode_source(source).splitlines(keepends=True), path)
+    registered: list[DAG] = []
+    tokens = _importing.set(registered), _open_groups.set(())
+    try:
+        exec(code, vars(module))
+    finally:
+        _importing.reset(tokens[0])
+        _open_groups.reset(tokens[1])
+    found: dict[str, DAG] = {}
+    for dag in registered + [value for value in vars(module).values() if issubclass(type(value), DAG)]:
+        if found.setdefault(dag.dag_id, dag) is not dag:
+            raise AirflowException(f"This file makes two DAGs with the id {dag.dag_id!r}. Rename one of them.")
+    return list(found.values())
+
+
+# ══ Child processes ═══════════════════════════════════════════════════════════════════════════════════════════════════
+# The far side of the sockets: the fork server, the hosts that import DAG files, and the processes that run tries.
+
+
+class Channel:
+    """JSON messages over a socket, one a line. A message can carry descriptors."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        self.fds: deque[int] = deque()
+        self.messages: deque[Json] = deque()
+        self._pieces: list[bytes] = []
+
+    def send(self, *message: Json) -> None:
+        self.socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def fill(self) -> bool:
+        """Read once. False if the other side is gone."""
+        try:
+            data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 8)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        self.fds += fds
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            self.messages.append(json.loads(b"".join([*self._pieces, end])))
+            self._pieces = []
+        self._pieces += [rest] if rest else []
+        return bool(data)
+
+    def receive(self) -> Json:
+        """The next message, or None if the other side is gone."""
+        while not self.messages:
+            if not self.fill():
+                return None
+        return self.messages.popleft()
+
+
+class _SocketLink(Link):
+    """Asks over a socket. A try whose scheduler is gone, or a fork of it, asks through files beside its spool."""
+
+    def __init__(self, settings: Settings, channel: Channel, spool: Spool | None = None) -> None:
+        super().__init__(settings, self._exchange, spool)
+        self.channel, self._pid, self._turn = channel, os.getpid(), threading.Lock()
+        self._serial, self._owed = itertools.count(), 0
+
+    def call(self, *message: Json) -> Json:
+        """The reply to a message, or None if no scheduler is listening."""
+        if os.getpid() != self._pid:
+            return None
+        with self._turn, suppress(OSError):
+            self.channel.send(*message)
+            self._owed += 1
+            while True:  # A timeout may have interrupted an earlier call, whose reply then comes first.
+                reply = self.channel.receive()
+                self._owed -= 1
+                if reply is None or not self._owed:
+                    return reply and reply[0]
+
+    def _exchange(self, question: str, arguments: Json) -> Json:
+        if (answer := self.call("ask", question, arguments)) is not None:
+            return answer
+        if not self.spool:
+            raise StorageError("The scheduler has stopped.")
+        letter = f"{self.spool.path}.{os.getpid()}-{next(self._serial)}"
+        _write_whole(f"{letter}.ask", json.dumps([question, arguments]).encode())
+        wake(self.settings)
+        while not os.path.exists(f"{letter}.answer"):
+            if not os.path.exists(self.spool.path):
+                raise StorageError("The try that this process belongs to is over.")
+            time.sleep(0.02)
+        answer = json.loads(Path(f"{letter}.answer").read_bytes())
+        os.unlink(f"{letter}.answer")
+        return answer
+
+
+def _fork_server(fd: str, location: str, state: str, role: str = "") -> NoReturn:
+    """The entry point of every interpreter that we start: the fork server, or where forking is unsafe, one child."""
+    channel, settings = Channel(socket.socket(fileno=int(fd))), Settings(location, state)
+    os.set_inheritable(int(fd), False)
+    logging.basicConfig(stream=sys.stdout, level=logging.INFO, format=LOG_FORMAT)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    if role:
+        _become(json.loads(role), channel, settings, None)
+    for name in itertools.chain(*_bundled_plugins().hook.tinyflow_preload()):
+        importlib.import_module(name)
+    os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
+    _serve_forks(channel, settings, None)
+
+
+LOG_FORMAT = "[%(asctime)s] %(levelname)s - %(message)s"
+FORK_IS_SAFE = sys.platform != "darwin"  # On macOS the system's frameworks crash in a fork that has not called exec.
+
+
+def _interpreter(*arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-c", "import sys, tinyflow; tinyflow._fork_server(*sys.argv[1:])", *arguments]
+
+
+def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
+    """Fork a child for each request, and report those that end badly."""
+    import select
+
+    names: dict[int, str] = {}
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    gc.freeze()  # Or each child's first collection would copy every page.
+    with suppress(OSError):
+        while True:
+            ready = select.select([channel.socket, reader], [], [])[0]
+            if channel.socket in ready and not channel.fill():
+                break
+            while channel.messages:
+                (role,), fd = channel.messages.popleft(), channel.fds.popleft()
+                if not (pid := os.fork()):
+                    signal.set_wakeup_fd(-1)
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    for inherited in (reader, writer, channel.socket.detach(), *channel.fds):
+                        os.close(inherited)
+                    os.setsid()
+                    os.set_inheritable(fd, role["exec"])
+                    if role["exec"]:
+                        os.execv(sys.executable, _interpreter(str(fd), *settings.arguments, json.dumps(role)))
+                    _become(role, Channel(socket.socket(fileno=fd)), settings, dags)
+                names[pid] = role["name"]
+                os.close(fd)
+            if reader in ready:
+                os.read(reader, 4096)
+                while names and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                    if (name := names.pop(ended[0], None)) and ended[1]:
+                        channel.send("exited", name, os.waitstatus_to_exitcode(ended[1]))
+    os._exit(0)
+
+
+def _become(role: Json, channel: Channel, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
+    """Be one kind of child, and never return to the code that forked."""
+    status = 1
+    try:
+        if role["kind"] == "worker":
+            _work(channel, Spool(settings, role["name"]), dags)
+        else:
+            channel.send("started", os.getpid())
+            link = Link.of_process = _SocketLink(settings, channel)
+            {"parser": _parse, "host": _host, "triggers": _run_triggers}[role["kind"]](link, channel.receive()[0])
+        status = 0
+    except BaseException as error:
+        print(format_error(error), end="", file=sys.stderr)
+    finally:
+        with suppress(BaseException):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+
+
+def _load(code: Json, link: Link) -> dict[str, DAG]:
+    """The DAGs in what `Scheduler.code_of` gave: a stored file, or a DAG sent from a script."""
+    data, settings = code["data"].encode("latin-1"), link.settings
+    timeout = settings.getfloat("core", "dagbag_import_timeout")
+    with _time_limit(timeout if timeout > 0 else None, f"The DAG's import took over {timeout:g} s."):
+        if "sys_path" in code:
+            sys.path[:] = code["sys_path"]
+            settings.plugins.hook.tinyflow_before_import(settings=settings)
+            dags = [importlib.import_module("pickle").loads(data)]  # From the engine's own process, never from a store.
+        else:
+            dags = import_dags(code["path"], data, settings)
+    for dag in dags:
+        for task in dag.tasks:
+            task.link_results()
+    return {dag.dag_id: dag for dag in dags}
+
+
+def _host(link: _SocketLink, code: Json) -> None:
+    """Import a DAG once and fork its tries, unless forking would give them other results than importing would."""
+    import random
+
+    fds, modules, randomness = _shared_fds(), set(sys.modules), random.getstate()
+    dags = _load(code, link)
+    own = [module for name, module in list(sys.modules.items()) if name not in modules]
+    own = [module for module in own if is_local(str(vars(module).get("__file__")), link.settings)]
+    generators = any(
+        type(value).__name__ in ("Random", "RandomState", "Generator") for one in own for value in vars(one).values()
+    )
+    if threading.active_count() == 1 and _shared_fds() <= fds and randomness == random.getstate() and not generators:
+        for dag in dags.values():
+            link.settings.context_makers(dag.dialect, True)
+            templates_of(dag)
+        link.channel.send("loaded")
+        _serve_forks(link.channel, link.settings, dags)
+
+
+def _shared_fds() -> set[int]:
+    """The open sockets and files that forks would trip over each other in. Appending is safe."""
+    found = set()
+    for fd in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            if not fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND and not Path(f"/dev/fd/{fd}").is_char_device():
+                found.add(fd)
+    return found
+
+
+def _work(channel: Channel, spool: Spool, dags: dict[str, DAG] | None) -> None:
+    """Wait for one order and carry it out. The outcome is kept whether or not a scheduler is there to hear it."""
+
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise AirflowTaskTerminated("The task was told to stop.")
+
+    def forked() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        channel.socket.close()
+
+    _lock, output = spool.open()
+    os.dup2(output.fd, 1)
+    os.dup2(output.fd, 2)
+    inherited = Link.of_process.secrets if Link.of_process else ()
+    link = Link.of_process = _SocketLink(spool.settings, channel, spool)
+    mask_secret(list(inherited))
+    if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
+        numpy.seed()  # The DAG file did not seed it, so each task must draw its own numbers.
+    os.register_at_fork(after_in_child=forked)
+    if (order := link.call("started", os.getpid())) is None:
+        return spool.leave({"state": TaskState.SCHEDULED})  # The scheduler may have recorded a try that never began.
+    if not order:
+        return spool.remove()
+    try:
+        dags = dags or _load(order["code"], link)
+        if order["run"]["dag_id"] not in dags:
+            raise AirflowException(f"The DAG's file no longer makes a DAG called {order['run']['dag_id']!r}.")
+        attempt = Try(_task_for(dags[order["run"]["dag_id"]], order), order, link)
+    except BaseException as error:
+        print(text := format_error(error), end="", file=sys.stderr)
+        outcome = {"state": _after_failure(order["try_number"], order["max_tries"]), "error": text}
+        return spool.leave(outcome)
+    os.environ.update(attempt.environment())
+    signal.signal(signal.SIGTERM, terminate)
+    if "callback" in order:
+        attempt.call_back()
+    else:
+        outcome = attempt.run()
+        if os.getpid() != link._pid:
+            return  # A fork of the task has fallen out of it.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if (owed := link.call("finish", outcome)) is None:
+            spool.leave(outcome)
+            owed = attempt.state in _CALLBACKS
+        if not owed:
+            return
+        attempt.call_back()
+    sys.stdout.flush()
+    if link.call("called_back") is None:
+        spool.leave((spool.outcome() or {}) | {"called_back": True})
+
+
+def _run_triggers(link: _SocketLink, _: Json) -> None:
+    orders = Channel(socket.socket(fileno=link.channel.fds.popleft()))
+    extend_module_path(link.settings)
+    link.settings.plugins.hook.tinyflow_before_import(settings=link.settings)
+    link.settings.plugins.hook.tinyflow_serve_triggers(orders=orders, link=link)
+
+
+def _stamp(path: str) -> list[int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_mtime_ns, status.st_size, status.st_ino]
+
+
+def _mentions_dags(source: bytes) -> bool:
+    text = source.lower()
+    return (b"airflow" in text or b"tinyflow" in text) and (b"dag" in text or b"asset" in text)
+
+
+def dag_sources(path: str, settings: Settings, safe_mode: bool = True) -> Iterator[tuple[str, bytes]]:
+    """The path and source of a file, or of each Python file in a zip, that is worth importing."""
+    wanted = None
+    if name := settings.get("core", "might_contain_dag_callable"):
+        extend_module_path(settings)
+        module, _, function = name.rpartition(".")
+        wanted = None if module == "airflow.utils.file" else getattr(importlib.import_module(module), function)
+    with ExitStack() as stack:
+        archive = (
+            stack.enter_context(importlib.import_module("zipfile").ZipFile(path)) if path.endswith(".zip") else None
+        )
+        for member in sorted(name for name in archive.namelist() if name.endswith(".py")) if archive else [path]:
+            if member.startswith("__MACOSX/"):
+                continue
+            source = archive.read(member) if archive else Path(path).read_bytes()
+            if not (safe_mode and settings.getboolean("core", "dag_discovery_safe_mode")) or (
+                wanted(member, zip_file=archive) if wanted else _mentions_dags(source)
+            ):
+                yield os.path.join(path, member), source  # An absolute member is the file itself.
+
+
+def _parse(link: _SocketLink, request: Json) -> None:
+    """Import a file and report its DAGs, with the local files that they depend on."""
+    settings, stamps, written = link.settings, {}, set()
+    folders: dict[str, Any] = {}
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
+            path = os.path.abspath(arguments[0])
+            if isinstance(path, str) and is_local(path, settings) and "__pycache__" not in path:
+                if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                    written.add(path)
+                by_import = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
+                (folders if by_import else stamps).setdefault(path, _stamp(path))
+
+    sys.addaudithook(watch)
+    report: dict[str, Json] = {"dags": [], "sources": {}, "error": None}
+    try:
+        for path, source in dag_sources(request["path"], settings):
+            for dag in import_dags(path, source, settings):
+                found = describe(dag, settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
+                if found["details"]["timetable"] is None:
+                    found |= _plan_custom(dag, found["details"], link, request)
+                report["dags"].append(found)
+                report["sources"][path] = source.decode("latin-1")
+    except BaseException as error:
+        text = format_error(error) + (
+            "A DAG file must not exit while it is imported.\n" * isinstance(error, SystemExit)
+        )
+        report = {"dags": [], "error": mask_text(text, {secret.encode() for secret in link.secrets})}
+        stamps |= folders if isinstance(error, ImportError) else {}  # The missing module may yet be added.
+    link.channel.send(
+        "parsed", report | {"stamps": {path: stamps[path] for path in list(stamps) if path not in written}}
+    )
+
+
+def _plan_custom(dag: DAG, details: Json, link: Link, request: Json) -> Json:
+    """Ask a custom timetable for its next slots, here where user code may run."""
+    cursor = None if request.get("window") else link.ask("cursor", dag_id=dag.dag_id)
+    earliest, latest = request.get("window") or (details["start_date"], details["end_date"])
+    limits = TimeRestriction(to_pendulum(earliest), to_pendulum(latest), "window" in request or details["catchup"])
+    last, slots = cursor and DataInterval(*map(to_pendulum, cursor)), list[Json]()
+    while len(slots) < request.get("count", 1):
+        if not (slot := dag.timetable.next_dagrun_info(last_automated_data_interval=last, restriction=limits)):
+            break
+        last = slot.data_interval
+        slots.append([moment.timestamp() for moment in (*last, slot.run_after)])
+    return {"cursor": cursor, "slots": slots}
+
+
+# ══ Executors ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+# Where a try runs: the scheduler's side of the sockets, and the sequential and local executors.
+
+
+class Loop:
+    """Waits for sockets and timers. What they bring goes to `inbox`, which the scheduler empties in a transaction."""
+
+    def __init__(self) -> None:
+        self.selector = selectors.DefaultSelector()
+        self.inbox: deque[Callable[[], Any]] = deque()
+        self.afterwards: deque[Callable[[], Any]] = deque()  # What must wait until the transaction is on disk.
+        self._timers: list[tuple[float, int, Callable[[], Any]]] = []
+        self._serial = itertools.count()
+
+    def post(self, action: Callable[..., Any], *arguments: Any) -> None:
+        self.inbox.append(functools.partial(action, *arguments))
+
+    def after_commit(self, action: Callable[..., Any], *arguments: Any) -> None:
+        self.afterwards.append(functools.partial(action, *arguments))
+
+    def later(self, seconds: float, action: Callable[[], Any]) -> None:
+        """Post an action after some time, however the wall clock is set meanwhile."""
+        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._serial), action))
+
+    def wait(self, seconds: float) -> None:
+        seconds = min(seconds, self._timers[0][0] - time.monotonic()) if self._timers else seconds
+        for key, events in self.selector.select(0 if self.inbox else max(seconds, 0)):
+            key.data(events)
+        while self._timers and self._timers[0][0] <= time.monotonic():
+            self.inbox.append(heapq.heappop(self._timers)[2])
+
+
+class _Peer:
+    """A child process as the loop sees it. Its message `["x", ...]` calls `on_x(...)`. Sending never blocks."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.loop, self.name = scheduler, scheduler.loop, scheduler.new_name()
+        self.channel: Channel | None = None
+        self.pid, self.status = 0, 0
+        self._unsent: deque[tuple[memoryview, socket.socket | None]] = deque()
+        self._backed_up = False
+
+    def connect(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.channel = Channel(sock)
+        self.loop.selector.register(sock, selectors.EVENT_READ, self._ready)
+        self.scheduler.peers[self.name] = self
+
+    def spawn(self, kind: str, parent: _Peer | None = None) -> None:
+        ours, theirs = socket.socketpair()
+        self.connect(ours)
+        parent = parent or self.scheduler.fork_server()
+        parent.send({"kind": kind, "name": self.name, "exec": not FORK_IS_SAFE}, theirs)
+
+    def send(self, message: Json, sock: socket.socket | None = None) -> None:
+        self._unsent.append((memoryview(json.dumps([message]).encode() + b"\n"), sock))
+        self._flush()
+
+    def _flush(self) -> None:
+        while self._unsent:
+            data, sock = self._unsent[0]
+            try:
+                ours = self.channel and self.channel.socket
+                sent = (
+                    len(data)
+                    if not ours
+                    else socket.send_fds(ours, [data], [sock.fileno()])
+                    if sock
+                    else ours.send(data)
+                )
+            except OSError as error:
+                if isinstance(error, BlockingIOError):
+                    break
+                sent = len(data)  # It is gone, which reading will tell us.
+            if sock:
+                sock.close()
+            self._unsent[0] = data[sent:], None
+            if sent == len(data):
+                self._unsent.popleft()
+        if self.channel and self._backed_up != bool(self._unsent):
+            self._backed_up = not self._backed_up
+            events = selectors.EVENT_READ | selectors.EVENT_WRITE * self._backed_up
+            self.loop.selector.modify(self.channel.socket, events, self._ready)
+
+    def _ready(self, events: int) -> None:
+        if events & selectors.EVENT_WRITE:
+            self._flush()
+        if (channel := self.channel) and events & selectors.EVENT_READ:
+            try:
+                alive = channel.fill()
+                while channel.messages:
+                    kind, *arguments = channel.messages.popleft()
+                    self.loop.post(getattr(self, f"on_{kind}"), *arguments)
+            except (ValueError, TypeError, AttributeError):
+                alive = False  # User code has written to our socket.
+            if not alive:
+                self.close()
+                self.loop.post(self.on_close)
+
+    def close(self) -> None:
+        if channel := self.channel:
+            self.channel = None
+            self.loop.selector.unregister(channel.socket)
+            channel.socket.close()
+            self._flush()
+
+    def on_ask(self, question: str, arguments: Json) -> None:
+        self.loop.after_commit(self.send, TaskService(self.scheduler.engine).answer(question, arguments))
+
+    def on_exited(self, name: str, status: int) -> None:
+        if child := self.scheduler.peers.get(name):
+            child.status = status
+            child.close()
+            child.on_close()
+
+    def on_close(self) -> None:
+        """It has closed its socket or died. This may be called more than once."""
+
+    def cause_of_death(self) -> str:
+        if self.status >= 0:
+            return f"exited with status {self.status}" if self.status else "ended without a result"
+        hint = ", which is how the system ends a process when memory runs out" * (-self.status == signal.SIGKILL)
+        return (
+            f"was killed by {getattr(signal.Signals._value2member_map_.get(-self.status), 'name', -self.status)}{hint}"
+        )
+
+
+class _ForkServer(_Peer):
+    """A clean, single-threaded process to fork from, whatever threads and connections the engine's process has."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        import subprocess
+
+        super().__init__(scheduler)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = _interpreter(str(theirs.fileno()), *scheduler.settings.arguments)
+            quiet = subprocess.DEVNULL
+            self.process = subprocess.Popen(
+                command, stdin=quiet, stdout=quiet, pass_fds=[theirs.fileno()], start_new_session=True
+            )
+        self.connect(ours)
+
+    def on_close(self) -> None:
+        if (status := self.process.wait()) > 0:
+            raise TinyflowError(
+                f"Cannot start task processes: {sys.executable} exited with status {status}; see above."
+            )
+
+
+def _processes_of(spool: Spool, pid: int) -> list[int]:
+    """The live processes of a try: those in the session of `pid`, those that carry its marks, and their children."""
+    if not os.path.exists("/proc/self/stat"):
+        with suppress(OSError):
+            os.killpg(pid or -1, 0)
+            return [-pid]
+        return []
+    marker, found, children = f"{_MARKER}={spool.name}\0".encode(), [], dict[int, list[int]]()
+    for other in (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()):
+        with suppress(OSError):
+            state, parent, _, session = Path(f"/proc/{other}/stat").read_bytes().rpartition(b")")[2].split()[:4]
+            if state != b"Z":
+                children.setdefault(int(parent), []).append(other)
+                marked = (pid and int(session) == pid) or marker in Path(f"/proc/{other}/environ").read_bytes()
+                if marked or os.readlink(f"/proc/{other}/fd/1") == os.path.realpath(spool.path):
+                    found.append(other)
+    return [*{*found, *reach(found, lambda parent: children.get(parent, ()))}]
+
+
+def _signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+class Worker:
+    """The place where one try runs. It reports to its job with `finish`, `called_back` and last `end`."""
+
+    spool: Spool
+    handle = ""  # Stored with the try, for `Executor.adopt`.
+
+    def begin(self, order: Json) -> None:
+        """Run the order. The try is on record by now."""
+
+    def acknowledge(self, call_back: bool) -> None:
+        """The outcome is on record. If `call_back`, run the task's callbacks."""
+
+    def stop(self) -> None:
+        """End the try and all of its processes."""
+
+    def check(self) -> None:
+        """Called once a second, to notice a death that nothing reported."""
+
+
+class Executor:
+    """Finds workers for jobs. Its methods are called inside the scheduler's transaction, and must not block."""
+
+    capacity = math.inf
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+
+    def submit(self, job: Job) -> None:
+        """Call `job.start(worker)`, now or from a later action of the loop, unless `job.over` by then."""
+        raise NotImplementedError
+
+    def adopt(self, job: Job, spool: Spool, handle: str) -> Worker:
+        """The worker of a try that another scheduler started."""
+        worker = _Process(self.scheduler, spool)
+        worker.job, worker.pid, worker.witnessed = job, int(handle or 0), False
+        self.scheduler.loop.post(worker.on_close)
+        return worker
+
+    def release(self, flow: Flow) -> None:
+        """A run needs no more workers."""
+
+    def close(self) -> None:
+        """The scheduler is stopping. Tries that are running go on."""
+
+
+class _Process(_Peer, Worker):
+    """A task process. Its lock, not its socket, says whether it is alive."""
+
+    def __init__(self, scheduler: Scheduler, spool: Spool | None = None, host: _Host | None = None) -> None:
+        super().__init__(scheduler)
+        self.spool, self.host = spool or Spool(scheduler.settings, self.name), host
+        self.job: Job | None = None
+        self.witnessed = True  # We know that `pid` was ours until just now, so it is not a stranger's.
+        self._kill_at: float | None = None
+        self._looks, self._polling = 0, False
+
+    @property
+    def handle(self) -> str:  # type: ignore[override]
+        return str(self.pid)
+
+    def on_started(self, pid: int) -> None:
+        self.pid = pid
+        if self.host:
+            self.host.offer(self)
+
+    def begin(self, order: Json) -> None:
+        self.send(order)
+
+    def acknowledge(self, call_back: bool) -> None:
+        self.send(call_back)
+
+    def on_ask(self, question: str, arguments: Json) -> None:
+        self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.job).answer(question, arguments))
+
+    def on_finish(self, outcome: Json) -> None:
+        if self.job:
+            self.job.finish(outcome)
+
+    def on_called_back(self) -> None:
+        if self.job:
+            self.job.called_back()
+            self.loop.after_commit(self.send, True)
+
+    def check(self) -> None:
+        if not self._polling and not Lock.is_held(self.spool.path):
+            self.on_close()
+
+    def on_close(self) -> None:
+        if self.job and not self.job.over:
+            if not self._polling:
+                self._polling = True
+                self._poll()
+        elif self.scheduler.peers.pop(self.name, None):
+            if not self.job:
+                self.spool.remove()
+            if self.host:
+                self.host.forget(self)
+
+    def _poll(self) -> None:
+        """Follow a process that we have no socket to, until it and all that it leaves behind are gone."""
+        if not (job := self.job) or job.over:
+            return self.on_close()
+        if Lock.is_held(self.spool.path):
+            self.witnessed = True
+            return self.loop.later(0.05, self._poll)
+        if outcome := self.spool.outcome():
+            job.take_left(outcome)
+        self._looks += 1
+        if not job.finished and self.host and not self.status and self._looks < 20:
+            return self.loop.later(0.01, self._poll)  # Its parent is about to tell us how it died.
+        if not job.succeeded and self._signal_all():
+            return self.loop.later(0.02, self._poll)
+        self.close()
+        job.end(f"The task's process {self.cause_of_death()}." if self.host else "The task's process is gone.")
+        self.loop.post(self._poll)
+
+    def stop(self) -> None:
+        self.witnessed |= Lock.is_held(self.spool.path)
+        if self.job and not self.job.over and self._signal_all():
+            self.loop.later(0.2, self.stop)
+
+    def _signal_all(self) -> bool:
+        """TERM the first time, and KILL once the grace period is over. False if there is nothing left."""
+        pids = _processes_of(self.spool, self.pid * self.witnessed) if self.pid else []
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
+            _signal(pids, signal.SIGTERM)
+        elif time.monotonic() > self._kill_at:
+            _signal(pids, signal.SIGKILL)
+        return bool(pids)
+
+
+class _Host(_Peer):
+    """The import of a DAG that runs share, and the task processes forked from it ahead of need."""
+
+    SPARES, IDLE_SECONDS = 2, 3
+
+    def __init__(self, scheduler: Scheduler, flow: Flow) -> None:
+        super().__init__(scheduler)
+        self.code, self.born = scheduler.code_of(flow), scheduler.clock()
+        self.flows: set[Flow] = set()
+        self.jobs: deque[Job] = deque()
+        self.idle: deque[_Process] = deque()
+        self.coming: set[_Process] = set()
+        self.working: set[_Process] = set()
+        self.loaded = self.failed = self.retired = False
+        self._last_use = time.monotonic()
+        if FORK_IS_SAFE:
+            self.spawn("host")
+            self.send(self.code)
+        self.failed = not FORK_IS_SAFE
+        self.loop.later(self.IDLE_SECONDS, self._expire)
+
+    def on_started(self, pid: int) -> None:
+        self.pid = pid
+        timeout = self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
+        if timeout > 0:
+            self.loop.later(timeout + 1, lambda: self.channel and not self.loaded and _signal([-pid], signal.SIGKILL))
+
+    def on_loaded(self) -> None:
+        self.loaded = True
+        self.match()
+
+    def on_close(self) -> None:
+        # From here on each try imports the DAG for itself, and if that fails, it fails with the reason in its log.
+        self.scheduler.peers.pop(self.name, None)
+        self.failed = True
+        self.match()
+
+    def offer(self, worker: _Process) -> None:
+        self.coming.discard(worker)
+        self.idle.append(worker)
+        self.match()
+
+    def forget(self, worker: _Process) -> None:
+        self.working.discard(worker)
+        if worker in self.coming or worker in self.idle:
+            self.coming.discard(worker)
+            self.idle = deque(other for other in self.idle if other is not worker)
+            self.loop.later(0.05, self.match)
+
+    def match(self) -> None:
+        """Give waiting jobs to idle processes, and ask for as many more as will be needed."""
+        while self.idle and (self.retired or self.jobs):
+            if self.retired:
+                self.idle.popleft().send(False)
+            elif not (job := self.jobs.popleft()).over:
+                worker, self._last_use = self.idle.popleft(), time.monotonic()
+                worker.job = job
+                self.working.add(worker)
+                job.start(worker, {"code": self.code} if self.failed else {})
+        if (self.loaded or self.failed) and not self.retired:
+            unstarted = sum(flow.unfinished - len(flow.jobs) for flow in itertools.islice(self.flows, self.SPARES))
+            for _ in range(len(self.jobs) + max(0, min(self.SPARES, unstarted)) - len(self.idle) - len(self.coming)):
+                self.coming.add(worker := _Process(self.scheduler, host=self))
+                worker.spawn("worker", None if self.failed else self)
+
+    def _expire(self) -> None:
+        if self.jobs or self.working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
+            self.loop.later(self.IDLE_SECONDS, self._expire)
+        else:
+            self.retire()
+
+    def retire(self) -> None:
+        self.retired = True
+        self.match()
+        if self.channel and not self.loaded and self.pid:
+            _signal([-self.pid], signal.SIGKILL)
+        self.close()
+        self.scheduler.peers.pop(self.name, None)
+
+
+class LocalExecutor(Executor):
+    """Each try in a process of its own."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
+        self._hosts: dict[Flow, _Host] = {}
+        self._newest: weakref.WeakValueDictionary[tuple[str, str | None], _Host] = weakref.WeakValueDictionary()
+
+    def submit(self, job: Job) -> None:
+        flow, host = job.flow, self._hosts.get(job.flow)
+        if not host or host.retired:
+            # An import serves only the runs that were waiting when it began, so each sees the world as of its start.
+            host = self._newest.get(key := (flow.run.fileloc, flow.run.source or flow.run.graph))
+            if not host or host.retired or flow.dag or host.born < flow.ready_since:
+                host = self._newest[key] = _Host(self.scheduler, flow)
+            self._hosts[flow] = host
+            host.flows.add(flow)
+        host.jobs.append(job)
+        host.match()
+
+    def release(self, flow: Flow) -> None:
+        if host := self._hosts.pop(flow, None):
+            host.flows.discard(flow)
+            if not host.flows:
+                host.retire()
+
+    def close(self) -> None:
+        for flow in list(self._hosts):
+            self.release(flow)
+
+
+class SequentialExecutor(LocalExecutor):
+    """One try at a time. A DAG object runs in the caller's process; a DAG file gets one local slot."""
+
+    capacity = 1
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
+        self._caller: _Caller | None = None
+        self.paused: dict[tuple[Flow, tuple[str, int], int], BaseOperator] = {}  # Sensors that made way for other work.
+
+    def submit(self, job: Job) -> None:
+        if not job.flow.dag:
+            return super().submit(job)
+        # Most tries print nothing, and then the next can use the same spool.
+        spare = self._caller if self._caller and self._caller.job.over and self._caller.is_clean else None
+        self._caller = _Caller(self, job, spare)
+        job.start(self._caller, {})
+
+    def close(self) -> None:
+        super().close()
+        if self._caller and self._caller.job.over:
+            self._caller.spool.remove()
+
+
+class _Caller(Worker):
+    """A try in the scheduler's own thread."""
+
+    def __init__(self, executor: SequentialExecutor, job: Job, spare: _Caller | None) -> None:
+        self.executor, self.scheduler, self.job = executor, executor.scheduler, job
+        self.spool: Spool = spare.spool if spare else Spool(self.scheduler.settings, self.scheduler.new_name())
+        self._files: tuple[Lock, Lock] = spare._files if spare else self.spool.open()
+        self.is_clean = False
+
+    def _call(self, action: Callable[[], T]) -> T:
+        hook, environment = self.scheduler.settings.plugins.hook, self.attempt.environment()
+        del environment[_MARKER]  # It would mark this process's later children too.
+        before = {name: os.environ.get(name) for name in environment}
+        show = functools.partial(self.scheduler.tell, "output", self.job) if self.scheduler.watchers else None
+        with hook.tinyflow_capture(spool=self.spool, output=self._files[1].fd, show=show):
+            try:
+                os.environ.update(environment)
+                self.scheduler.in_user_code = True
+                return action()
+            finally:
+                self.scheduler.in_user_code = False
+                for name, value in before.items():
+                    os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+
+    def begin(self, order: Json) -> None:
+        job, dag = self.job, self.job.flow.dag
+        assert dag
+        link = Link(self.scheduler.settings, TaskService(self.scheduler.engine, job).answer, self.spool)
+        self.attempt = attempt = Try(_task_for(dag, order), order, link)
+        if "callback" in order:
+            return self.acknowledge(True)
+        if operator := self.executor.paused.pop(key := (job.flow, job.key, job.try_number), None):
+            attempt.task, attempt.prepared = operator, True
+        outcome = self._call(attempt.run)
+        if getattr(attempt.error, "keep_operator", False):
+            self.executor.paused[key] = attempt.task
+        self._rest()
+        self.scheduler.loop.post(job.finish, outcome)
+
+    def _rest(self) -> None:
+        self.is_clean = not self.attempt.link.secrets and not os.fstat(self._files[1].fd).st_size
+
+    def acknowledge(self, call_back: bool) -> None:
+        if call_back:
+            self.scheduler.flush_changes()
+            self._call(self.attempt.call_back)
+            self._rest()
+            self.scheduler.loop.post(self.job.called_back)
+        if not self.job.over:
+            self.scheduler.loop.post(self.job.end, "")
+
+
+class _Executors:
+    """The two executors of the engine, offered through the same hook as any other."""
+
+    @hookimpl
+    def tinyflow_executors(self) -> Mapping[str, Callable[[Scheduler], Executor]]:
+        return {"local": LocalExecutor, "sequential": SequentialExecutor}
+
+
+def executor_name(given: str, settings: Settings) -> str:
+    """The name that an executor is registered under: "local" for "LocalExecutor"."""
+    name = given.strip().rpartition(".")[2].lower().removesuffix("executor")
+    name, known = "sequential" if name == "debug" else name, settings.merge("tinyflow_executors")
+    if name not in known:
+        raise TinyflowError(f"There is no executor called {given!r}. Use one of: {', '.join(sorted(known))}.")
+    return name
+
+
+class _Triggers(_Peer):
+    """The process, or for a DAG in the caller's process the thread, where the triggers of deferred tasks wait."""
+
+    def __init__(self, scheduler: Scheduler, in_process: bool) -> None:
+        super().__init__(scheduler)
+        self.waiting: dict[str, tuple[Flow, tuple[str, int]]] = {}
+        self.orders, (ours, theirs) = _Peer(scheduler), socket.socketpair()
+        self.orders.connect(ours)
+        if in_process:
+            ours, answers = socket.socketpair()
+            self.connect(ours)
+            threading.Thread(target=self._serve, args=(theirs, answers), name="tinyflow-triggers", daemon=True).start()
+        else:
+            self.spawn("triggers")
+            self.send(None, theirs)
+
+    def _serve(self, orders: socket.socket, answers: socket.socket) -> None:
+        link = _SocketLink(self.scheduler.settings, Channel(answers))
+        with orders, answers, link.current():
+            link.settings.plugins.hook.tinyflow_serve_triggers(orders=Channel(orders), link=link)
+
+    def on_started(self, pid: int) -> None:
+        self.pid = pid
+
+    def watch(self, flow: Flow, instance: Instance) -> None:
+        if (token := flow.token(instance)) not in self.waiting:
+            self.waiting[token] = flow, instance.key
+            whose = {"dag_id": flow.run.dag_id, "run_id": flow.run.run_id, "task_id": instance.task_id}
+            whose |= {"map_index": instance.map_index, "try_number": instance.try_number}
+            trigger = self.scheduler.store.unseal(instance.resume["trigger"])
+            self.loop.after_commit(self.orders.send, {"start": token, "trigger": trigger, "task": whose})
+
+    def drop(self, token: str) -> None:
+        if self.waiting.pop(token, None):
+            self.loop.after_commit(self.orders.send, {"cancel": token})
+            self.loop.later(3, self._expire)
+
+    def on_ask(self, question: str, arguments: Json) -> None:
+        if question != "fired":
+            return super().on_ask(question, arguments)
+        if waiter := self.waiting.pop(arguments.pop("token"), None):
+            waiter[0].wake(waiter[1], **arguments)
+            self.loop.later(3, self._expire)
+        self.loop.after_commit(self.send, {"value": None})
+
+    def _expire(self) -> None:
+        if not self.waiting:
+            self.on_close()
+
+    def on_close(self) -> None:
+        for peer in (self, self.orders):
+            peer.close()
+            self.scheduler.peers.pop(peer.name, None)
+        waiting, self.waiting = self.waiting, {}
+        for flow, key in waiting.values():
+            flow.lose_trigger(key)
+
+
+# ══ Discovery ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+# From the files in the DAG folder to stored DAGs, and from a stored DAG to its next slot.
+
+_NEVER_SEARCHED = {"__pycache__", ".git", ".run", ".ipynb_checkpoints", "node_modules"}
+
+
+class _IgnoreRule:
+    """One line of an `.airflowignore` in the folder `base`."""
+
+    def __init__(self, line: str, base: tuple[str, ...], syntax: str | None) -> None:
+        self.text, self.base, self.regexp, self.used = line, base, None, False
+        looks_like_regexp = re.search(r"[\^$\\+(|]|\.\*", line) and line[0] not in "!/" and line != ".*"
+        if syntax == "regexp" or (not syntax and looks_like_regexp):
+            with suppress(re.error):
+                self.regexp = re.compile(line)
+        self.is_glob = not self.regexp and syntax != "regexp"
+        self.is_word = self.is_glob and not syntax and not re.search(r"[*?\[]|^[!/]", line)
+        self.ignores, glob = not line.startswith("!"), line.removeprefix("!")
+        segments = re.sub(r"\\(.)", r"[\1]", glob.strip("/").replace("[^", "[!")).split("/")
+        self.segments = segments if "/" in glob.rstrip("/") else ["**", *segments]
+
+    def verdict(self, parts: tuple[str, ...], is_folder: bool) -> bool | None:
+        """Whether the path is ignored, or None if this rule does not speak of it."""
+        if self.regexp:
+            return True if self.regexp.search("/".join(parts)) else None
+        if self.is_glob and (is_folder or self.text[-1] != "/") and self._matches(parts[len(self.base) :]):
+            self.used = True
+            return self.ignores
+        return None
+
+    def _matches(self, parts: tuple[str, ...]) -> bool:
+        reached = {0}  # How many parts the segments so far can have used up.
+        for number, segment in enumerate(self.segments, 1):
+            if segment == "**":
+                first = min(reached, default=len(parts) + 1) + (number == len(self.segments))
+                reached = set(range(first, len(parts) + 1))
+            else:
+                reached = {at + 1 for at in reached if at < len(parts) and fnmatch.fnmatchcase(parts[at], segment)}
+        return len(parts) in reached
+
+
+def list_files(folder: Path, settings: Settings, top: Path | None = None) -> list[str]:
+    """The Python files and zips in a folder that no `.airflowignore` in it, or from `top` down to it, leaves out."""
+    syntax, top = settings.get("core", "dag_ignore_file_syntax", "").lower() or None, top or folder
+    if syntax not in (None, "glob", "regexp"):
+        raise TinyflowError(f"[core] dag_ignore_file_syntax is {syntax!r}. Set it to glob or regexp, or leave it out.")
+    way, found, seen, words = folder.relative_to(top).parts, list[tuple[str, ...]](), set(), list[_IgnoreRule]()
+    pending: deque[tuple[tuple[str, ...], list[_IgnoreRule]]] = deque([((), [])])
+    while pending:
+        base, rules = pending.popleft()
+        with suppress(OSError):
+            path = os.path.join(top, *base)
+            if (identity := os.stat(path)[1:3]) in seen:
+                continue
+            seen.add(identity)
+            entries = {entry.name: entry for entry in os.scandir(path)}
+            if ".airflowignore" in entries:
+                lines = Path(path, ".airflowignore").read_text("utf-8-sig", "surrogateescape").splitlines()
+                own = [
+                    _IgnoreRule(text, base, syntax)
+                    for line in lines
+                    if (text := re.sub(r"(?<!\\)#.*", "", line).strip())
+                ]
+                rules, words = rules + own, words + [rule for rule in own if rule.is_word]
+            for name, entry in sorted(entries.items()) if "pyvenv.cfg" not in entries else ():
+                parts, is_folder = (*base, name), os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                verdicts = [one for rule in rules if (one := rule.verdict(parts, is_folder)) is not None]
+                if verdicts[-1:] == [True] or name in _NEVER_SEARCHED or parts[: len(way)] != way[: len(parts)]:
+                    continue
+                if is_folder:
+                    pending.append((parts, rules))
+                elif name.endswith((".py", ".zip")) and (
+                    os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+                ):
+                    found.append(parts)
+    # Airflow 2 read a plain word as part of a name. We do so if it is nobody's whole name.
+    for word in (word for word in words if not word.used):
+        found = [p for p in found if p[: len(word.base)] != word.base or word.text not in "/".join(p[len(word.base) :])]
+    return [os.path.join(top, *parts) for parts in found]
+
+
+@functools.lru_cache(2048)
+def _built_in_timetable(described: str) -> Timetable:
+    module, name, arguments = json.loads(described)
+    return getattr(importlib.import_module(module), name)(*arguments.pop("*", ()), **arguments)  # type: ignore[no-any-return]
+
+
+class Schedule:
+    """The slots of a stored DAG. `timetable` is None for a custom one, whose next slot comes with each import."""
+
+    GRACE = timedelta(minutes=1)  # How late a slot can be before it counts as missed.
+
+    def __init__(self, dag: DagRecord) -> None:
+        self.dag, details = dag, dag.details
+        self.timetable = details["timetable"] and _built_in_timetable(json.dumps(details["timetable"]))
+        dates = (details["start_date"], details["end_date"])
+        earliest, latest = (None if seconds is None else from_timestamp(seconds) for seconds in dates)
+        self.limits = TimeRestriction(earliest, latest, details["catchup"])
+        self.last = dag.last_start and DataInterval(dag.last_start, dag.last_end)
+        self.stored = dag.next_run_after and DagRunInfo(dag.next_run_after, DataInterval(dag.next_start, dag.next_end))
+
+    def after(self, last: DataInterval | None, now: datetime, catchup: bool = True) -> DagRunInfo | None:
+        return self.timetable and self.timetable.plan(last, self.limits._replace(catchup=catchup), now)  # type: ignore[no-any-return]
+
+    def first(self, now: datetime) -> DagRunInfo | None:
+        """The next slot of a schedule that is new or has changed."""
+        if self.limits.earliest or self.dag.details["dialect"] != "tinyflow" or self.last:
+            slot = self.after(self.last, now, self.limits.catchup)
+            return self.upcoming(slot, now) if self.dag.details["missed_runs"] == "none" else slot
+        # With no start date, a tinyflow DAG starts when it is first seen: a cron's first run is at the next tick.
+        seen = self.dag.first_seen
+        if isinstance(getattr(self.timetable, "ticks", None), Cron):
+            return self.upcoming(self.after(None, seen, catchup=False), seen)
+        return self.timetable and self.timetable.plan(None, self.limits._replace(earliest=seen), now)  # type: ignore[no-any-return]
+
+    def upcoming(self, slot: DagRunInfo | None, now: datetime) -> DagRunInfo | None:
+        """The first slot from this one on that is not in the past."""
+        for catchup in (False, True, True):
+            if slot and slot.run_after < now:
+                slot = self.after(slot.data_interval, now, catchup)
+        return slot
+
+    def next(self, now: datetime) -> DagRunInfo | None:
+        """The slot to run next: the stored one, unless it was missed and the DAG does not catch up."""
+        slot: DagRunInfo | None = self.stored
+        if not slot or slot.run_after > now or self.limits.catchup or not self.timetable:
+            return slot
+        if (following := self.after(slot.data_interval, now)) and following.run_after <= now:
+            slot = self.after(self.last, now, catchup=False)
+        if slot and self.dag.details["missed_runs"] == "none" and slot.run_after < now - self.GRACE:
+            return self.upcoming(slot, now)
+        return slot
+
+    def backlog(self, now: datetime, most: int) -> int:
+        """How many slots are due, counting up to `most`."""
+        slot, count = self.next(now), 0
+        while slot and slot.run_after <= now and count < most:
+            slot, count = self.after(slot.data_interval, now), count + 1
+        return count
+
+
+def _slot_columns(slot: DagRunInfo | None) -> dict[str, Any]:
+    values = (*slot.data_interval, slot.run_after) if slot else (None, None, None)
+    return dict(zip(("next_start", "next_end", "next_run_after"), values, strict=True))
+
+
+def _stored_slot(values: Sequence[float]) -> DagRunInfo:
+    start, end, run_after = map(from_timestamp, values)
+    return DagRunInfo(run_after, DataInterval(start, end))
+
+
+def _last_event(store: Store) -> int:
+    return int(store.connection.execute("SELECT coalesce(max(id), 0) FROM assetevent").fetchone()[0])
+
+
+def _register(store: Store, found: Json, now: datetime, unchanged: bool = False, **place: Any) -> DagRecord:
+    """Store a described DAG, keeping what its earlier self had: its pause switch and its place in the schedule."""
+    old, details = store.get(DagRecord, dag_id=found["dag_id"]), found["details"]
+    kept = old.__data__ if old else {"first_seen": now, "paused": bool(details["paused_at_creation"])}
+    graph = store.put_blob(json.dumps(found["graph"], default=str).encode())
+    dag = DagRecord(**kept | place | {"dag_id": found["dag_id"], "active": True, "details": details, "graph": graph})
+    if old and old.active and old.origin == "file" and dag.origin != "file":
+        return dag  # A script may run a DAG under the id of a file's DAG, but does not replace it.
+    if unchanged and old and old.next_start and not old.paused and details["start_date"] != old.details["start_date"]:
+        # A start date such as now() moves at each import, and would keep its first slot from ever coming.
+        details["start_date"] = min(details["start_date"] or math.inf, old.next_start.timestamp())
+    elif details["timetable"] is None:
+        current = found.get("cursor") == (dag.last_start and [dag.last_start.timestamp(), dag.last_end.timestamp()])
+        dag.__data__.update(_slot_columns(_stored_slot(found["slots"][0]) if current and found["slots"] else None))
+    elif not old or old.origin != dag.origin or any(old.details[name] != details[name] for name in _SHAPES_SCHEDULE):
+        dag.__data__.update(_slot_columns(Schedule(dag).first(now)))
+    if not old and details["paused_at_creation"] is None and dag.origin.startswith(("file", "app:")):
+        dag.paused = Schedule(dag).backlog(now, 2) > 1
+    if not details["assets"] or dag.asset_cursor is None:
+        dag.asset_cursor = _last_event(store) if details["assets"] else None
+    store.replace(DagRecord, **{name: getattr(dag, name) for name in DagRecord._meta.fields})
+    for column, digest in (("source", old.source), ("graph", old.graph)) if old else ():
+        if digest and not store.values(DagRecord, "dag_id", **{column: digest}):
+            store.delete(BlobRecord, digest=digest, pinned=False)
+    return dag
+
+
+_SHAPES_SCHEDULE = ("timetable", "start_date", "end_date", "catchup", "missed_runs")
+
+
+class Discovery:
+    """Knows which files in the DAG folder need importing, and stores what their import found."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.store, self.settings = engine, engine.store, engine.settings
+        self._known: dict[str, FileRecord] = {}
+        self._epoch: object = None
+        given = sorted(item for item in os.environ.items() if re.match("(AIRFLOW|TINYFLOW)(__|_VAR_|_CONN_)", item[0]))
+        files = [__file__, *(str(self.settings.home / name) for name in ("tinyflow.cfg", "airflow.cfg"))]
+        files += [folder for folder in sys.path if folder.endswith("-packages")]  # Their times change with an install.
+        self.environment = hashlib.sha256(repr((given, list(map(_stamp, files)))).encode()).hexdigest()[:16]
+
+    def _records(self) -> dict[str, FileRecord]:
+        if self._epoch != (epoch := self.store.epoch()):
+            self._epoch, self._known = epoch, {record.path: record for record in self.store.all(FileRecord)}
+        return self._known
+
+    def is_current(self, path: str, stamp: Callable[[str], Any] = _stamp, environment: bool = True) -> bool:
+        record = self._records().get(path)
+        if not record or not record.environment or (environment and record.environment != self.environment):
+            return False
+        return all(stamp(name) == known for name, known in record.stamps.items())
+
+    def scan(self, max_age: float = math.inf, environment: bool = True) -> tuple[list[str], list[str]]:
+        """The files that need importing, and those that are gone."""
+        if not (folder := self.settings.folder("dags_folder")):
+            return [], []
+        files, records, stamp = list_files(folder, self.settings), self._records(), functools.cache(_stamp)
+        oldest = from_timestamp(max(0, self.engine.clock() - max_age))
+        stale = [
+            one for one in files if not self.is_current(one, stamp, environment) or records[one].parsed_at <= oldest
+        ]
+        return stale, list(records.keys() - files)
+
+    def forget(self, path: str) -> None:
+        self.store.delete(FileRecord, path=path)
+        self.store.update(DagRecord, {"file": path}, active=False)
+        self._known.pop(path, None)
+
+    def expire(self, path: str | None) -> None:
+        """Have a file imported again, although it has not changed."""
+        self.store.update(FileRecord, {"path": path}, environment=None)
+        if path in self._known:
+            self._known[path].environment = None
+
+    def needs_process(self, path: str) -> bool:
+        """False for a file that safe mode plainly passes over, so that no process is spent on it."""
+        if path.endswith(".py") and not self.settings.get("core", "might_contain_dag_callable"):
+            with suppress(OSError):
+                return any(dag_sources(path, self.settings))
+        return True
+
+    def record(self, path: str, stamp: Json, report: Json) -> None:
+        now, stamps = from_timestamp(self.engine.clock()), report.get("stamps", {}) | {path: stamp}
+        unchanged, error, environment = self.is_current(path), report.get("error"), self.environment
+        wanted = []
+        for found in report["dags"]:
+            other = self.store.get(DagRecord, dag_id=found["dag_id"])
+            if not (other and other.active and other.file and other.file != path and other.file in self._records()):
+                wanted.append(found)
+                continue
+            stamps[other.file] = self._known[other.file].stamps[other.file]  # When that changes, look again.
+            if other.details.get("borrowed") and not found["borrowed"]:
+                wanted.append(found)
+            elif not found["borrowed"]:
+                error = (
+                    f"The DAG id {found['dag_id']!r} is already used by {other.fileloc}. Rename one of the two DAGs."
+                )
+        self.store.update(DagRecord, {"file": path}, active=False)
+        sources = {name: text.encode("latin-1") for name, text in report.get("sources", {}).items()}
+        for found in wanted if not error else ():
+            found["details"]["borrowed"] = found["borrowed"]  # The file imported it from another.
+            place = {"origin": "file", "file": path, "fileloc": found["fileloc"]}
+            dag = _register(
+                self.store, found, now, unchanged, source=self.store.put_blob(sources[found["fileloc"]]), **place
+            )
+            environment = None if found.get("slots") and not dag.next_run_after else environment  # type: ignore[assignment]
+        values = {
+            "stamps": stamps,
+            "variables": report.get("variables", []),
+            "environment": environment,
+            "error": error,
+        }
+        self.store.replace(FileRecord, path=path, parsed_at=now, **values)
+        self._records()[path] = FileRecord(path=path, parsed_at=now, **values)
+
+
+class _Parser(_Peer):
+    """The import of one file, in a process that can raise, exit or hang without harming any other."""
+
+    def __init__(self, scheduler: Scheduler, request: Json, done: Callable[[Json], None]) -> None:
+        super().__init__(scheduler)
+        self.done: Callable[[Json], None] | None = done
+        self.variables: set[str] = set()
+        self.spawn("parser")
+        self.send(request)
+
+    def on_started(self, pid: int) -> None:
+        self.pid, timeout = pid, self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
+        advice = "Move slow work into tasks, or raise [core] dagbag_import_timeout."
+        if timeout > 0:
+            self.loop.later(timeout, lambda: self._fail(f"Importing the file took over {timeout:g} s. {advice}"))
+
+    def on_ask(self, question: str, arguments: Json) -> None:
+        self.variables.update([arguments["key"]] if question == "secret_get" else [])
+        super().on_ask(question, arguments)
+
+    def on_parsed(self, report: Json) -> None:
+        done, self.done = self.done, None
+        self.close()
+        self.scheduler.peers.pop(self.name, None)
+        if done:
+            done(report and report | {"variables": sorted(self.variables)})
+
+    def _fail(self, error: str) -> None:
+        if self.done:
+            _signal([-self.pid] if self.channel else [], signal.SIGKILL)
+            self.on_parsed({"dags": [], "error": error})
+
+    def on_close(self) -> None:
+        if not self.pid:
+            return self.on_parsed(None)  # The fork server died, which is no fault of the file.
+        self.loop.later(0 if self.status else 0.2, lambda: self._fail(f"The file's import {self.cause_of_death()}."))
+
+
+class _Imports:
+    """Imports the files that have changed, a few at a time. A slow one soon stops counting towards the few."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.discovery = scheduler, scheduler.engine.discovery
+        self.pending: set[str] = set()
+        self._queue: deque[str] = deque()
+        self._fresh: set[str] = set()
+
+    def request(self, stale: Iterable[str], gone: Iterable[str] = ()) -> None:
+        for path in gone:
+            self.discovery.forget(path)
+        for path in (path for path in stale if path not in self.pending):
+            self.pending.add(path)
+            self._queue.append(path)
+        self._pump()
+
+    def _pump(self, no_longer_fresh: str = "") -> None:
+        self._fresh.discard(no_longer_fresh)
+        while self._queue and len(self._fresh) < 2 * (os.cpu_count() or 1):
+            path = self._queue.popleft()
+            done = functools.partial(self._record, path, _stamp(path))
+            if self.discovery.needs_process(path):
+                self._fresh.add(path)
+                _Parser(self.scheduler, {"path": path}, done)
+                self.scheduler.loop.later(1, functools.partial(self._pump, path))
+            else:
+                self.scheduler.loop.post(done, {"dags": []})
+
+    def _record(self, path: str, stamp: Json, report: Json) -> None:
+        self.pending.remove(path)
+        if report is None:
+            self.request([path])
+        else:
+            self.discovery.record(path, stamp, report)
+            self.scheduler.planner.dirty = self.scheduler.imported = True
+        self._pump(path)
+
+
+# ══ The scheduler ═════════════════════════════════════════════════════════════════════════════════════════════════════
+# One loop. Each turn is one transaction: take in what happened, decide, record, and only then start anything.
+
+
+class Runs:
+    """Changes to a whole run, made in the database. Its owner sees the new revision and reads the run again."""
+
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self.store, self.clock = store, clock
+
+    def create(self, dag: DagRecord, run_type: str, slot: DagRunInfo | None = None, **values: Any) -> RunRecord:
+        now = from_timestamp(self.clock())
+        if slot:
+            values = {"logical_date": slot.logical_date, "run_after": slot.run_after} | values
+            values |= {"data_interval_start": slot.data_interval.start, "data_interval_end": slot.data_interval.end}
+        values = {"logical_date": None, "run_after": now, "conf": {}, "origin": dag.origin} | values
+        named_after = values["logical_date"] or values["run_after"]
+        values["run_id"] = values.get("run_id") or f"{run_type}__{named_after.isoformat()}"
+        for column in ("run_id", "logical_date"):
+            if values[column] and (twin := self.store.get(RunRecord, dag_id=dag.dag_id, **{column: values[column]})):
+                raise DagRunAlreadyExists(
+                    f"DAG {dag.dag_id!r} already has a run with the {column.replace('_', ' ')} {values[column]}: "
+                    f"{twin.run_id}, which is {twin.state}. Resume or clear that run to run it again."
+                )
+        values |= {
+            "dag_id": dag.dag_id,
+            "run_type": run_type,
+            "state": RunState.QUEUED,
+            "queued_at": now,
+            "revision": 0,
+        }
+        values |= self._pin(dag)
+        run = RunRecord(id=self.store.insert(RunRecord, **values), **values)
+        self._match_tasks(run)
+        return run
+
+    def _pin(self, dag: DagRecord) -> dict[str, Any]:
+        for digest in (dag.source, dag.graph):
+            self.store.update(BlobRecord, {"digest": digest, "pinned": False}, pinned=True)
+        return {"fileloc": dag.fileloc, "source": dag.source, "graph": dag.graph}
+
+    def use_code(self, run: RunRecord, dag: DagRecord) -> None:
+        """Put a run on the DAG's present code and graph."""
+        if (run.source, run.graph) != (dag.source, dag.graph):
+            run.__data__.update(pinned := self._pin(dag))
+            self.store.update(RunRecord, {"id": run.id}, **pinned)
+            self._match_tasks(run)
+
+    def _match_tasks(self, run: RunRecord) -> None:
+        """Give a run the task instances that its graph calls for."""
+        nodes, present = self.store.graph(run.graph).nodes, set()
+        date, limit = (
+            run.logical_date and run.logical_date.timestamp(),
+            self.store.settings.getint("core", "max_mapped_instances"),
+        )
+        for task in self.store.all(TaskRecord, run=run.id):
+            node = nodes.get(task.task_id)
+            if not node or (node.size is None and task.map_index >= 0):
+                self.store.move_task(run.id, task, TaskState.REMOVED)
+            else:
+                present.add(task.task_id)
+                if task.state == TaskState.REMOVED and task.map_index < 0:
+                    self.store.move_task(run.id, task, None)
+        for node in nodes.values():
+            in_window = not date or (node.start_date or date) <= date <= (node.end_date or date)
+            if in_window and node.task_id not in present:
+                width = node.size is not None and _measure(node.size, lambda task_id, key: None)
+                for index in range(width) if width and width <= limit else (-1,):
+                    self.add_task(run.id, node, index)
+
+    def add_task(self, run: int, node: Node, map_index: int) -> None:
+        self.store.insert(
+            TaskRecord, run=run, task_id=node.task_id, map_index=map_index, try_number=0, max_tries=node.retries
+        )
+
+    def revise(self, run: RunRecord) -> None:
+        run.revision += 1
+        self.store.update(RunRecord, {"id": run.id}, revision=run.revision)
+
+    def reopen(self, run: RunRecord) -> None:
+        if run.state in (RunState.SUCCESS, RunState.FAILED):
+            self.store.move_run(
+                run, RunState.QUEUED, queued_at=from_timestamp(self.clock()), end_date=None, reason=None
+            )
+        self.revise(run)
+
+    def clear(self, run: RunRecord, tasks: Iterable[TaskRecord]) -> None:
+        """Make tasks run again. Their earlier tries stay on record."""
+        nodes = self.store.graph(run.graph).nodes
+        for task in (task for task in tasks if task.task_id in nodes and task.state != TaskState.REMOVED):
+            running, key = task.state == TaskState.RUNNING, {"task_id": task.task_id, "map_index": task.map_index}
+            self.store.keep_try(run.id, **key, state=None if task.state in FINISHED else TaskState.RESTARTING)
+            self.store.delete(XComRecord, run=run.id, **key)
+            blank = dict.fromkeys(("start_date", "end_date", "error", "due", "resume", "skips", "rendered"))
+            max_tries = task.try_number + nodes[task.task_id].retries
+            self.store.move_task(run.id, task, TaskState.RESTARTING if running else None, max_tries=max_tries, **blank)
+        self.reopen(run)
+
+    def unsuccessful(self, run: RunRecord) -> list[TaskRecord]:
+        """The tasks that resuming a run runs again."""
+
+        def is_settled(task: TaskRecord) -> bool:
+            chose_to_skip = task.state == TaskState.SKIPPED and task.start_date and not task.error
+            return bool(chose_to_skip or task.state in (TaskState.SUCCESS, TaskState.REMOVED, TaskState.RUNNING))
+
+        tasks = self.store.all(TaskRecord, run=run.id)
+        again = {
+            task.task_id for task in tasks if not is_settled(task) and (task.state != TaskState.SKIPPED or task.error)
+        }
+        around = self.store.graph(run.graph).with_setups(again) - again
+        return [task for task in tasks if not is_settled(task) or task.task_id in around]
+
+    def mark(self, run: RunRecord, task: TaskRecord, state: TaskState, why: str) -> None:
+        error = None if state == TaskState.SUCCESS else why
+        self.store.keep_try(run.id, task.task_id, task.map_index) if task.state in FINISHED else None
+        self.store.move_task(run.id, task, state, end_date=self.clock(), error=error, due=None, resume=None)
+
+    def end(self, run: RunRecord, state: RunState, reason: str) -> None:
+        """Record how a run ended, with the callbacks that it is owed."""
+        self.store.move_run(run, state, end_date=from_timestamp(self.clock()), reason=reason)
+        if (kind := _CALLBACKS[state]) in self.store.graph(run.graph).callbacks and run.start_date:
+            self.store.insert(
+                CallbackRecord, run=run.id, task_id="", map_index=-1, try_number=0, kind=kind, reason=reason
+            )
+
+    def halt(self, run: RunRecord, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
+        """Fail a run now. The tasks that had begun take `task_state`, and their processes are stopped."""
+        for task in self.store.all(TaskRecord, run=run.id):
+            if (
+                task.state in (TaskState.SCHEDULED, TaskState.QUEUED)
+                and task_state == TaskState.FAILED
+                and not task.resume
+            ):
+                self.store.move_task(run.id, task, None)
+            elif task.state and task.state not in FINISHED:
+                self.mark(run, task, task_state, f"The run was stopped: {reason}.")
+        self.end(run, RunState.FAILED, reason)
+        self.revise(run)
+
+    def delete(self, run: RunRecord) -> None:
+        if self.store.select(TaskRecord.select().where((TaskRecord.run == run.id) & TaskRecord.worker.is_null(False))):
+            raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has tasks that are running. Cancel it first.")
+        for table in _OF_A_RUN:
+            self.store.delete(table, run=run.id)
+        self.store.delete(RunRecord, id=run.id)
+
+
+def _as_json(record: Record, *names: str) -> dict[str, Json]:
+    values = {name: getattr(record, name) for name in names or record._meta.fields}
+    return {name: value.timestamp() if isinstance(value, datetime) else value for name, value in values.items()}
+
+
+class TaskService:
+    """The task protocol: each `ask_x` answers the question "x" from user code. Dates are seconds since the epoch."""
+
+    def __init__(self, engine: Engine, job: Job | None = None) -> None:
+        self.engine, self.store, self._job = engine, engine.store, job
+
+    def answer(self, question: str, arguments: Json) -> Json:
+        try:
+            return {"value": getattr(self, f"ask_{question}")(**arguments)}
+        except (TinyflowError, TypeError, ValueError, AttributeError, LookupError, sqlite3.ProgrammingError) as error:
+            if isinstance(error, StorageError) and self.store.connection.in_transaction:
+                raise
+            return {"error": type(error).__name__, "message": str(error)}
+
+    @property
+    def job(self) -> Job:
+        if not self._job:
+            raise AirflowException("This works only inside a task of a recorded run.")
+        return self._job
+
+    def ask_xcom_set(self, values: dict[str, tuple[str, int | None]]) -> None:
+        with self.store.write():
+            self.job.store_xcoms(values)
+
+    def ask_xcom_get(self, dag_id: str, run_id: str, prior: bool = False, **where: Any) -> list[Any]:
+        """The [task, map index, key, value] of a run's XComs, or with `prior` of the latest run up to it that has any."""
+        own = self._job and self._job.flow.run
+        run = (
+            own
+            if own and (own.dag_id, own.run_id) == (dag_id, run_id)
+            else self.store.get(RunRecord, dag_id=dag_id, run_id=run_id)
+        )
+        if not prior:
+            return self.store.xcoms(run.id, **where) if run else []
+        date = (run := run or own) and (run.logical_date or run.run_after)
+        order = peewee.fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
+        query = RunRecord.select(RunRecord.id).where(
+            RunRecord.dag_id == dag_id, order <= (date.timestamp() if date else math.inf)
+        )
+        matches = [getattr(XComRecord, name) == value for name, value in where.items()]
+        has_any = peewee.fn.EXISTS(XComRecord.select(XComRecord.id).where(XComRecord.run == RunRecord.id, *matches))
+        found = self.store.select(query.where(has_any).order_by(order.desc()).limit(1))
+        return self.store.xcoms(found[0].id, **where) if found else []
+
+    def ask_xcom_element(self, task_id: str, key: str, index: int | None) -> list[Any]:
+        """The length of a result that is expanded over, and one encoded element of it."""
+        elements = self.job.flow.elements(task_id, key)
+        return [len(elements), None if index is None else elements[index]]
+
+    def ask_secret_get(self, kind: str, key: str) -> str | None:
+        return self.engine.get_secret(kind, key)
+
+    def ask_secret_set(self, kind: str, key: str, value: str | None) -> bool:
+        return self.engine.set_secret(kind, key, value)
+
+    def ask_runs(self, dag_id: str | None, **filters: Any) -> list[Json]:
+        """Runs, newest first. The filters are those of `Engine.runs`."""
+        return [_as_json(run.record) for run in self.engine.runs(dag_id, **filters)]
+
+    def ask_tasks(self, dag_id: str, run_id: str, **where: Any) -> list[Json]:
+        run = self.engine.get_run(dag_id, run_id).record
+        names = "task_id map_index state try_number max_tries start_date end_date".split()
+        return [_as_json(task, *names) for task in self.store.all(TaskRecord, run=run.id, **where)]
+
+    def ask_dag(self, dag_id: str) -> Json:
+        """Whether a DAG is paused, its details, and the group of each task and of each group."""
+        graph = self.engine.graph(dag := self.engine.dag(dag_id))
+        parents = {"tasks": {name: node.group for name, node in graph.nodes.items()}}
+        return (
+            _as_json(dag, "paused", "details")
+            | parents
+            | {"groups": {one["id"]: one["parent"] for one in graph.groups}}
+        )
+
+    def ask_trigger(self, dag_id: str, reset: bool = False, **options: Any) -> Json:
+        """Start a run, with the options of `Engine.trigger`. With `reset`, one that exists is cleared instead."""
+        job = self._job
+        cause = job and {"run": job.flow.run.id, "task": task_label(*job.key), "try": job.try_number}
+        if options.get("logical_date"):
+            options["logical_date"] = from_timestamp(options["logical_date"])
+        with self.store.edit():
+            try:
+                run = self.engine.trigger(dag_id, cause=cause, **options)
+            except DagRunAlreadyExists:
+                twins = self.engine.runs(dag_id, run_id=options.get("run_id") or "")
+                run = (twins or self.engine.runs(dag_id, logical_dates=[options["logical_date"]]))[0]
+                if reset:
+                    self.engine.clear(run)
+                elif not cause or run.record.cause != cause or job and job.link_is_sound:
+                    raise  # Unless this try is asking again, because its scheduler died before it could answer.
+        if job:
+            job.scheduler.follow_child(run.record)
+        return _as_json(run.record)
+
+    def ask_asset_events(self, ids: list[int] | None = None, asset: Json = None) -> list[Json]:
+        """The events with these ids, or all of one described asset or alias, oldest first."""
+        query = AssetEventRecord.select(AssetEventRecord, RunRecord.dag_id, RunRecord.run_id).order_by(
+            AssetEventRecord.id
+        )
+        query = query.join(RunRecord, peewee.JOIN.LEFT_OUTER, on=RunRecord.id == AssetEventRecord.run).objects()
+        wanted = (
+            _events_of(asset)
+            if asset
+            else AssetEventRecord.id.in_(peewee.SQL("(SELECT value FROM json_each(?))", [json.dumps(ids)]))
+        )
+        return [
+            _as_json(event, *event._meta.fields, "dag_id", "run_id") for event in self.store.select(query.where(wanted))
+        ]
+
+    def ask_wait(self) -> bool:
+        """A sensor is about to sleep between pokes. False if it must reschedule itself instead, to make way."""
+        return self.job.step_aside()
+
+    def ask_cursor(self, dag_id: str) -> list[float] | None:
+        found = self.store.values(DagRecord, "last_start last_end", dag_id=dag_id)
+        return list(found[0]) if found and found[0][0] is not None else None
+
+
+def _events_of(asset: Json) -> Any:
+    field = next(name for name in ("uri", "name", "alias") if name in asset)
+    return getattr(AssetEventRecord, field) == asset[field]
+
+
+class Change(NamedTuple):
+    """A task, or with an empty `task_id` a run, has moved to `state`."""
+
+    run: RunRecord
+    task_id: str
+    map_index: int
+    state: str | None
+    try_number: int
+    error: str | None
+    at: float
+
+
+class Watcher:
+    """Is told of progress, in the scheduler's thread, once it is on record. Be quick."""
+
+    def changed(self, changes: Sequence[Change]) -> None:
+        pass
+
+    def output(self, job: Job, text: str) -> None:
+        """A try in the caller's process has printed something. Secrets are masked."""
+
+    def tick(self) -> None:
+        """Called about once a second."""
+
+    def close(self) -> None:
+        pass
+
+
+class Instance:
+    """A task instance of a run in progress, as its row has it."""
+
+    COLUMNS = "task_id map_index state try_number max_tries due resume skips start_date error"
+    __slots__ = (*COLUMNS.split(), "key", "step")
+    task_id: str
+    map_index: int
+    state: str | None
+    try_number: int
+    max_tries: int
+    due: float | None
+    start_date: float | None
+    error: str | None
+
+    def __init__(self, step: Step, row: Sequence[Any]) -> None:
+        self.task_id, self.map_index, self.state, self.try_number, self.max_tries, self.due = row[:6]
+        self.resume: Json = row[6] and json.loads(row[6])
+        self.skips: Json = row[7] and json.loads(row[7])
+        self.start_date, self.error = row[8:]
+        self.step, self.key = step, (self.task_id, self.map_index)
+
+
+class Step:
+    """A task of a run in progress: its instances, and a running count of the states upstream of it."""
+
+    __slots__ = ("expanded", "instances", "node", "pending", "position", "upstream", "waiting")
+
+    def __init__(self, node: Node, position: int) -> None:
+        self.node, self.position, self.upstream, self.pending = node, position, Tally(), 0
+        self.instances: dict[int, Instance] = {}
+        self.waiting: dict[int, Instance] = {}  # Those with no state yet.
+        self.expanded = node.size is None
+
+    def beside(self, other: Step) -> bool:
+        """Whether both are in one mapped group, where each instance depends only on those with its own index."""
+        return self.node.mapped_group is not None and self.node.mapped_group == other.node.mapped_group
+
+    def states(self, map_index: int = -1) -> list[str | None]:
+        """The states of its instances, or of the one at an index. A task outside its dates counts as skipped."""
+        own = self.instances.get(map_index) or self.instances.get(-1) if map_index >= 0 else None
+        return [one.state for one in ([own] if own else self.instances.values())] or [TaskState.SKIPPED]
+
+
+class RunView:
+    """A run's tasks in memory, and the verdict on each. It changes nothing, so it also explains why a task waits."""
+
+    def __init__(self, store: Store, run: RunRecord) -> None:
+        self.store, self.run = store, run
+        self.read()
+
+    def read(self) -> None:
+        self.graph = self.store.graph(self.run.graph)
+        self.steps = {name: Step(node, position) for position, (name, node) in enumerate(self.graph.nodes.items())}
+        self.skipped: set[tuple[str, int]] = set()  # What branches have chosen to skip. Index -1 stands for all.
+        self.unfinished = 0
+        for row in self.store.values(TaskRecord, Instance.COLUMNS, run=self.run.id):
+            if step := self.steps.get(row[0]):
+                self.add(instance := Instance(step, row))
+                self.note_skips(instance)
+        for step in (step for step in self.steps.values() if not step.instances):
+            self._spread(step, TaskState.SKIPPED, 1)
+
+    def instances(self) -> Iterator[Instance]:
+        return (instance for step in self.steps.values() for instance in list(step.instances.values()))
+
+    def find(self, key: tuple[str, int]) -> Instance | None:
+        return self.steps[key[0]].instances.get(key[1]) if key[0] in self.steps else None
+
+    def add(self, instance: Instance, count: int = 1) -> None:
+        """Count an instance in, or with -1 out."""
+        step, index = instance.step, instance.map_index
+        for members in (step.instances, step.waiting) if instance.state is None else (step.instances,):
+            members.update({index: instance}) if count > 0 else members.pop(index)
+        if instance.state not in FINISHED:
+            step.pending += count
+            self.unfinished += count
+        self._spread(step, instance.state, count)
+
+    def _spread(self, step: Step, state: str | None, count: int) -> None:
+        for task_id in step.node.downstream:
+            if not step.beside(below := self.steps[task_id]):
+                below.upstream.add(state, count)
+
+    def note_skips(self, instance: Instance) -> list[tuple[str, int]]:
+        steps = [self.steps[task_id] for task_id in instance.skips or () if task_id in self.steps]
+        marks = [(step.node.task_id, instance.map_index if step.beside(instance.step) else -1) for step in steps]
+        self.skipped.update(marks)
+        return marks
+
+    def upstream_of(self, instance: Instance) -> Tally:
+        step = instance.step
+        if step.node.mapped_group is None:
+            return step.upstream
+        above = [self.steps[task_id] for task_id in step.node.upstream]
+        tally = copy.copy(step.upstream)
+        for state in (state for one in above if one.beside(step) for state in one.states(instance.map_index)):
+            tally.add(state, 1)
+        return tally
+
+    def verdict(self, instance: Instance) -> TaskState | None:
+        """What the tasks upstream of an instance make of it, or None if it must wait for them."""
+        node = instance.step.node
+        if self.skipped and (instance.key in self.skipped or (node.task_id, -1) in self.skipped):
+            return _SKIP
+        verdict = apply_trigger_rule(node.trigger_rule, self.upstream_of(instance)) if node.upstream else _RUN
+        if verdict == _RUN and node.trigger_rule == TriggerRule.ALL_DONE_SETUP_SUCCESS:
+            setups = [task_id for task_id in node.upstream if self.graph.nodes[task_id].is_setup]
+            return self._judge("one_success", setups, instance) if setups else _RUN
+        return self._judge("all_success", node.setups, instance) if verdict == _RUN and node.setups else verdict
+
+    def _judge(self, rule: str, task_ids: Iterable[str], instance: Instance) -> TaskState | None:
+        steps = [self.steps[task_id] for task_id in task_ids]
+        states = (step.states(instance.map_index if step.beside(instance.step) else -1) for step in steps)
+        return apply_trigger_rule(rule, Tally(itertools.chain(*states)))
+
+    def past_obstacle(self, instance: Instance) -> str | None:
+        """What `depends_on_past` or `wait_for_downstream` makes an instance wait for, if anything."""
+        node, run = instance.step.node, self.run
+        if (
+            not (node.depends_on_past or node.wait_for_downstream)
+            or not run.logical_date
+            or run.origin.startswith("test:")
+        ):
+            return None
+        earlier = RunRecord.select().where(RunRecord.dag_id == run.dag_id, RunRecord.logical_date < run.logical_date)
+        if (
+            run.run_type == "scheduled"
+            and (dag := self.store.get(DagRecord, dag_id=run.dag_id))
+            and dag.details["catchup"]
+        ):
+            earlier = earlier.where(RunRecord.run_type != "manual")
+        for before in self.store.select(earlier.order_by(RunRecord.logical_date.desc()).limit(1)):
+            for task_id in [node.task_id, *(node.downstream if node.wait_for_downstream else ())]:
+                for (state,) in self.store.values(TaskRecord, "state", run=before.id, task_id=task_id):
+                    if state not in (TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED):
+                        return f"it depends on task {task_id} of the previous run, {before.run_id}, which is {state or 'not done'}"
+        return None
+
+    def claims(self, node: Node) -> tuple[Claim, ...]:
+        """The slots that a try of this task takes."""
+        dag_id, task_id = self.run.dag_id, node.task_id
+        claims = [Claim(("max_active_tasks", dag_id), 1, self.graph.max_active_tasks)]
+        if not self.run.origin.startswith("test:"):
+            claims.append(Claim(("pool", node.pool), node.pool_slots, None))
+        if node.max_active_tis_per_dag:
+            claims.append(Claim(("max_active_tis_per_dag", dag_id, task_id), 1, node.max_active_tis_per_dag))
+        if node.max_active_tis_per_dagrun:
+            claims.append(Claim(("max_active_tis_per_dagrun", self.run.id, task_id), 1, node.max_active_tis_per_dagrun))
+        return tuple(claims)
+
+
+class Claim(NamedTuple):
+    key: tuple[Any, ...]  # The name of a limit, and whose it is.
+    amount: int
+    limit: int | None  # None for a pool, whose size can change.
+
+
+class Slots:
+    """How much of each limit is in use, by our own tries and by those of other schedulers."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.ours: Counter[tuple[Any, ...]] = Counter()
+
+    def refresh(self, owner: str | None) -> None:
+        self.pools = {"default_pool": self.store.settings.getint("core", "default_pool_task_slot_count")}
+        self.pools |= dict(self.store.values(PoolRecord, "name slots"))
+        self.theirs: Counter[tuple[Any, ...]] = Counter()
+        view, rows = RunView.__new__(RunView), "SELECT run, task_id FROM task WHERE worker IS NOT NULL AND due IS NULL"
+        for run_id, tasks in itertools.groupby(sorted(self.store.connection.execute(rows)), lambda row: row[0]):
+            if (run := self.store.get(RunRecord, id=run_id)) and run.owner != owner:
+                view.run, view.graph = run, self.store.graph(run.graph)
+                for node in filter(None, (view.graph.nodes.get(task_id) for _, task_id in tasks)):
+                    self.theirs.update({claim.key: claim.amount for claim in view.claims(node)})
+
+    def obstacle(self, claims: Iterable[Claim]) -> str | None:
+        """The limit that keeps these claims from being met, in words, or None."""
+        for key, amount, limit in claims:
+            if limit is None and (limit := self.pools.get(key[1])) is None:
+                return f"its pool, {key[1]}, does not exist; make it with: tinyflow pools set {key[1]} SLOTS"
+            if (used := self.ours[key] + self.theirs[key]) + amount > limit >= 0:
+                name = f"pool {key[1]}" if key[0] == "pool" else key[0]
+                return f"it needs {amount} of the {limit} slots of {name}, and {used} are in use"
+        return None
+
+    def take(self, claims: Iterable[Claim], sign: int = 1) -> None:
+        for key, amount, _ in claims:
+            self.ours[key] += sign * amount
+
+
+class Flow(RunView):
+    """A run that this scheduler owns. A task that finishes costs work for its own edges only."""
+
+    def __init__(self, scheduler: Scheduler, run: RunRecord) -> None:
+        self.scheduler = scheduler
+        self.dag = (
+            scheduler.dag_objects.get(run.dag_id) if run.id in scheduler.foreground or run.origin != "file" else None
+        )
+        self.jobs: dict[tuple[str, int], Job] = {}
+        self.tokens: set[str] = set()
+        self.paused, self.ready_since = False, max(run.queued_at, run.run_after).timestamp()
+        self.ready_since = min(self.ready_since, scheduler.clock())
+        self._losses: Counter[Any] = Counter()
+        super().__init__(scheduler.store, run)
+        for task_id, index, try_number, worker in self.store.values(
+            TaskRecord, "task_id map_index try_number worker", run=run.id
+        ):
+            if worker:
+                Job(self, (task_id, index)).adopt(try_number, worker)
+        self.begin()
+
+    def begin(self) -> None:
+        """Pick the run up from what is stored."""
+        self.lanes: dict[tuple[Claim, ...], list[tuple[int, int, int, int, Instance]]] = {}
+        self.unsettled: deque[tuple[Step, int | None]] = deque()
+        self.held: dict[tuple[str, int], Instance] = {}
+        self._elements: dict[tuple[str, str], list[str]] = {}
+        self.halted = self.graph.fail_fast and any(one.state == TaskState.FAILED for one in self.instances())
+        self.facts = _as_json(self.run)
+        self.owed: dict[tuple[str, int], list[CallbackRecord]] = {}
+        for callback in self.store.all(CallbackRecord, run=self.run.id):
+            self.owed.setdefault((callback.task_id, callback.map_index), []).append(callback)
+        tokens, self.tokens = self.tokens, set()
+        for job in list(self.jobs.values()):
+            job.reconcile()
+        for instance in self.instances():
+            self._follow_up(instance)
+        for token in tokens - self.tokens:
+            self.scheduler.drop_trigger(token)
+        for key in list(self.owed):
+            self.free(key)
+        self.scheduler.touched[self] = None
+
+    def reload(self, run: RunRecord | None = None) -> None:
+        code, self.run = (self.run.source, self.run.graph), run or self.run
+        if code != (self.run.source, self.run.graph) or self.run.state == RunState.QUEUED:
+            self.ready_since = self.scheduler.clock()
+            for job in [job for job in self.jobs.values() if not job.worker]:
+                job.end("")
+            if not self.jobs:
+                self.scheduler.release_workers(self)
+        self.read()
+        self.begin()
+
+    def move(self, instance: Instance, state: str | None, **changes: Any) -> None:
+        """Take an instance through the store's door, and line up whatever follows from its new state."""
+        if not self.store.move_task(self.run.id, instance, state, **changes):
+            raise StorageError(f"Task {instance.task_id} of run {self.run.run_id} was changed by something else.")
+        if instance.state == TaskState.DEFERRED:
+            self.tokens.discard(token := self.token(instance))
+            self.scheduler.drop_trigger(token)
+        step, counts = instance.step, instance.state in FINISHED or state in FINISHED
+        self.add(instance, -1) if counts else step.waiting.pop(instance.map_index, None)
+        instance.state = state
+        for name in changes.keys() & Instance.__slots__:
+            setattr(instance, name, changes[name])
+        if counts:
+            self.add(instance)
+            self._finished(instance)
+        elif state is None:
+            step.waiting[instance.map_index] = instance
+        self.scheduler.report(self.run, instance)
+        self._follow_up(instance)
+
+    def _finished(self, instance: Instance) -> None:
+        step, index = instance.step, instance.map_index
+        if instance.skips:
+            for task_id, at in self.note_skips(instance):
+                self.unsettled += [
+                    (self.steps[task_id], one) for one in ([at] if at >= 0 else self.steps[task_id].waiting)
+                ]
+        for task_id in step.node.downstream:
+            if not step.beside(below := self.steps[task_id]):
+                self.unsettled.append((below, None))
+            else:
+                self.unsettled += [(below, one) for one in ([index, -1] if index >= 0 else below.waiting)]
+        if instance.state == TaskState.FAILED and self.graph.fail_fast and not self.halted:
+            self._fail_fast(instance)
+        self.scheduler.touched[self] = None
+        self.scheduler.progressed.add(self.run.dag_id)
+
+    def _fail_fast(self, failed: Instance) -> None:
+        self.halted, now = True, self.scheduler.clock()
+        for other in self.instances():
+            if other.state not in FINISHED and not other.step.node.is_teardown:
+                state = TaskState.FAILED if other.state == TaskState.RUNNING else TaskState.SKIPPED
+                self.move(other, state, end_date=now, error=f"Stopped because {failed.task_id} failed (fail_fast).")
+                if job := self.jobs.get(other.key):
+                    job.reconcile()
+
+    def _follow_up(self, instance: Instance) -> None:
+        state = instance.state
+        if state is None:
+            self.unsettled.append((instance.step, instance.map_index))
+            self.scheduler.touched[self] = None
+        elif state in (TaskState.RUNNING, TaskState.QUEUED, TaskState.RESTARTING):
+            if instance.key not in self.jobs:
+                self.move(instance, None if state == TaskState.RESTARTING else TaskState.SCHEDULED)
+        elif state == TaskState.SCHEDULED:
+            self.free(instance.key)
+        elif state not in FINISHED:
+            if instance.due is not None:
+                self.scheduler.at(instance.due, functools.partial(self._when_due, instance, state, instance.due))
+            if state == TaskState.DEFERRED:
+                self.tokens.add(self.token(instance))
+                self.scheduler.watch_trigger(self, instance)
+
+    def _when_due(self, instance: Instance, state: str, due: float) -> None:
+        if self.find(instance.key) is instance and (instance.state, instance.due) == (state, due) and self.is_running:
+            if state == TaskState.DEFERRED:
+                self.wake(instance.key, error="The trigger did not fire in time.", timed_out=True)
+            else:
+                self.move(instance, TaskState.SCHEDULED, due=None)
+
+    @property
+    def is_running(self) -> bool:
+        return self.run.state == RunState.RUNNING and self.scheduler.flows.get(self.run.id) is self
+
+    def token(self, instance: Instance) -> str:
+        return f"{self.run.id} {instance.task_id} {instance.map_index} {instance.try_number} {instance.resume['count']}"
+
+    def wake(self, key: tuple[str, int], event: str | None = None, **failure: Json) -> None:
+        """End a deferral, with the trigger's encoded {"event": ...} or with its `error`."""
+        if (instance := self.find(key)) and instance.state == TaskState.DEFERRED:
+            data = self.store.seal(event or json.dumps(failure))
+            onward = {"data": [*instance.resume["data"], data]} if event else {"method": "__fail__", "data": [data]}
+            self.move(instance, TaskState.SCHEDULED, due=None, resume=instance.resume | onward)
+
+    def lose_trigger(self, key: tuple[str, int]) -> None:
+        self._losses[key] += 1
+        if self._losses[key] > 10:
+            self.wake(key, error="The trigger process keeps dying while this trigger runs in it.")
+        elif instance := self.find(key):
+            self.scheduler.watch_trigger(self, instance)
+
+    def free(self, key: tuple[str, int]) -> None:
+        """Go on with a task that may have no process left: first the callbacks that it is owed, then its next try."""
+        if key in self.jobs or self.scheduler.passive:
+            return
+        if owed := self.owed.get(key):
+            self._losses[owed[0].id] += 1
+            if self._losses[owed[0].id] <= 3:
+                return Job(self, key, callback=owed[0]).submit()
+            log.error(
+                "Gave up on the %s callback of %s %s: its process keeps dying.", owed[0].kind, self.run.dag_id, key[0]
+            )
+            self.settle_callback(key)
+            return self.free(key)
+        if (instance := self.find(key)) and instance.state == TaskState.SCHEDULED:
+            node = instance.step.node
+            entry = (-node.priority, instance.step.position, instance.map_index, next(self.scheduler.serial), instance)
+            heapq.heappush(self.lanes.setdefault(self.claims(node), []), entry)
+        elif instance and instance.state == TaskState.RESTARTING:
+            self.move(instance, None)
+
+    def owe_callback(self, instance: Instance) -> bool:
+        """Record that the callback for an instance's new state is due, if it has one."""
+        if owed := (kind := _CALLBACKS.get(instance.state)) in instance.step.node.callbacks:
+            values = {"run": self.run.id, "task_id": instance.task_id, "map_index": instance.map_index, "kind": kind}
+            values |= {"try_number": instance.try_number, "reason": instance.error}
+            self.owed.setdefault(instance.key, []).append(
+                CallbackRecord(id=self.store.insert(CallbackRecord, **values), **values)
+            )
+        return owed
+
+    def settle_callback(self, key: tuple[str, int]) -> None:
+        if owed := self.owed.pop(key, None):
+            self.store.delete(CallbackRecord, id=owed[0].id)
+            self.owed.update({key: owed[1:]} if owed[1:] else {})
+
+    def recheck_held(self) -> None:
+        self.unsettled += [(instance.step, instance.map_index) for instance in self.held.values()]
+        self.held = {}
+        self.scheduler.touched[self] = None
+
+    def settle(self) -> None:
+        """Decide for each instance whose upstream tasks have changed."""
+        while self.unsettled:
+            step, index = self.unsettled.popleft()
+            if index is not None:
+                indexes = [index]
+            elif step.waiting and apply_trigger_rule(step.node.trigger_rule, step.upstream):
+                indexes = list(step.waiting)
+            else:
+                continue
+            for one in indexes:
+                if instance := step.waiting.get(one):
+                    self._decide(instance)
+
+    def _decide(self, instance: Instance) -> None:
+        step, verdict, now = instance.step, self.verdict(instance), self.scheduler.clock()
+        if verdict is None and not step.node.setups:
+            return
+        if verdict in (_SKIP, _BLOCK):
+            self.move(instance, verdict, end_date=now)
+        elif verdict is None or self.past_obstacle(instance) or not (step.expanded or self._expand(instance)):
+            self.held[instance.key] = instance
+        elif step.waiting.get(instance.map_index) is not instance:
+            return  # Expanding has replaced it.
+        elif step.node.instant:
+            self.move(instance, TaskState.SUCCESS, try_number=instance.try_number + 1, start_date=now, end_date=now)
+        else:
+            self.move(instance, TaskState.SCHEDULED, queued_at=now)
+
+    def _length(self, task_id: str, key: str) -> int | None:
+        lengths = self.store.values(XComRecord, "length", run=self.run.id, task_id=task_id, key=key)
+        return len(lengths) if self.graph.nodes[task_id].size is not None else lengths[0][0] if lengths else None
+
+    def elements(self, task_id: str, key: str) -> list[str]:
+        """The encoded elements of a result that is expanded over, read once for all instances."""
+        if (task_id, key) not in self._elements:
+            rows = sorted(self.store.xcoms(self.run.id, task_id=task_id, key=key))
+            mapped = self.graph.nodes[task_id].size is not None
+            self._elements[task_id, key] = [row[3] for row in rows] if mapped else Codec.elements(rows[0][3])
+        return self._elements[task_id, key]
+
+    def _expand(self, instance: Instance) -> bool:
+        """Give a mapped task, or all tasks of its mapped group, their instances. False if it is too early to know."""
+        step, now, limit = (
+            instance.step,
+            self.scheduler.clock(),
+            self.store.settings.getint("core", "max_mapped_instances"),
+        )
+        if any(self.steps[task_id].pending for task_id, _ in _sources(step.node.size)):
+            return False
+        width = _measure(step.node.size, self._length)
+        if width is None:
+            self.move(instance, _BLOCK, end_date=now, error="The list to expand over is missing.")
+        elif width > limit:
+            error = f"It expands to {width:,} instances, and the limit, [core] max_mapped_instances, is {limit:,}."
+            self.move(instance, TaskState.FAILED, end_date=now, error=error)
+        else:
+            for member in (
+                [one for one in self.steps.values() if one.beside(step)] if step.node.mapped_group else [step]
+            ):
+                if member.instances and (member is step or member.pending):
+                    self._resize(member, width)
+        return True
+
+    def _resize(self, step: Step, width: int) -> None:
+        step.expanded = True
+        for index in range(width) or [-1]:
+            if not (instance := step.instances.get(index)):
+                self.scheduler.runs.add_task(self.run.id, step.node, index)
+                self.add(
+                    instance := Instance(step, (step.node.task_id, index, None, 0, step.node.retries, *[None] * 5))
+                )
+                self._follow_up(instance)
+            elif instance.state == TaskState.REMOVED:
+                self.move(instance, None)
+            if not width and instance.state is None:
+                self.move(instance, _SKIP, end_date=self.scheduler.clock())
+        for instance in [one for index, one in step.instances.items() if index >= width or (index < 0 and width)]:
+            self.store.delete(XComRecord, run=self.run.id, task_id=instance.task_id, map_index=instance.map_index)
+            if instance.map_index < 0 and not instance.try_number:
+                self.store.delete(TaskRecord, run=self.run.id, task_id=instance.task_id, map_index=-1)
+                self.add(instance, -1)
+                self._finished(instance)
+            elif instance.state != TaskState.REMOVED:
+                self.move(instance, TaskState.REMOVED)
+
+    def outcome(self) -> RunState:
+        """How a run whose tasks have all finished has ended."""
+        leaves = Tally(state for task_id in self.graph.leaves for state in self.steps[task_id].states())
+        return RunState.FAILED if leaves.broken or self.halted else RunState.SUCCESS
+
+
+class Job:
+    """A try, or a delivery of callbacks, from when it gets its slots until its last process is gone."""
+
+    def __init__(self, flow: Flow, key: tuple[str, int], callback: CallbackRecord | None = None) -> None:
+        self.flow, self.key, self.callback = flow, key, callback
+        self.scheduler, self.store = flow.scheduler, flow.store
+        self.node = flow.graph.nodes.get(key[0])
+        self.claims = flow.claims(self.node) if self.node and not callback else ()
+        self.executor_name = self.scheduler.executor_for(flow, self.node)
+        self.worker: Worker | None = None
+        self.try_number = callback.try_number if callback else 0
+        self.finished = self.succeeded = self.over = self.waits = False
+        self.link_is_sound = True  # It has not had to fall back on asking through files.
+        self._why_stopped = ""
+        flow.jobs[key] = self
+        self.scheduler.slots.take(self.claims)
+        self.scheduler.active += 1
+
+    @property
+    def instance(self) -> Instance | None:
+        """Its task instance, for as long as the stored state is this job's to change."""
+        instance = None if self.callback or self.finished else self.flow.find(self.key)
+        if instance and self.worker:
+            return instance if (instance.state, instance.try_number) == (TaskState.RUNNING, self.try_number) else None
+        return instance if instance and instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) else None
+
+    def submit(self) -> None:
+        self.scheduler.executor(self.executor_name).submit(self)
+        if not self.worker and (instance := self.instance):
+            self.flow.move(instance, TaskState.QUEUED)
+
+    def _attach(self, worker: Worker) -> None:
+        self.worker, (task_id, index) = worker, self.key
+        self.log = TryLog(
+            self.store, worker.spool, run=self.flow.run.id, task_id=task_id, map_index=index, try_number=self.try_number
+        )
+
+    def start(self, worker: Worker, extras: Json) -> None:
+        """Record that the try is running on this worker, and once that is on disk, send it its order."""
+        if instance := self.instance:
+            self.try_number = instance.try_number + (not instance.resume)
+            changes = {
+                "try_number": self.try_number,
+                "worker": f"{self.executor_name} {worker.spool.name} {worker.handle}",
+            }
+            if not instance.resume:
+                changes |= {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
+                if instance.try_number:
+                    self.store.delete(XComRecord, run=self.flow.run.id, task_id=self.key[0], map_index=self.key[1])
+            self.flow.move(instance, TaskState.RUNNING, **changes)
+        self._attach(worker)
+        self.scheduler.loop.after_commit(worker.begin, self._order(self.flow.find(self.key)) | extras)
+        self._set_deadline()
+
+    def adopt(self, try_number: int, stored: str) -> None:
+        self.executor_name, spool, handle = stored.split(" ", 2)
+        self.try_number, self.link_is_sound, executor = try_number, False, self.scheduler.executor(self.executor_name)
+        self._attach(executor.adopt(self, Spool(self.scheduler.settings, spool), handle))
+        self._set_deadline()
+
+    def _time_left(self) -> float | None:
+        if self.callback or self.finished:
+            return self.scheduler.settings.getfloat("core", "callback_timeout")  # type: ignore[no-any-return]
+        if not ((instance := self.instance) and (limit := instance.step.node.execution_timeout)):
+            return None
+        counts_wait = instance.start_date and not (instance.resume and "trigger" not in instance.resume)
+        return limit - (self.scheduler.clock() - instance.start_date if counts_wait and instance.start_date else 0)
+
+    def _set_deadline(self) -> None:
+        """The try raises at its time limit. If that does not end it, we do, from outside."""
+
+        def expire(finished: bool = self.finished) -> None:
+            if self.worker and not self.over and finished == self.finished:
+                self._why_stopped = "The task ran past its execution_timeout, and had to be killed."
+                self.worker.stop()
+
+        if (seconds := self._time_left()) is not None:
+            self.scheduler.loop.later(
+                seconds + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time"), expire
+            )
+
+    def _order(self, instance: Instance | None) -> Json:
+        order = {
+            "run": self.flow.facts,
+            "task_id": self.key[0],
+            "map_index": self.key[1],
+            "try_number": self.try_number,
+        }
+        order |= {
+            "max_tries": 0,
+            "start_date": None,
+            "resume": None,
+            "width": None,
+            "inputs": [],
+            "feeds": (),
+            "time_left": None,
+        }
+        if instance:
+            step, resume = instance.step, instance.resume
+            order |= {"max_tries": instance.max_tries, "start_date": instance.start_date, "feeds": step.node.feeds}
+            order["width"] = len(step.instances) if instance.map_index >= 0 else None
+            order["resume"] = resume and resume | {"data": list(map(self.store.unseal, resume["data"]))}
+        if self.callback:
+            state = next(state for state, kind in _CALLBACKS.items() if kind == self.callback.kind)
+            return order | {"state": state, "callback": _as_json(self.callback, "task_id", "kind", "reason")}
+        for task_id, key in instance.step.node.inputs if instance else ():
+            index = self.key[1] if self.flow.steps[task_id].beside(step) else -1
+            if index >= 0 or self.flow.graph.nodes[task_id].size is None:
+                order["inputs"] += self.store.xcoms(self.flow.run.id, task_id=task_id, key=key, map_index=index)
+        return order | {"time_left": self._time_left()}
+
+    def store_xcoms(self, values: Mapping[str, tuple[str, int | None]]) -> None:
+        if not (self.instance or (self.key[0] and (self.callback or self.finished))):
+            raise AirflowException("This try has been stopped, so it can no longer push XComs.")
+        for key, (text, length) in values.items():
+            self.store.put_xcom(self.flow.run.id, *self.key, key, text, length)
+
+    def step_aside(self) -> bool:
+        """Let a sensor wait without its slots, so that it cannot starve the tasks that it waits for."""
+        scheduler = self.scheduler
+        if isinstance(self.worker, _Caller):
+            return not scheduler.has_other_work(self)
+        if not self.waits:
+            if scheduler.waiting >= scheduler.settings.getint("core", "max_waiting_sensors"):
+                return False
+            shared = [
+                claim
+                for claim in self.claims
+                if claim.key[0] == "max_active_tasks" or claim.key == ("pool", "default_pool")
+            ]
+            scheduler.slots.take(shared, -1)
+            self.claims, self.waits = tuple(claim for claim in self.claims if claim not in shared), True
+            scheduler.waiting += 1
+            where = {
+                "run": self.flow.run.id,
+                "task_id": self.key[0],
+                "map_index": self.key[1],
+                "state": TaskState.RUNNING,
+            }
+            self.store.update(
+                TaskRecord, where, due=scheduler.clock()
+            )  # So that other schedulers do not count it either.
+        return True
+
+    def finish(self, outcome: Json) -> None:
+        """Record how the try ended. The outcome of a try that has been stopped or superseded is dropped."""
+        assert self.worker
+        state, owed = outcome["state"], False
+        if instance := self.instance:
+            self.store_xcoms(outcome.get("xcoms", {}))
+            self.succeeded = state not in (TaskState.FAILED, TaskState.UP_FOR_RETRY)
+            stored = (
+                self.succeeded and _CALLBACKS.get(state) not in instance.step.node.callbacks and self.log.move(True)
+            )
+            changes = self._changes(instance, outcome) | ({"worker": None} if stored else {})
+            if state == TaskState.UP_FOR_RETRY:
+                self.store.update(TaskRecord, self._row, **{k: changes[k] for k in ("end_date", "error", "rendered")})
+                self.store.keep_try(self.flow.run.id, *self.key, state=TaskState.FAILED)
+            for event in outcome.get("events", ()):
+                self.store.insert(AssetEventRecord, **self._row, **event, timestamp=self.scheduler.clock())
+                self.scheduler.planner.dirty = True
+            self.finished = True
+            self.flow.move(instance, state, **changes)
+            owed = self.flow.owe_callback(instance)
+            if stored:
+                self._close()
+        self.finished = True
+        self.scheduler.loop.after_commit(self.worker.acknowledge, owed)
+        if not self.over:
+            self._set_deadline()
+
+    @property
+    def _row(self) -> dict[str, Any]:
+        return {"run": self.flow.run.id, "task_id": self.key[0], "map_index": self.key[1]}
+
+    def _changes(self, instance: Instance, outcome: Json) -> dict[str, Any]:
+        state, now = outcome["state"], self.scheduler.clock()
+        if state == TaskState.SCHEDULED:  # It never began.
+            return (
+                {"due": None}
+                if instance.resume
+                else {"try_number": self.try_number - 1, "start_date": None, "due": None}
+            )
+        texts = {**outcome.get("rendered", {}), **({"": outcome["error"]} if outcome.get("error") else {})}
+        secrets = self.worker.spool.secrets() if texts and self.worker else ()
+        texts = {name: mask_text(text, secrets) for name, text in texts.items()}
+        changes = {
+            "error": texts.pop("", "")[-8000:] or None,
+            "rendered": {k: v[:4000] for k, v in texts.items()} or None,
+        }
+        if resume := outcome.get("resume"):
+            sealed = {
+                "data": list(map(self.store.seal, resume["data"])),
+                "count": (instance.resume or {}).get("count", 0) + 1,
+            }
+            sealed |= {"trigger": self.store.seal(resume["trigger"])} if "trigger" in resume else {}
+            due = outcome.get("due") if outcome.get("wait") is None else now + outcome["wait"]
+            return changes | {"resume": resume | sealed, "due": due}
+        due = now + instance.step.node.retry_after(self.try_number) if state == TaskState.UP_FOR_RETRY else None
+        return changes | {"end_date": now, "resume": None, "due": due, "skips": outcome.get("skips") or None}
+
+    def take_left(self, outcome: Json) -> None:
+        """Use what a try wrote beside its spool when it had no scheduler to tell."""
+        if "state" in outcome and not self.finished and not self.callback:
+            self.finish(outcome)
+        instance = self.flow.find(self.key)
+        if outcome.get("called_back") and (not instance or outcome.get("state") in (None, instance.state)):
+            self.called_back()
+
+    def called_back(self) -> None:
+        if self.flow.owed.get(self.key) and self.flow.owed[self.key][0].try_number == self.try_number:
+            self.flow.settle_callback(self.key)
+
+    def reconcile(self) -> None:
+        """Stop the try if its task has been cleared, marked or cancelled."""
+        if not (self.callback or self.finished or self.instance):
+            if not self.worker:
+                return self._close()
+            self.finished = True
+            if self.link_is_sound and (instance := self.flow.find(self.key)) and instance.state == TaskState.FAILED:
+                self.flow.owe_callback(instance)
+            if not self.flow.owed.get(self.key) or self.link_is_sound:
+                self.scheduler.loop.after_commit(self.worker.stop)
+
+    def end(self, cause: str) -> None:
+        """No process of the try is left. If it gave no outcome, it has failed for this cause."""
+        if self.over:
+            return
+        if self.worker:
+            if instance := self.instance:
+                self.worker.spool.append(f"\n{(cause := self._why_stopped or cause)}\n")
+                self.finish({"state": _after_failure(self.try_number, instance.max_tries), "error": cause})
+            if not self.log.move(final=True):
+                return self.scheduler.loop.later(0, lambda: self.end(cause))  # A long log takes several turns.
+            if not self.callback:
+                self.store.update(TaskRecord, self._row, worker=None)
+        self._close()
+
+    def _close(self) -> None:
+        scheduler, self.over = self.scheduler, True
+        scheduler.slots.take(self.claims, -1)
+        scheduler.active -= 1
+        scheduler.waiting -= self.waits
+        scheduler.touched[self.flow] = None
+        del self.flow.jobs[self.key]
+        if self.worker and not getattr(self.worker, "is_clean", False):
+            scheduler.loop.after_commit(self.worker.spool.remove)
+        self.flow.free(self.key)
+
+
+class Planner:
+    """Makes the runs that are due, and starts those that may start. Each step is safe to repeat after a crash."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.store, self.engine = scheduler, scheduler.store, scheduler.engine
+        self.dirty, self.next_look = True, math.inf
+        self._seen_events: dict[str, int] = {}
+
+    def plan(self) -> None:
+        self.dirty, now = False, from_timestamp(self.scheduler.clock())
+        live = DagRecord.select().where(
+            DagRecord.active, ~DagRecord.paused, DagRecord.origin.in_(self.scheduler.serves)
+        )
+        self.next_look, last_event = math.inf, _last_event(self.store)
+        if self.scheduler.serves:
+            for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.next_run_after <= now))):
+                self._create_scheduled(dag, now)
+            for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.asset_cursor < last_event))):
+                self._create_for_assets(dag, last_event)
+            soonest = live.where(DagRecord.next_run_after > now).order_by(DagRecord.next_run_after).limit(1)
+            self.next_look = min(
+                (dag.next_run_after.timestamp() for dag in self.store.select(soonest)), default=math.inf
+            )
+        for dag_id in {row[0] for row in self.store.values(RunRecord, "dag_id", state=RunState.QUEUED)}:
+            self._start_queued(dag_id, now)
+
+    def _is_ours(self, dag: DagRecord) -> bool:
+        """Whether we can run this DAG's present code. If its file has changed, that is imported first."""
+        if dag.origin != "file":
+            return dag.dag_id in self.scheduler.dag_objects
+        if not (current := self.engine.discovery.is_current(dag.file, environment="file" in self.scheduler.serves)):
+            self.scheduler.imports.request(*(([dag.file], []) if os.path.exists(dag.file) else ([], [dag.file])))
+        return current
+
+    def _room(self, dag: DagRecord, *states: RunState) -> int:
+        runs = (self.store.values(RunRecord, "origin", state=state, dag_id=dag.dag_id) for state in states)
+        return int(dag.details["max_active_runs"]) - sum(origin == dag.origin for (origin,) in itertools.chain(*runs))
+
+    def _create_scheduled(self, dag: DagRecord, now: datetime) -> None:
+        schedule, room = Schedule(dag), self._room(dag, RunState.RUNNING)
+        room -= sum(
+            kind == "scheduled"
+            for (kind,) in self.store.values(RunRecord, "run_type", state="queued", dag_id=dag.dag_id)
+        )
+        if room <= 0:
+            return
+        slot = schedule.next(now)
+        if slot != schedule.stored and schedule.last and dag.details["schedule"] != "@continuous":
+            self.store.insert(
+                MissedRecord, dag_id=dag.dag_id, first=dag.next_run_after, until=slot.run_after if slot else now
+            )
+        last = schedule.last
+        while slot and slot.run_after <= now and room > 0:
+            with suppress(DagRunAlreadyExists):  # A manual run or a backfill has covered this slot.
+                self.scheduler.runs.create(dag, "scheduled", slot)
+                room -= 1
+            slot = schedule.after(last := slot.data_interval, now)
+        cursor = {"last_start": last.start, "last_end": last.end} if last else {}
+        self.store.update(DagRecord, {"dag_id": dag.dag_id}, **cursor, **_slot_columns(slot))
+        if not schedule.timetable:
+            self.engine.discovery.expire(dag.file)
+            self._is_ours(dag)
+
+    def _create_for_assets(self, dag: DagRecord, last_event: int) -> None:
+        @functools.cache
+        def events(asset: str) -> list[int]:
+            query = AssetEventRecord.select(AssetEventRecord.id).where(AssetEventRecord.id > dag.asset_cursor)
+            return [event.id for event in self.store.select(query.where(_events_of(json.loads(asset))))]
+
+        condition = dag.details["assets"]
+        if self._seen_events.get(dag.dag_id) == last_event or self._room(dag, RunState.RUNNING, RunState.QUEUED) <= 0:
+            return
+        self._seen_events[dag.dag_id] = last_event
+        if _is_met(condition, lambda asset: bool(events(json.dumps(asset)))):
+            cause = {"events": sorted({one for asset in asset_leaves(condition) for one in events(json.dumps(asset))})}
+            dialect, now = dag.details["dialect"], from_timestamp(self.scheduler.clock())
+            kind = "dataset_triggered" if dialect == "airflow2" else "asset_triggered"
+            with suppress(DagRunAlreadyExists):
+                self.scheduler.runs.create(
+                    dag, kind, None if dialect == "airflow3" else DagRunInfo.exact(now), cause=cause
+                )
+                self.store.update(DagRecord, {"dag_id": dag.dag_id}, asset_cursor=last_event)
+
+    def _start_queued(self, dag_id: str, now: datetime) -> None:
+        scheduler, dag = self.scheduler, self.store.get(DagRecord, dag_id=dag_id)
+        served = dag and dag.origin in scheduler.serves and dag.active and not dag.paused
+        room = self._room(dag, RunState.RUNNING) if dag else 0
+        for key, origin, owner, due in sorted(
+            self.store.values(RunRecord, "id origin owner run_after", state="queued", dag_id=dag_id)
+        ):
+            ours, shares_limit = key in scheduler.foreground, dag and origin == dag.origin
+            if not (ours or (served and shares_limit)) or owner not in (None, scheduler.name):
+                continue
+            if due > now.timestamp() and not ours:
+                self.next_look = min(self.next_look, due)
+            elif (room > 0 or not shares_limit) and (run := self.store.get(RunRecord, id=key)):
+                if dag and shares_limit and not ours:
+                    if not self._is_ours(dag):
+                        return
+                    scheduler.runs.use_code(run, dag)
+                room -= bool(shares_limit)
+                self.store.move_run(run, RunState.RUNNING, start_date=now, owner=scheduler.name)
+                scheduler.take(run)
+
+
+class Scheduler:
+    """The loop. It serves the DAGs of some origins, sees some runs through for a caller who waits, or both."""
+
+    def __init__(self, engine: Engine, executor: str | None = None, passive: bool = False) -> None:
+        self.engine, self.store, self.settings, self.clock = engine, engine.store, engine.settings, engine.clock
+        self.executor_name = executor_name(executor or self.settings.get("core", "executor"), self.settings)
+        self.parallelism = self.settings.getint("core", "parallelism") or math.inf
+        self.passive = passive  # It records what became of tries, and starts nothing.
+        self.name, self.serial = f"{os.getpid()}-{os.urandom(3).hex()}", itertools.count()
+        self.serves: list[str] = []
+        self.foreground: set[int] = set()
+        self.dag_objects: dict[str, DAG] = {}
+        self.pickled: dict[str, bytes] = {}
+        self.watchers: list[Watcher] = []
+        self.flows: dict[int, Flow] = {}
+        self.touched: dict[Flow, None] = {}
+        self.progressed: set[str] = set()  # The DAGs in which a task has finished during this turn.
+        self.peers: dict[str, _Peer] = {}
+        self.active = self.waiting = 0
+        self.stopping: str | None = None
+        self.in_user_code = self.imported = self._woken = False
+        self.loop, self.slots, self.runs = Loop(), Slots(self.store), Runs(self.store, self.clock)
+        self.planner, self.imports = Planner(self), _Imports(self)
+        self._executors: dict[str, Executor] = {}
+        self._alarms: list[tuple[float, int, Callable[[], None]]] = []
+        self._changes: list[Change] = []
+        self._fork_server: _ForkServer | None = None
+        self._triggers: dict[bool, _Triggers] = {}
+        self._epoch: object = None
+        self._next_patrol = 0.0
+        self._path = f"{self.settings.run_folder}/{self.name}"
+        with self.store.write():  # So that no sweep of dead schedulers' files sees ours half made.
+            self._lock = Lock(f"{self._path}.lock")
+            self._lock.acquire(wait=True)
+            os.mkfifo(f"{self._path}.wake", 0o600)
+        self._bell = os.open(f"{self._path}.wake", os.O_RDWR | os.O_NONBLOCK)
+        self.loop.selector.register(self._bell, selectors.EVENT_READ, self._hear_bell)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Let go. Tries that are running go on, and the next scheduler adopts them."""
+        for executor in self._executors.values():
+            executor.close()
+        for peer in list(self.peers.values()):
+            if isinstance(peer, _Process) and not peer.job and peer.channel:
+                peer.send(False)
+                with suppress(OSError):  # It removes its spool and exits.
+                    peer.channel.socket.settimeout(1)
+                    while peer.channel.socket.recv(4096):
+                        pass
+            elif isinstance(peer, _Parser) and peer.pid and peer.channel:
+                _signal([-peer.pid], signal.SIGKILL)
+            peer.close()
+        if self._fork_server:
+            self._fork_server.process.kill()
+            self._fork_server.process.wait()
+        self.loop.selector.close()
+        for suffix in (".wake", ".lock"):
+            Path(self._path + suffix).unlink(missing_ok=True)
+        self._bell, bell = -1, self._bell
+        os.close(bell)
+        self._lock.close()
+        self.tell("close")
+
+    def serve(self, origin: str) -> None:
+        """Schedule the DAGs of this origin as well."""
+        self.serves.append(origin)
+        self.planner.dirty, self._next_patrol = True, 0.0
+
+    def ring(self) -> None:
+        """Wake the loop. Safe from a signal handler or another thread."""
+        with suppress(OSError):
+            os.write(self._bell, b".")
+
+    def _hear_bell(self, events: int) -> None:
+        os.read(self._bell, 65536)
+        self._woken = True
+
+    def new_name(self) -> str:
+        return f"{self.name}.{next(self.serial)}"
+
+    def fork_server(self) -> _ForkServer:
+        if not (self._fork_server and self._fork_server.channel):
+            self._fork_server = _ForkServer(self)
+        return self._fork_server
+
+    def executor(self, name: str) -> Executor:
+        if name not in self._executors:
+            self._executors[name] = self.settings.merge("tinyflow_executors")[executor_name(name, self.settings)](self)
+        return self._executors[name]
+
+    def executor_for(self, flow: Flow, node: Node | None) -> str:
+        in_process = flow.dag and self.executor_name == "sequential"
+        return (
+            executor_name(node.executor, self.settings)
+            if node and node.executor and not in_process
+            else self.executor_name
+        )
+
+    def release_workers(self, flow: Flow) -> None:
+        for executor in self._executors.values():
+            executor.release(flow)
+
+    def code_of(self, flow: Flow) -> Json:
+        """What another process needs in order to make a run's DAG."""
+        if flow.dag:
+            return {
+                "data": self.pickled[flow.run.dag_id].decode("latin-1"),
+                "sys_path": [os.path.abspath(p) for p in sys.path],
+            }
+        return {"data": self.store.blob(flow.run.source).decode("latin-1"), "path": flow.run.fileloc}
+
+    def watch_trigger(self, flow: Flow, instance: Instance) -> None:
+        if not self.passive and instance.state == TaskState.DEFERRED:
+            if not (triggers := self._triggers.get(bool(flow.dag))) or not triggers.channel:
+                triggers = self._triggers[bool(flow.dag)] = _Triggers(self, in_process=bool(flow.dag))
+            triggers.watch(flow, instance)
+
+    def drop_trigger(self, token: str) -> None:
+        for triggers in self._triggers.values():
+            triggers.drop(token)
+
+    def at(self, moment: float, action: Callable[[], None]) -> None:
+        """Act at a time of the wall clock."""
+        heapq.heappush(self._alarms, (moment, next(self.serial), action))
+
+    def report(self, run: RunRecord, task: Instance | None = None) -> None:
+        if self.watchers:
+            facts = (
+                (task.task_id, task.map_index, task.state, task.try_number, task.error)
+                if task
+                else ("", -1, run.state, 0, run.reason)
+            )
+            self._changes.append(Change(run, *facts, self.clock()))
+
+    def flush_changes(self) -> None:
+        if self._changes:
+            changes, self._changes = self._changes, []
+            self.tell("changed", changes)
+
+    def tell(self, event: str, *arguments: Any) -> None:
+        for watcher in self.watchers:
+            try:
+                getattr(watcher, event)(*arguments)
+            except Exception:
+                log.exception("%s failed.", type(watcher).__name__)
+
+    def take(self, run: RunRecord) -> None:
+        """Own a run from here on."""
+        self.store.update(RunRecord, {"id": run.id}, owner=self.name)
+        run.owner = self.name
+        if flow := self.flows.get(run.id):
+            flow.reload(run)
+        else:
+            flow = self.flows[run.id] = Flow(self, run)
+        self._epoch = None if flow.jobs else self._epoch  # Its tries were counted as another scheduler's.
+        self.report(run)
+        if run.state == RunState.RUNNING and flow.graph.timeout:
+            self.at(
+                run.start_date.timestamp() + flow.graph.timeout, functools.partial(self._time_out, flow, run.start_date)
+            )
+
+    def follow_child(self, run: RunRecord) -> None:
+        """See a run that one of our tasks has started through as well, if no scheduler is there to do it."""
+        if self.foreground and not self.engine.dag(run.dag_id).paused and not self.engine.scheduler_is_alive():
+            self.foreground.add(run.id)
+
+    def _time_out(self, flow: Flow, started: datetime) -> None:
+        if flow.is_running and flow.run.start_date == started:
+            self.halt(flow, "timed_out", TaskState.SKIPPED)
+
+    def halt(self, flow: Flow, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
+        self.runs.halt(flow.run, reason, task_state)
+        self._ended(flow)
+
+    def _ended(self, flow: Flow) -> None:
+        flow.reload() if flow.unfinished or flow.graph.callbacks else None
+        self.planner.dirty = True
+        self.report(flow.run)
+        dag = self.store.get(DagRecord, dag_id=flow.run.dag_id) if flow.run.state == RunState.FAILED else None
+        if dag and (limit := dag.details["max_consecutive_failed_dag_runs"]):
+            states = [run.record.state for run in self.engine.runs(dag.dag_id, limit=limit)]
+            if states == [RunState.FAILED] * limit:
+                self.engine.pause(dag.dag_id)
+
+    def has_other_work(self, job: Job) -> bool:
+        """Whether anything but this try could run before long."""
+        others = (flow.lanes or flow.tokens or flow is not job.flow for flow in self.flows.values())
+        return bool(any(others) or self._alarms or self.serves or len(self.foreground) > 1)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing is running or due, and no run waits for a mere time or trigger."""
+        if self.active or self.imports.pending or self.planner.dirty or self.loop.inbox or self.touched:
+            return False
+        flows = (flow for flow in self.flows.values() if flow.is_running and not flow.paused)
+        return not any(
+            one.due or one.state == TaskState.DEFERRED
+            for flow in flows
+            for one in flow.instances()
+            if one.state not in FINISHED
+        )
+
+    def step(self, patience: float = 1.0) -> None:
+        """Wait up to `patience` seconds for something to happen, and take one turn."""
+        alarm = min(self._alarms[0][0] if self._alarms else math.inf, self.planner.next_look) - self.clock()
+        busy = self.touched or self.planner.dirty or self._epoch is None
+        self.loop.wait(0 if busy else min(patience, alarm, self._next_patrol - time.monotonic()))
+        if patrol := time.monotonic() >= self._next_patrol:
+            self._next_patrol = time.monotonic() + 1
+            if "file" in self.serves:
+                found = self.engine.discovery.scan(self.settings.getfloat("scheduler", "min_file_process_interval"))
+                self.loop.post(self.imports.request, *found)
+        try:
+            with self.store.write(patience=1):
+                self._turn(patrol)
+        except _Busy as error:
+            log.warning("%s", error)
+            return
+        self.flush_changes()
+        while self.loop.afterwards:
+            self.loop.afterwards.popleft()()
+        if self.imported:
+            self.imported = False
+            wake(self.settings) if not self.serves else None
+        if patrol:
+            self.tell("tick")
+
+    def _turn(self, patrol: bool) -> None:
+        if self._epoch != (epoch := self.store.epoch()):
+            self._epoch = epoch
+            self._refresh()
+        if patrol or self._woken:
+            self._woken = False
+            self._adopt()
+            self._answer_letters()
+        for job in [job for flow in self.flows.values() for job in flow.jobs.values()] if patrol else ():
+            if job.worker and not job.over:
+                job.log.move(final=False)
+                job.worker.check()
+        while self.loop.inbox:
+            self.loop.inbox.popleft()()
+        now = self.clock()
+        while self._alarms and self._alarms[0][0] <= now:
+            heapq.heappop(self._alarms)[2]()
+        self._settle()
+        if (self.planner.dirty or now >= self.planner.next_look) and not (self.stopping or self.passive):
+            self.planner.plan()
+            self._settle()
+        self.planner.dirty &= not (self.stopping or self.passive)
+        self._dispatch()
+
+    def _refresh(self) -> None:
+        """Catch up with what others have written."""
+        self.slots.refresh(self.name)
+        self.planner.dirty = True
+        revisions = dict(self.store.values(RunRecord, "id revision", owner=self.name)) if self.flows else {}
+        for key, flow in list(self.flows.items()):
+            if key not in revisions:  # It was deleted.
+                flow.run.state, flow.owed = RunState.FAILED, {}
+                self._let_go(flow)
+            elif revisions[key] != flow.run.revision:
+                flow.reload(self.store.get(RunRecord, id=key))
+                self.report(flow.run)
+            flow.paused = key not in self.foreground and self.store.values(
+                DagRecord, "paused", dag_id=flow.run.dag_id
+            ) == [(1,)]
+            flow.recheck_held()
+
+    def _adopt(self) -> None:
+        """Take over the runs that dead schedulers left, and remove their files that no try needs."""
+        names = os.listdir(self.settings.run_folder)
+        alive = {
+            name[:-5] for name in names if name.endswith(".lock") and Lock.is_held(self.settings.run_folder / name)
+        }
+        rows = "SELECT id, dag_id, origin, owner FROM run WHERE owner > '' AND owner != ?"
+        for key, dag_id, origin, owner in self.store.connection.execute(rows, [self.name]).fetchall():
+            served = origin in self.serves and (origin == "file" or dag_id in self.dag_objects)
+            if owner not in alive and (run := self.store.get(RunRecord, id=key)):
+                if served or key in self.foreground or self.passive:
+                    self.take(run)
+                elif self.serves and not origin.startswith(("file", "app:")):
+                    self.loop.after_commit(self.engine.bury)
+        if dead := [name for name in names if re.match(r"\d+-\w+\.", name) and name.partition(".")[0] not in alive]:
+            rows = "SELECT worker FROM task WHERE worker IS NOT NULL"
+            needed = {worker.split()[1] for (worker,) in self.store.connection.execute(rows)}
+            for name in dead:
+                spool = self.settings.run_folder / ".".join(name.split(".")[:2])
+                if spool.name not in needed and (name.endswith(".wake") or not Lock.is_held(spool)):
+                    (self.settings.run_folder / name).unlink(missing_ok=True)
+
+    def _answer_letters(self) -> None:
+        """Answer the questions that tries without a socket to us have left beside their spools."""
+        letters = [name for name in os.listdir(self.settings.run_folder) if name.endswith(".ask")]
+        jobs = {job.worker.spool.name: job for flow in self.flows.values() for job in flow.jobs.values() if job.worker}
+        for name in letters if not self.passive else ():
+            if job := jobs.get(".".join(name.split(".")[:2])):
+                letter = self.settings.run_folder / name
+                answer = TaskService(self.engine, job).answer(*json.loads(letter.read_bytes()))
+                self.loop.after_commit(letter.unlink)
+                self.loop.after_commit(_write_whole, str(letter.with_suffix(".answer")), json.dumps(answer).encode())
+
+    def _settle(self) -> None:
+        while self.touched or self.progressed:
+            if not self.touched:
+                progressed, self.progressed = self.progressed, set()
+                for flow in self.flows.values():
+                    flow.recheck_held() if flow.held and flow.run.dag_id in progressed else None
+                continue
+            flow = next(iter(self.touched))
+            if flow.is_running:
+                flow.settle()
+                if not flow.unfinished and not flow.jobs and not flow.owed:
+                    state = flow.outcome()
+                    self.runs.end(flow.run, state, "success" if state == RunState.SUCCESS else "task_failure")
+                    self._ended(flow)
+            del self.touched[flow]
+            if flow.run.state != RunState.RUNNING and not flow.jobs and not flow.owed:
+                self._let_go(flow)
+
+    def _let_go(self, flow: Flow) -> None:
+        if self.flows.pop(flow.run.id, None):
+            self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
+            self.release_workers(flow)
+            for token in flow.tokens:
+                self.drop_trigger(token)
+
+    def _dispatch(self) -> None:
+        """Give the free slots to the tasks that are ready: to the DAG that has the fewest, then by priority."""
+
+        def rank(flow: Flow, claims: tuple[Claim, ...]) -> tuple[Any, ...]:
+            first = flow.lanes[claims][0]
+            return self.slots.ours[claims[0].key], first[0], flow.run.id, first[1:4], flow, claims
+
+        if self.stopping or self.passive:
+            return
+        capacity = min(self.parallelism, self.executor(self.executor_name).capacity)
+        if self.active - self.waiting >= capacity:
+            return
+        ready = (flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running)
+        heapq.heapify(queue := [rank(flow, claims) for flow in ready for claims in flow.lanes])
+        while queue and self.active - self.waiting < capacity:
+            flow, claims = heapq.heappop(queue)[-2:]
+            if not self.slots.obstacle(claims):
+                instance = heapq.heappop(lane := flow.lanes[claims])[-1]
+                if instance.state == TaskState.SCHEDULED and instance.key not in flow.jobs:
+                    Job(flow, instance.key).submit()
+                heapq.heappush(queue, rank(flow, claims)) if lane else flow.lanes.pop(claims)
+
+    def stop(self, how: str) -> None:
+        """Start nothing more, and "leave" the running tries for the next scheduler, "drain" them or "kill" them."""
+        self.stopping = how
+        self.loop.post(self._stop_work)
+        self.ring()
+
+    def _stop_work(self) -> None:
+        for flow in list(self.flows.values()):
+            if self.stopping == "kill" and flow.run.id in self.foreground and flow.is_running:
+                self.halt(flow, "interrupted")
+            for job in list(flow.jobs.values()):
+                if not job.worker and not job.callback:
+                    instance = job.instance
+                    job.end("")
+                    flow.move(
+                        instance, TaskState.SCHEDULED
+                    ) if instance and instance.state == TaskState.QUEUED else None
+                elif job.worker and self.stopping == "kill" and not job.finished and not job.callback:
+                    self.loop.after_commit(job.worker.stop)
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.stopping == "leave" or bool(self.stopping and not self.active and not self.loop.inbox)
+
+    @contextmanager
+    def stopped_by(self, signals: Mapping[signal.Signals, str]) -> Iterator[None]:
+        """Stop in an orderly way on these signals. A second one leaves at once."""
+
+        def handle(number: int, frame: object) -> None:
+            self.stop("leave" if self.stopping else signals[signal.Signals(number)])
+            if self.in_user_code:
+                raise KeyboardInterrupt
+
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        before = {number: signal.signal(number, handle) for number in signals if on_main_thread}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+# ══ The engine ════════════════════════════════════════════════════════════════════════════════════════════════════════
+# The API that scripts, the command line and the web UI call.
+
+
+class Run:
+    """A recorded run. `record` is its row as last read; `state` and the methods read afresh."""
+
+    def __init__(self, engine: Engine, record: RunRecord, dag: DAG | None = None, executor: str | None = None) -> None:
+        self.engine, self.record, self._dag, self._executor = engine, record, dag, executor
+        self.dag_id: str = record.dag_id
+        self.run_id: str = record.run_id
+
+    def __repr__(self) -> str:
+        return f"<Run {self.run_id} of {self.dag_id}: {self.state}>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return importlib.import_module("tinyflow_plugins.display").mimebundle(self)
+
+    def refresh(self) -> RunRecord:
+        if not (record := self.engine.store.get(RunRecord, id=self.record.id, dag_id=self.dag_id, run_id=self.run_id)):
+            raise AirflowNotFoundException(f"Run {self.run_id} of DAG {self.dag_id} has been deleted.")
+        self.record = record
+        return record
+
+    @property
+    def state(self) -> str:
+        return str(self.refresh().state)
+
+    @property
+    def graph(self) -> Graph:
+        return self.engine.graph(self.record)
+
+    def tasks(self, task_id: str | None = None) -> list[TaskRecord]:
+        """Its task instances, or those of one task, in the graph's order."""
+        tasks = self.engine.store.all(TaskRecord, run=self.record.id, **({"task_id": task_id} if task_id else {}))
+        if task_id and not tasks:
+            hint = did_you_mean(task_id, self.graph.nodes)
+            raise AirflowNotFoundException(f"Run {self.run_id} of DAG {self.dag_id} has no task {task_id!r}.{hint}")
+        order = {} if task_id else {name: position for position, name in enumerate(self.graph.nodes)}
+        return sorted(tasks, key=lambda task: (order.get(task.task_id, len(order)), task.map_index))
+
+    def task(self, task_id: str, map_index: int = -1) -> TaskRecord:
+        if task := self.engine.store.get(TaskRecord, run=self.record.id, task_id=task_id, map_index=map_index):
+            return task
+        indexes = [task.map_index for task in self.tasks(task_id)]
+        has = f"is mapped: give a map index from 0 to {max(indexes)}" if max(indexes) >= 0 else "is not mapped"
+        raise AirflowNotFoundException(f"Task {task_id!r} {has}.")
+
+    def tries(self, task_id: str, map_index: int = -1) -> list[TryRecord | TaskRecord]:
+        """Every try of a task instance, oldest first."""
+        task, key = self.task(task_id, map_index), {"task_id": task_id, "map_index": map_index}
+        tries: list[Any] = self.engine.store.all(TryRecord, run=self.record.id, **key)
+        return tries + [task] * (task.try_number > max((one.try_number for one in tries), default=0))
+
+    def result(self, task_id: str, key: str = RETURN_KEY, map_index: int | None = None) -> Any:
+        """What a task returned, or pushed under `key`. A mapped task gives a list."""
+        tasks = self.tasks(task_id) if map_index is None else [self.task(task_id, map_index)]
+        tasks = [task for task in tasks if task.state != TaskState.REMOVED] or tasks
+        texts = {row[1]: row[3] for row in self.engine.store.xcoms(self.record.id, task_id=task_id, key=key)}
+        for task in tasks:
+            if task.map_index not in texts and task.state not in (TaskState.SUCCESS, TaskState.SKIPPED):
+                raise AirflowNotFoundException(f"Task {task.label} has no result: it is {task.state or 'not done'}.")
+        with Link(self.engine.settings, TaskService(self.engine).answer).current():
+            values = [self.engine.settings.codec.loads(texts.get(task.map_index, "null")) for task in tasks]
+        if map_index is None and (node := self.graph.nodes.get(task_id)) and node.size is not None:
+            return [value for task, value in zip(tasks, values, strict=True) if task.map_index >= 0]
+        return values[0]
+
+    def xcoms(self, task_id: str, map_index: int = -1) -> dict[str, str]:
+        """A task instance's XComs by key, as JSON text with secrets masked: fit to show."""
+        shown = {}
+        for _, _, key, text in self.engine.store.xcoms(self.record.id, task_id=task_id, map_index=map_index):
+            data = json.loads(text) if text.startswith(Codec.SECRET) else None
+            secrets = {json.dumps(secret)[1:-1].encode() for secret in data["secrets"]} if data else ()
+            shown[key] = mask_text(json.dumps(data["value"]), secrets) if data else text
+        return shown
+
+    def read_log(
+        self, task_id: str, try_number: int | None = None, map_index: int = -1, position: int = 0, limit: int = 1 << 20
+    ) -> LogPage:
+        """Part of a try's log, the latest by default, while it runs or after. The task "" is the DAG's callbacks."""
+        task = self.task(task_id, map_index) if task_id else TaskRecord(try_number=0, state=TaskState.SUCCESS)
+        if try_number and not 0 < try_number <= task.try_number:
+            raise AirflowNotFoundException(f"Task {task.label} has no try {try_number}: it has had {task.try_number}.")
+        latest = try_number in (None, task.try_number)
+        spool = Spool(self.engine.settings, task.worker.split()[1]) if latest and task.worker else None
+        key = {"task_id": task_id, "map_index": map_index, "try_number": try_number or task.try_number}
+        text, end = TryLog(self.engine.store, spool, run=self.record.id, **key).read(position, limit)
+        over = not latest or (not spool and (task.state in FINISHED or task.state == TaskState.UP_FOR_RETRY))
+        return LogPage(text, end, over and not text)
+
+    def log(self, task_id: str, try_number: int | None = None, map_index: int = -1) -> str:
+        """All that a try has printed so far."""
+        return self.read_log(task_id, try_number, map_index, limit=sys.maxsize).text
+
+    def resume(self, *, executor: str | None = None, check: bool = True) -> Run:
+        """Run again what did not succeed, with today's code and the stored results."""
+        dag = self._dag and _latest_dags.get(self.dag_id, self._dag)
+        return self.engine.run(dag or self.dag_id, resume=self, executor=executor or self._executor, check=check)
+
+    def waiting(self) -> dict[str, str]:
+        """Why each unfinished task is not running, by its label, from the rules that the scheduler decides with."""
+        view, slots, reasons = RunView(self.engine.store, self.refresh()), Slots(self.engine.store), {}
+        slots.refresh(None)
+        for one in (one for one in view.instances() if one.state not in FINISHED and one.state != TaskState.RUNNING):
+            node, when = one.step.node, one.due and from_timestamp(one.due).isoformat(" ", "seconds")
+            if one.state is None and not view.verdict(one):
+                above = [name for name in (*node.upstream, *node.setups) if view.steps[name].pending]
+                reason = f"it waits for {', '.join(above[:5])}{' and others' * (len(above) > 5)} (trigger rule {node.trigger_rule})"
+            elif one.state in (None, TaskState.SCHEDULED):
+                reason = (
+                    view.past_obstacle(one)
+                    or slots.obstacle(view.claims(node))
+                    or "it is ready, and waits for a free worker"
+                )
+            else:
+                reason = _WAITS[one.state].format(when=when, queue=node.queue)
+            reasons[task_label(*one.key)] = reason
+        return reasons
+
+
+_WAITS = {
+    "queued": "it has a slot, and waits for a worker on the queue {queue!r}",
+    "deferred": "it waits for its trigger to fire",
+    "up_for_reschedule": "it pokes again at {when}",
+    "up_for_retry": "its next try is at {when}",
+    "restarting": "it was cleared, and waits for its old process to end",
+}
+
+
+def _script_origin() -> str:
+    """The program that is running a DAG object. Only the same program may resume its run."""
+    if path := getattr(sys.modules["__main__"], "__file__", None) if "ipykernel" not in sys.modules else None:
+        return f"script:{os.path.realpath(path)}"
+    return f"kernel:{os.environ.get('JPY_SESSION_NAME') or os.getcwd()}"
+
+
+def _pickle(dag: DAG) -> bytes:
+    """A DAG as task processes get it. What cannot be sent is named before anything starts."""
+    import cloudpickle
+
+    def can_send(value: Any) -> bool:
+        pickler = cloudpickle.Pickler(io.BytesIO())
+        pickler.persistent_id = lambda part: 0 if isinstance(part, DAG | TaskGroup | XComArg) else None
+        try:
+            pickler.dump(value)
+        except Exception:
+            return False
+        return True
+
+    try:
+        return bytes(cloudpickle.dumps(dag))
+    except Exception as error:
+        culprit = f"DAG {dag.dag_id!r}"
+        for task, name, value in ((task, *item) for task in dag.tasks for item in vars(task).items()):
+            if not can_send(value):
+                used = inspect.getclosurevars(value) if inspect.isfunction(value) else None
+                names = (
+                    [name for name, part in {**used.globals, **used.nonlocals}.items() if not can_send(part)]
+                    if used
+                    else []
+                )
+                culprit = f"Task {task.task_id!r}, which uses {', '.join(map(repr, names or [name]))},"
+                break
+        raise TinyflowError(
+            f'{culprit} cannot be sent to another process: {error}. Make it inside the task, or use executor="sequential".'
+        ) from None
+
+
+class Engine:
+    """One database, and all that can be done with it. `location` is a home or a database file; see `Settings`."""
+
+    def __init__(
+        self, location: str | os.PathLike[str] | Settings | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.settings = location if isinstance(location, Settings) else Settings(location)
+        self.store, self.clock = Store(self.settings), clock
+        self._runs = Runs(self.store, clock)
+        self._added: dict[str, DAG] = {}
+        self._scheduler: Scheduler | None = None
+        self._thread: threading.Thread | None = None
+        self._closing = threading.Event()
+        with suppress(StorageError):  # A database that cannot be written can still be read.
+            self.bury()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop a background scheduler, once its running tasks have ended, and close the file."""
+        if self._thread:
+            self._closing.set()
+            if scheduler := self._scheduler:
+                scheduler.ring()
+            self._thread.join()
+            self._thread = None
+            self._closing.clear()
+        self.store.close()
+
+    @functools.cached_property
+    def discovery(self) -> Discovery:
+        return Discovery(self)
+
+    def select(self, query: Any) -> list[Any]:
+        """The rows of a peewee query on the `...Record` tables."""
+        return self.store.select(query)
+
+    # DAGs
+
+    def discover(self, max_age: float = math.inf, only: Collection[str] | None = None) -> None:
+        """Import the DAG files that have changed, or were last imported over `max_age` seconds ago."""
+        for _ in range(3):  # An import can make another stale, as when a DAG moves between files.
+            # A scheduler that is running has the say on the environment that files are imported in.
+            found = self.discovery.scan(max_age, environment=not self.scheduler_is_alive())
+            found = found if only is None else (sorted(set(found[0]).intersection(only)), [])
+            if not any(found):
+                return
+            with Scheduler(self, "local") as scheduler:
+                scheduler.loop.post(scheduler.imports.request, *found)
+                while scheduler.loop.inbox or scheduler.imports.pending:
+                    scheduler.step()
+            max_age = math.inf
+
+    def dags(self) -> list[DagRecord]:
+        return sorted(self.store.all(DagRecord, active=True), key=lambda dag: dag.dag_id)
+
+    def dag(self, dag_id: str, active: bool = True) -> DagRecord:
+        """A stored DAG. With `active` false, also one whose file is gone or broken."""
+        dag = self.store.get(DagRecord, dag_id=dag_id)
+        if dag and (dag.active or not active):
+            return dag
+        errors, see = self.import_errors(), "see: tinyflow dags list-import-errors"
+        if dag:
+            cause = f"fails to import; {see}" if dag.file in errors else "no longer defines it"
+            raise AirflowNotFoundException(f"DAG {dag_id!r} is not available: {dag.file} {cause}.")
+        folder = self.settings.folder("dags_folder") or self.settings.database
+        hint = did_you_mean(dag_id, (dag.dag_id for dag in self.dags())) or f" Some files fail to import; {see}" * bool(
+            errors
+        )
+        raise AirflowNotFoundException(f"There is no DAG {dag_id!r} in {folder}.{hint}")
+
+    def import_errors(self) -> dict[str, str]:
+        return {path: error for path, error in sorted(self.store.values(FileRecord, "path error")) if error}
+
+    def graph(self, of: DagRecord | RunRecord) -> Graph:
+        return self.store.graph(of.graph)
+
+    def source(self, of: DagRecord | RunRecord) -> str | None:
+        """The DAG's file, as it is stored or as that run saw it."""
+        return importlib.util.decode_source(self.store.blob(of.source)) if of.source else None
+
+    def load(self, dag_id: str) -> DAG:
+        """Import a DAG from its file into this process."""
+        record = self.dag(dag_id)
+        if record.origin != "file":
+            raise TinyflowError(f"DAG {dag_id!r} is not in the DAG folder: {record.origin.partition(':')[2]} runs it.")
+        with Link(self.settings, TaskService(self).answer).current():
+            dags = import_dags(record.fileloc, self.store.blob(record.source), self.settings)
+        for dag in (dag for dag in dags if dag.dag_id == dag_id):
+            return dag
+        raise AirflowNotFoundException(f"{record.fileloc} did not make the DAG {dag_id!r} this time.")
+
+    def _describe(self, dag: DAG, origin: str) -> DagRecord:
+        with Link(self.settings, TaskService(self).answer).current():
+            found = describe(dag, self.settings) | {"slots": []}
+        source = "".join(linecache.getlines(dag.fileloc)).encode() or None
+        with self.store.edit():
+            place = {
+                "origin": origin,
+                "file": None,
+                "fileloc": dag.fileloc,
+                "source": source and self.store.put_blob(source),
+            }
+            record = _register(self.store, found, from_timestamp(self.clock()), **place)
+            self._runs._pin(record)
+        return record
+
+    def add(self, dag: DAG) -> None:
+        """Have `start` or `serve` schedule a DAG object."""
+        if not dag.timetable.built_in:
+            raise TinyflowError(f"DAG {dag.dag_id!r} has a custom timetable. Put it in the DAG folder to schedule it.")
+        if self._scheduler:
+            self._admit(self._scheduler, dag, background=True)
+        record = self._describe(dag, self._app)
+        if self.dag(dag.dag_id).origin != record.origin:
+            raise TinyflowError(f"The DAG id {dag.dag_id!r} is already used by a file in the DAG folder. Rename one.")
+        self._added[dag.dag_id] = dag
+
+    @functools.cached_property
+    def _app(self) -> str:
+        return "app:" + _script_origin().partition(":")[2]
+
+    def pause(self, dag_id: str, paused: bool = True, skip_missed: bool = False) -> None:
+        """Stop or resume scheduling a DAG. With `skip_missed`, it goes on from its next slot in the future."""
+        with self.store.edit():
+            dag, now = self.dag(dag_id, active=False), from_timestamp(self.clock())
+            changes: dict[str, Any] = {"paused": paused}
+            if dag.paused and dag.asset_cursor is not None:
+                changes["asset_cursor"] = _last_event(self.store)
+            if skip_missed and (schedule := Schedule(dag)).stored and schedule.stored.run_after < now:
+                if not schedule.timetable:
+                    raise TinyflowError(
+                        f"DAG {dag_id!r} has a custom timetable. Set catchup=False to skip its backlog."
+                    )
+                changes |= _slot_columns(slot := schedule.upcoming(schedule.stored, now))
+                passed = schedule.after(schedule.last, now, catchup=False)
+                if passed and passed.run_after <= now:  # So that an edit to the schedule does not bring them back.
+                    changes |= {"last_start": passed.data_interval.start, "last_end": passed.data_interval.end}
+                self.store.insert(
+                    MissedRecord, dag_id=dag_id, first=dag.next_run_after, until=slot.run_after if slot else now
+                )
+            self.store.update(DagRecord, {"dag_id": dag_id}, **changes)
+
+    def slots(self, dag_id: str, count: int, between: tuple[datetime, datetime] | None = None) -> list[DagRunInfo]:
+        """A DAG's next `count` slots; or, whatever has run, up to that many with logical dates `between` two dates."""
+        schedule, now = Schedule(dag := self.dag(dag_id)), from_timestamp(self.clock())
+        if not schedule.timetable:
+            return self._custom_slots(
+                dag, {"count": count} | ({"window": [at.timestamp() for at in between]} if between else {})
+            )
+        if between:
+            schedule.limits = TimeRestriction(_utc(between[0]), _utc(between[1]), True)
+        slot, slots = schedule.after(None, now) if between else schedule.next(now), list[DagRunInfo]()
+        while slot and len(slots) < count:
+            slots.append(slot)
+            slot = schedule.after(slot.data_interval, now)
+        return slots
+
+    def _custom_slots(self, dag: DagRecord, request: Json) -> list[DagRunInfo]:
+        reports: list[Json] = []
+        with Scheduler(self, "local") as scheduler:
+            _Parser(scheduler, request | {"path": dag.file}, reports.append)
+            while not reports:
+                scheduler.step()
+        for found in (found for found in (reports[0] or {}).get("dags", ()) if found["dag_id"] == dag.dag_id):
+            return list(map(_stored_slot, found["slots"]))
+        raise TinyflowError(f"Cannot ask the timetable of DAG {dag.dag_id!r}:\n{(reports[0] or {}).get('error')}")
+
+    def delete(self, dag_id: str) -> None:
+        """Delete a DAG's history. If its file is still there, the DAG comes back as new."""
+        with self.store.edit():
+            dag = self.dag(dag_id, active=False)
+            self.delete_runs(self.runs(dag_id))
+            self.store.delete(MissedRecord, dag_id=dag_id)
+            self.store.delete(DagRecord, dag_id=dag_id)
+            self.discovery.expire(dag.file)
+
+    # Runs
+
+    def runs(
+        self,
+        dag_id: str | None = None,
+        *,
+        run_id: str | None = None,
+        states: Collection[str] = (),
+        logical_dates: Collection[datetime | float] | None = None,
+        since: datetime | float | None = None,
+        until: datetime | float | None = None,
+        limit: int | None = None,
+    ) -> list[Run]:
+        """Runs, latest logical date first. `since` and `until` bound that date, and are included."""
+        date = RunRecord.logical_date
+        conditions = [
+            dag_id is None or RunRecord.dag_id == dag_id,
+            run_id is None or RunRecord.run_id == run_id,
+            not states or RunRecord.state.in_(list(states)),
+            logical_dates is None or date.in_(list(logical_dates)),
+            since is None or date >= since,
+            until is None or date <= until,
+        ]
+        query = RunRecord.select().where(peewee.SQL("1"), *(one for one in conditions if one is not True))
+        order = peewee.fn.coalesce(date, RunRecord.run_after).desc()
+        return [Run(self, record) for record in self.select(query.order_by(order, RunRecord.id.desc()).limit(limit))]
+
+    def get_run(self, dag_id: str, which: str | None = None) -> Run:
+        """A run by its id or its logical date, or else the one that was started last."""
+        if which is None:
+            newest = RunRecord.select().where(RunRecord.dag_id == dag_id).order_by(RunRecord.id.desc())
+            found = self.select(newest.where(RunRecord.start_date.is_null(False)).limit(1)) or self.select(
+                newest.limit(1)
+            )
+        elif not (found := self.store.all(RunRecord, dag_id=dag_id, run_id=which)):
+            with suppress(AirflowException):
+                found = self.store.all(RunRecord, dag_id=dag_id, logical_date=self._date(which))
+        if found:
+            return Run(self, found[0])
+        self.dag(dag_id, active=False)
+        has = (
+            f"has no run {which!r}. See: tinyflow dags list-runs"
+            if which
+            else "has not run yet. Try: tinyflow dags run"
+        )
+        raise AirflowNotFoundException(f"DAG {dag_id!r} {has} {dag_id}")
+
+    def _date(self, given: datetime | str) -> datetime:
+        return _utc(to_aware(given, to_zone(self.settings.get("core", "default_timezone"))))
+
+    def trigger(
+        self,
+        dag_id: str | DagRecord,
+        *,
+        conf: Mapping[str, Json] | None = None,
+        run_id: str | None = None,
+        logical_date: datetime | str | None = NOTSET,
+        run_type: str = "manual",
+        slot: DagRunInfo | None = None,
+        cause: Json = None,
+    ) -> Run:
+        """Queue a run for a scheduler. Its logical date is now unless given, or is that of `slot`; None gives it none."""
+        if run_id is not None and (not re.fullmatch(r"[\w.~:+-]{1,250}", run_id) or run_id.startswith("scheduled__")):
+            raise TinyflowError(
+                f"Bad run id {run_id!r}. Use letters, digits and _.~:+-, not starting with scheduled__."
+            )
+        with self.store.edit():
+            dag, now = self.dag(dag_id) if isinstance(dag_id, str) else dag_id, from_timestamp(self.clock())
+            if isinstance(dag_id, str) and not dag.origin.startswith(("file", "app:")):
+                raise TinyflowError(f"No scheduler can run DAG {dag_id!r}: {dag.origin.partition(':')[2]} runs it.")
+            values = {"conf": self._check_conf(dag, conf), "run_id": run_id, "cause": cause}
+            if not slot and logical_date is not None:
+                date = values["logical_date"] = now if logical_date is NOTSET else self._date(logical_date)
+                values["run_after"] = due = max(now, date) if dag.details["dialect"] == "airflow2" else now
+                if timetable := Schedule(dag).timetable:  # A custom one is asked by the run's own tries.
+                    slot = DagRunInfo(due, timetable.infer_manual_data_interval(run_after=date))
+            return Run(self, self._runs.create(dag, run_type, slot, **values))
+
+    def _check_conf(self, dag: DagRecord, conf: Any) -> Json:
+        if not isinstance(conf := {} if conf is None else conf, Mapping):
+            raise TinyflowError(f'A run\'s conf must be a JSON object, such as {{"size": 7}}, not {conf!r:.100}.')
+        try:
+            text = json.dumps(dict(conf))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TinyflowError(f"A run's conf must hold only JSON values: {error}.") from None
+        if len(text) > (limit := self.settings.getint("core", "max_conf_bytes")):
+            raise TinyflowError(
+                f"The conf is over [core] max_conf_bytes, {limit:,}. Put it in a file and pass the path."
+            )
+        for name, param in dag.details["params"].items():
+            if name in conf or "default" not in param or param["default"] is None:
+                Param(param.get("default", NOTSET), schema=param["schema"]).resolve(conf.get(name, NOTSET), name)
+        return json.loads(text)
+
+    def run(
+        self,
+        dag: DAG | str,
+        *,
+        conf: Mapping[str, Json] | None = None,
+        logical_date: datetime | str | None = None,
+        run_id: str | None = None,
+        executor: str | None = None,
+        resume: bool | Run = False,
+        check: bool = True,
+        test: bool = False,
+    ) -> Run:
+        """Run a DAG object, or a DAG of the DAG folder by its id, and wait for it. No scheduler is needed.
+
+        A DAG object runs in this process unless `executor` says otherwise. With `resume`, the latest run from the
+        same program goes on if it did not succeed. A `test` ignores pools and past runs, and replaces an earlier test
+        at the same date. A failed run raises `RunFailed`, unless `check` is false.
+        """
+        if isinstance(dag, str):
+            self.discover()
+        subject = self.load(dag) if test and isinstance(dag, str) else None if isinstance(dag, str) else dag
+        with Scheduler(self, executor or ("sequential" if subject else None)) as scheduler:
+            if subject:
+                self._admit(scheduler, subject, background=threading.current_thread() is not threading.main_thread())
+                record = self._describe(
+                    subject, "test:file" if isinstance(dag, str) else "test:" * test + _script_origin()
+                )
+            elif (record := self.dag(str(dag))).origin != "file":
+                raise TinyflowError(f"DAG {dag!r} is not in the DAG folder: {record.origin.partition(':')[2]} runs it.")
+            with self.store.edit():
+                options = {"conf": conf, "run_id": run_id, "logical_date": logical_date or NOTSET}
+                row = self._reopen(record, resume, **options) or self._open(record, test, **options)
+                scheduler.foreground.add(row.id)
+                self.store.update(RunRecord, {"id": row.id}, owner=scheduler.name)
+                scheduler.take(row) if row.state == RunState.RUNNING or row.owner else None
+            run = Run(self, row, None if isinstance(dag, str) else dag, executor)
+            self._see_through(scheduler, run)
+        if check and run.state == RunState.FAILED:
+            raise RunFailed(run)
+        return run
+
+    def finish(self, runs: Sequence[Run], executor: str | None = None) -> None:
+        """Run queued runs of the DAG folder's DAGs, or wait for the scheduler that has them."""
+        with Scheduler(self, executor) as scheduler:
+            with self.store.edit():
+                for run in runs:
+                    self.store.update(
+                        RunRecord, {"id": run.record.id, "owner": None, "state": "queued"}, owner=scheduler.name
+                    )
+            scheduler.foreground |= {run.record.id for run in runs}
+            self._see_through(scheduler, None)
+
+    def _admit(self, scheduler: Scheduler, dag: DAG, background: bool) -> None:
+        """Refuse up front what the scheduler's executor could not do with this DAG object."""
+        if scheduler.executor_name != "sequential":
+            scheduler.pickled[dag.dag_id] = _pickle(dag)
+        elif background and (timed := [task.task_id for task in dag.tasks if task.execution_timeout]):
+            raise TinyflowError(
+                f"Task {timed[0]!r} has an execution_timeout, which cannot interrupt a task in a background thread. "
+                'Use executor="local", or run the DAG from the main thread.'
+            )
+        scheduler.dag_objects[dag.dag_id] = dag
+
+    def _open(self, dag: DagRecord, test: bool, **options: Any) -> RunRecord:
+        if test and options["logical_date"] is not NOTSET:
+            earlier = self.runs(dag.dag_id, logical_dates=[self._date(options["logical_date"])])
+            self.delete_runs([run for run in earlier if run.record.origin.startswith("test:")])
+        command = {"command": [sys.executable, *sys.orig_argv[1:]], "folder": os.getcwd()}
+        return self.trigger(dag, cause=command if dag.origin.startswith("script:") else None, **options).record
+
+    def _reopen(
+        self, dag: DagRecord, resume: bool | Run, conf: Any, run_id: Any, logical_date: Any
+    ) -> RunRecord | None:
+        """The run to resume, made ready to go on; None if a new one should start."""
+        if os.environ.get("TINYFLOW_RESUME", "").partition(" ")[0] == dag.dag_id:  # From `tinyflow dags resume`.
+            resume, conf = self.get_run(dag.dag_id, os.environ.pop("TINYFLOW_RESUME").partition(" ")[2]), None
+        if resume is True:
+            same = [RunRecord.dag_id == dag.dag_id, RunRecord.origin == dag.origin]
+            same += [RunRecord.run_id == run_id] if run_id else []
+            same += [RunRecord.logical_date == self._date(logical_date)] if logical_date is not NOTSET else []
+            latest = self.select(RunRecord.select().where(*same).order_by(RunRecord.id.desc()).limit(1))
+            named = len(same) > 2
+            resume = Run(self, latest[0]) if latest and (named or latest[0].state != RunState.SUCCESS) else False
+        if not isinstance(resume, Run):
+            return None
+        run = resume.refresh()
+        if run.owner and Lock.is_held(self.settings.run_folder / f"{run.owner}.lock"):
+            raise TinyflowError(
+                f"Run {run.run_id} of DAG {run.dag_id} is still in progress. Wait for it, or cancel it."
+            )
+        if conf is not None and self._check_conf(dag, conf) != run.conf:
+            raise TinyflowError(
+                f"Run {run.run_id} has another conf, and its stored results rest on that. Start a new run."
+            )
+        run.origin = dag.origin
+        self.store.update(RunRecord, {"id": run.id}, origin=dag.origin)
+        self._runs.use_code(run, dag)
+        self._runs.clear(run, self._runs.unsuccessful(run))
+        return run
+
+    def _see_through(self, scheduler: Scheduler, run: Run | None) -> None:
+        scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(engine=self, run=run)
+        with scheduler.stopped_by({signal.SIGINT: "kill"}):
+            while not scheduler.has_stopped:
+                scheduler.step()
+                if not scheduler.active and scheduler.is_idle and not self._still_waiting(scheduler):
+                    break
+        if scheduler.stopping:
+            with self.store.edit():
+                for key in scheduler.foreground:
+                    if (row := self.store.get(RunRecord, id=key)) and row.state == RunState.QUEUED:
+                        self._runs.halt(row, "interrupted")
+            raise KeyboardInterrupt
+
+    def _still_waiting(self, scheduler: Scheduler) -> bool:
+        """With nothing of ours running: whether another scheduler may yet let our runs go on. If not, they fail."""
+        unfinished = self.select(RunRecord.select().where(RunRecord.state.in_([RunState.QUEUED, RunState.RUNNING])))
+        if not (ours := [run for run in unfinished if run.id in scheduler.foreground]):
+            return False
+        owners = {run.owner for run in unfinished if run.owner != scheduler.name and run.state == RunState.RUNNING}
+        if not any(Lock.is_held(self.settings.run_folder / f"{owner}.lock") for owner in owners):
+            with self.store.edit():
+                for run in ours:
+                    waits = [
+                        f"{label} cannot run: {why}"
+                        for label, why in Run(self, run).waiting().items()
+                        if "(trigger" not in why
+                    ]
+                    full = "its DAG is at max_active_runs, with runs that need a scheduler"
+                    self._runs.halt(run, waits[0] if waits and run.state == RunState.RUNNING else full)
+        return True
+
+    def clear(self, run: Run, tasks: Iterable[TaskRecord] | None = None) -> None:
+        """Have a scheduler run these tasks of a run again, or all of them, with today's code."""
+        with self.store.edit():
+            record = run.refresh()
+            keys = None if tasks is None else {(task.task_id, task.map_index) for task in tasks}
+            if (dag := self.dag(record.dag_id)).origin.startswith(("file", "app:")) and record.origin in (
+                dag.origin,
+                "test:file",
+            ):
+                self.store.update(RunRecord, {"id": record.id}, origin=dag.origin)
+                self._runs.use_code(record, dag)
+            self._runs.clear(
+                record, [one for one in run.tasks() if keys is None or (one.task_id, one.map_index) in keys]
+            )
+
+    def unsuccessful(self, run: Run) -> list[TaskRecord]:
+        """The tasks that resuming a run would run again. Pass them to `clear` to have a scheduler do so."""
+        return self._runs.unsuccessful(run.refresh())
+
+    def mark(self, run: Run, state: str, tasks: Iterable[TaskRecord] | None = None) -> None:
+        """Set tasks, or else the run and its unfinished tasks, to a finished state. Their processes are stopped."""
+        with self.store.edit():
+            record, why = run.refresh(), f"marked as {state}"
+            if state not in ("success", "failed", *(("skipped",) if tasks is not None else ())):
+                raise TinyflowError(f"Cannot mark anything as {state!r}. Use success or failed.")
+            if tasks is None and state == RunState.FAILED:
+                return self._runs.halt(record, why)
+            chosen = [run.task(one.task_id, one.map_index) for one in (run.tasks() if tasks is None else tasks)]
+            for task in (
+                task for task in chosen if task.state != state and (tasks is not None or task.state not in FINISHED)
+            ):
+                self._runs.mark(record, task, TaskState(state), f"It was {why}.")
+            if tasks is None:
+                self._runs.end(record, RunState.SUCCESS, why)
+                return self._runs.revise(record)
+            below = run.graph.relatives({task.task_id for task in chosen}, "downstream")
+            self._runs.clear(record, [one for one in run.tasks() if one.task_id in below and one.state == _BLOCK])
+
+    def cancel(self, run: Run) -> None:
+        """Stop a run and its tasks. It can be resumed."""
+        with self.store.edit():
+            if run.refresh().state not in (RunState.QUEUED, RunState.RUNNING):
+                raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has already ended as {run.record.state}.")
+            self._runs.halt(run.record, "cancelled")
+
+    def delete_runs(self, runs: Iterable[Run]) -> None:
+        with self.store.edit():
+            for run in runs:
+                self._runs.delete(run.record)
+
+    # Scheduling
+
+    def scheduler_is_alive(self) -> bool:
+        """Whether a process is scheduling the DAG folder."""
+        return Lock.is_held(self.settings.run_folder / "scheduler")
+
+    def serve(self, *, until_idle: bool = False, executor: str | None = None, on_term: str = "leave") -> None:
+        """Schedule the DAG folder and the added DAGs until SIGINT, which kills running tasks, or SIGTERM.
+
+        SIGTERM will "leave" them for the next scheduler, "drain" them or "kill" them. If another process has the
+        DAG folder, this one takes over when that one ends.
+        """
+        while not self._closing.is_set():
+            try:
+                with self.scheduler(executor) as scheduler, ExitStack() as stack:
+                    stack.enter_context(scheduler.stopped_by({signal.SIGINT: "kill", signal.SIGTERM: on_term}))
+                    scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(engine=self, run=None)
+                    stack.callback((lead := Lock(self.settings.run_folder / "scheduler")).close)
+                    while not scheduler.has_stopped:
+                        if "file" not in scheduler.serves and not self.settings.standalone and lead.acquire():
+                            scheduler.serve("file")
+                        scheduler.step()
+                        if self._closing.is_set() and not scheduler.stopping:
+                            scheduler.stop("drain")
+                        if until_idle and scheduler.is_idle:
+                            break
+                    return
+            except StorageError as error:
+                # What we held in memory may be ahead of the file, so start afresh from the file, as after a crash.
+                if until_idle:
+                    raise
+                log.error("%s Trying again shortly.", error)
+                self._closing.wait(2)
+
+    def scheduler(self, executor: str | None = None) -> Scheduler:
+        """A scheduler for the added DAGs, to drive with `step`. Its `serve("file")` adds the DAG folder."""
+        with ExitStack() as stack:
+            scheduler = stack.enter_context(Scheduler(self, executor))
+            for dag in list(self._added.values()):
+                self._admit(scheduler, dag, background=threading.current_thread() is not threading.main_thread())
+            scheduler.serve(self._app)
+            stack.pop_all()
+        self._scheduler = scheduler
+        return scheduler
+
+    def start(self, executor: str | None = None) -> None:
+        """Schedule in a background thread until `close`."""
+        if self._thread:
+            raise TinyflowError("This engine has been started already.")
+        with Scheduler(self, executor) as trial:
+            for dag in self._added.values():
+                self._admit(trial, dag, background=True)
+        self._thread = threading.Thread(target=lambda: self.serve(executor=executor), name="tinyflow", daemon=True)
+        self._thread.start()
+
+    def bury(self) -> None:
+        """Record what became of the tries of dead schedulers, and fail the runs of scripts that have died."""
+        owned = (
+            "SELECT origin, owner, worker FROM run LEFT JOIN task ON run = id AND worker IS NOT NULL WHERE owner > ''"
+        )
+        held = functools.cache(lambda name: Lock.is_held(self.settings.run_folder / name))
+        if not any(
+            not held(f"{owner}.lock")
+            and (not held(worker.split()[1]) if worker else not origin.startswith(("file", "app:")))
+            for origin, owner, worker in self.store.connection.execute(owned).fetchall()
+        ):
+            return
+        with Scheduler(self, "local", passive=True) as scheduler:
+            scheduler.step(0)
+            with self.store.write():
+                for flow in list(scheduler.flows.values()):
+                    if not flow.run.origin.startswith(("file", "app:")) and not flow.jobs:
+                        if flow.run.state == RunState.RUNNING:
+                            self._runs.halt(flow.run, "the program that ran it ended")
+                        self.store.delete(CallbackRecord, run=flow.run.id)  # Their code went with the program.
+                        self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
+
+    # Pools, Variables and Connections
+
+    def pools(self) -> list[PoolRecord]:
+        default = PoolRecord(
+            name="default_pool", slots=self.settings.getint("core", "default_pool_task_slot_count"), description=""
+        )
+        return list(({"default_pool": default} | {pool.name: pool for pool in self.store.all(PoolRecord)}).values())
+
+    def set_pool(self, name: str, slots: int | None, description: str = "") -> None:
+        """Make or resize a pool; -1 slots is no limit. With None, delete it."""
+        with self.store.edit():
+            if slots is not None:
+                self.store.replace(PoolRecord, name=name, slots=slots, description=description)
+            elif not self.store.delete(PoolRecord, name=name):
+                raise AirflowNotFoundException(f"There is no pool {name!r} to delete.")
+
+    def secret_keys(self, kind: str) -> list[str]:
+        """The keys of the stored secrets of a kind: "variable" or "connection"."""
+        return sorted(key for (key,) in self.store.values(SecretRecord, "key", kind=kind))
+
+    def get_secret(self, kind: str, key: str) -> str | None:
+        found = self.store.values(SecretRecord, "value", kind=kind, key=key)
+        return self.store.unseal(found[0][0]) if found else None
+
+    def set_secret(self, kind: str, key: str, value: str | None) -> bool:
+        """Store text encrypted, or with None delete it. True if that changed anything."""
+        with self.store.edit():
+            if value is None:
+                changed = bool(self.store.delete(SecretRecord, kind=kind, key=key))
+            elif changed := self.get_secret(kind, key) != value:
+                self.store.replace(SecretRecord, kind=kind, key=key, value=self.store.seal(value))
+            for path, keys in self.store.values(FileRecord, "path variables") if changed else ():
+                if key in json.loads(keys):
+                    self.discovery.expire(path)
+        return changed
+
+
+# ══ Plugin loading ════════════════════════════════════════════════════════════════════════════════════════════════════
+# The bundled plugins and their names, and the command line's entry point.
+
+# Each is a plugin, and lists further `PLUGINS` and the `NAMES` that can be imported from here, by module.
+_BUNDLED = ("tinyflow_plugins", "tinyflow_hooks")
+
+
+def _bundled_modules() -> list[types.ModuleType]:
+    modules = list(map(importlib.import_module, _BUNDLED))
+    for module in modules:
+        modules += [importlib.import_module(f"{module.__name__}.{name}") for name in getattr(module, "PLUGINS", ())]
+    return modules
+
+
+def _bundled_plugins() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("tinyflow")
+    manager.add_hookspecs(PluginHooks)
+    manager.register(_Executors(), "tinyflow")
+    for module in _bundled_modules():
+        manager.register(module)
+    return manager
+
+
+def _find_name(name: str) -> Any:
+    # Bundled names come from a table, so that a plugin which imports one is not asked for its hooks half loaded.
+    for package in _bundled_modules():
+        for module, names in getattr(package, "NAMES", {}).items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{package.__name__}.{module}"), name)
+    hooks = ("tinyflow_operators", "tinyflow_sensors", "tinyflow_hooks")
+    return next((kind for hook in hooks for kind in current_settings().gather(hook) if kind.__name__ == name), None)
+
+
+if TYPE_CHECKING:
+    from tinyflow_hooks.names import *  # noqa: F403
+    from tinyflow_plugins.names import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        try:
+            found = None if name.startswith("_") else _find_name(name)
+        except AttributeError as error:  # Python would hide it behind "cannot import name".
+            raise TinyflowError(f"A plugin failed while tinyflow.{name} was looked up: {error}") from error
+        if found is None:
+            raise AttributeError(f"module 'tinyflow' has no attribute {name!r}")
+        globals()[name] = found
+        return found
+
+
+def main() -> int:
+    """The `tinyflow` command."""
+    return int(importlib.import_module("tinyflow_plugins.cli").main())
