@@ -71,25 +71,27 @@ __version__ = "0.1.0"
 
 # fmt: off
 __all__ = [  # noqa: RUF022 (in reading order)
-    "Json", "T", "TinyflowError", "AirflowException", "AirflowNotFoundException", "DagRunAlreadyExists",
-    "ParamValidationError", "StorageError", "RunFailed", "AirflowSkipException", "AirflowFailException",
-    "AirflowSensorTimeout", "AirflowTaskTimeout", "AirflowTaskTerminated", "AirflowRescheduleException",
-    "TaskDeferred", "TaskDeferralError", "TaskDeferralTimeout", "TaskState", "RunState", "FINISHED", "did_you_mean",
-    "format_error", "hookimpl", "PluginHooks", "DEFAULTS", "find_home", "Settings", "current_settings",
-    "from_timestamp", "to_pendulum", "to_zone", "to_aware", "DataInterval", "TimeRestriction", "DagRunInfo", "Ticks",
-    "Cron", "Timetable", "OnceTimetable", "ContinuousTimetable", "TickTimetable", "CronDataIntervalTimetable",
-    "DeltaDataIntervalTimetable", "TriggerTimetable", "MultipleCronTriggerTimetable", "CronTriggerTimetable",
-    "DeltaTriggerTimetable", "EventsTimetable", "NOTSET", "RETURN_KEY", "Dialect", "DIALECTS", "TriggerRule", "Param",
-    "ParamsDict", "Lazy", "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef", "Asset", "AssetAlias",
-    "AssetOrTimeSchedule", "current_group", "Linkable", "Label", "Result", "XComArg", "Expansion", "TaskGroup",
-    "BaseOperator", "reach", "PartialOperator", "MappedOperator", "templates_of", "Renderer", "DAG", "describe",
-    "Node", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord", "FileRecord", "DagRecord",
-    "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord", "AssetEventRecord",
-    "MissedRecord", "PoolRecord", "SecretRecord", "task_label", "Lock", "wake", "Store", "mask", "mask_text", "Spool",
-    "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link", "current_link", "mask_secret",
-    "get_current_context", "Context", "Try", "is_local", "extend_module_path", "import_dags", "Channel", "dag_sources", "LOG_FORMAT",
-    "FORK_IS_SAFE", "Loop", "Worker", "Executor", "LocalExecutor", "SequentialExecutor", "executor_name", "list_files",
-    "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job", "Scheduler", "Run", "Engine", "main",
+    "Json", "T", "log", "TinyflowError", "AirflowException", "AirflowNotFoundException", "TaskNotFound",
+    "DuplicateTaskIdFound", "DagRunAlreadyExists", "ParamValidationError", "StorageError", "RunFailed",
+    "AirflowSkipException", "AirflowFailException", "AirflowSensorTimeout", "AirflowTaskTimeout",
+    "AirflowTaskTerminated", "AirflowRescheduleException", "TaskDeferred", "TaskDeferralError", "TaskDeferralTimeout",
+    "TaskState", "RunState", "FINISHED", "did_you_mean", "format_error", "hookimpl", "PluginHooks", "DEFAULTS",
+    "find_home", "Settings", "current_settings", "from_timestamp", "to_pendulum", "to_zone", "to_aware",
+    "DataInterval", "TimeRestriction", "DagRunInfo", "Ticks", "Cron", "Timetable", "OnceTimetable",
+    "ContinuousTimetable", "TickTimetable", "CronDataIntervalTimetable", "DeltaDataIntervalTimetable",
+    "TriggerTimetable", "MultipleCronTriggerTimetable", "CronTriggerTimetable", "DeltaTriggerTimetable",
+    "EventsTimetable", "NOTSET", "RETURN_KEY", "Dialect", "DIALECTS", "TriggerRule", "Param", "ParamsDict", "Lazy",
+    "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef", "Asset", "AssetAlias", "AssetOrTimeSchedule",
+    "current_group", "Linkable", "Label", "Result", "XComArg", "Expansion", "TaskGroup", "BaseOperator", "reach",
+    "PartialOperator", "MappedOperator", "templates_of", "Renderer", "DAG", "describe", "Node", "Graph", "Tally",
+    "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord", "FileRecord", "DagRecord", "RunRecord", "TaskRecord",
+    "TryRecord", "XComRecord", "LogRecord", "CallbackRecord", "AssetEventRecord", "MissedRecord", "PoolRecord",
+    "NoteRecord", "SecretRecord", "task_label", "Lock", "wake", "Store", "mask", "mask_text", "Spool", "LogPage",
+    "TryLog", "Serializer", "Codec", "MappedResults", "Link", "current_link", "mask_secret", "get_current_context",
+    "Context", "Try", "is_local", "extend_module_path", "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE",
+    "dag_sources", "Loop", "Worker", "Executor", "LocalExecutor", "SequentialExecutor", "executor_name", "list_files",
+    "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job", "Scheduler", "Run", "Engine", "bundled_modules",
+    "main",
 ]
 # fmt: on
 
@@ -112,6 +114,14 @@ class AirflowException(TinyflowError):
 
 class AirflowNotFoundException(AirflowException):
     """The DAG, run, task, connection or XCom that was asked for does not exist."""
+
+
+class TaskNotFound(AirflowNotFoundException):
+    """The DAG has no such task."""
+
+
+class DuplicateTaskIdFound(AirflowException):
+    """Two tasks or groups of a DAG have the same id."""
 
 
 class DagRunAlreadyExists(AirflowException):
@@ -254,8 +264,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 def format_error(error: BaseException) -> str:
     """A traceback without our own frames, so that the reader sees the user's code."""
-    ours = (__file__, "<frozen ", pluggy.__path__[0] + os.sep)
-    ours += tuple(sys.modules[name].__path__[0] + os.sep for name in _BUNDLED if name in sys.modules)
+    packages = [pluggy, *(sys.modules[name] for name in _BUNDLED if name in sys.modules)]
+    ours = (__file__, "<frozen ", *(package.__path__[0] + os.sep for package in packages))
     pending = [summary := traceback.TracebackException.from_exception(error)]
     for part in pending:
         part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(ours)]
@@ -352,6 +362,10 @@ class PluginHooks:
     @_hookspec(firstresult=True)
     def tinyflow_serve_triggers(self, orders: Channel, link: Link) -> Any:
         """Run triggers until `orders` closes, reporting each end with `link.ask("fired", ...)`."""
+
+    @_hookspec
+    def tinyflow_run_ended(self, engine: Engine, run: RunRecord) -> None:
+        """Fires inside the transaction that ends a run, so that notes set here are committed with it. Be quick."""
 
     @_hookspec
     def tinyflow_watcher(self, engine: Engine, run: Run | None) -> Watcher | None:
@@ -624,7 +638,8 @@ def _delta_from_json(data: Json) -> Any:
         return timedelta(seconds=data)
     from dateutil.relativedelta import relativedelta, weekday
 
-    return relativedelta(**data | ({"weekday": weekday(*data["weekday"])} if "weekday" in data else {}))
+    fields: dict[str, Any] = data | ({"weekday": weekday(*data["weekday"])} if "weekday" in data else {})
+    return relativedelta(**fields)
 
 
 class DataInterval(NamedTuple):
@@ -1419,14 +1434,14 @@ def _is_container(value: Any) -> bool:
 
 def _template_fields(owner: Any) -> Sequence[str]:
     # ("sql") is a common slip for ("sql",).
-    return [owner.template_fields] if isinstance(owner.template_fields, str) else owner.template_fields  # type: ignore[no-any-return]
+    return [owner.template_fields] if isinstance(owner.template_fields, str) else owner.template_fields
 
 
 class Expansion(Lazy):
     """The arguments of `expand` (every combination of `named`) or of `expand_kwargs` (each of `rows`)."""
 
-    def __init__(self, named: Mapping[str, Any] | None = None, rows: Any = NOTSET) -> None:
-        self.named, self.rows = dict(named or {}), rows
+    def __init__(self, named: Mapping[str, Any] | None = None, rows: Any = NOTSET, fixed: Collection[str] = ()) -> None:
+        self.named, self.rows, self.fixed = dict(named or {}), rows, set(fixed)  # No row may replace what is `fixed`.
         self.sources = list(self.named.values()) if rows is NOTSET else [rows]
         if not self.sources:
             raise TypeError("expand() needs at least one argument to expand over.")
@@ -1458,6 +1473,10 @@ class Expansion(Lazy):
         row = values[0].resolve(context) if isinstance(values[0], Lazy) else values[0]
         if not isinstance(row, Mapping):
             raise AirflowException(f"expand_kwargs() needs a dict for each instance, but got {type(row).__name__}.")
+        if twice := self.fixed.intersection(row):
+            raise TypeError(
+                f"expand_kwargs(): {min(twice)!r} is also given to partial(). To allow it, pass strict=False."
+            )
         return dict(row)
 
 
@@ -1492,7 +1511,11 @@ class TaskGroup(Linkable):
         if parent and group_id is not None:
             if expansion and parent.mapped_group:
                 raise AirflowException(f"Group {group_id!r} is expanded inside an expanded group. Expand only one.")
-            name = parent.free_id(group_id) if add_suffix_on_collision else group_id
+            if "." in group_id:
+                raise AirflowException(f"Bad group_id {group_id!r}: a dot separates the ids of nested groups.")
+            # Airflow 2 also takes a group at the top of the DAG for a collision, and task ids depend on that.
+            taken = dag.dialect.legacy and group_id in dag.task_group_dict
+            name = parent.free_id(group_id, taken) if add_suffix_on_collision else group_id
             self.group_id = dag.claim_id(parent.child_id(_check_id("group_id", name)))
             dag.task_group_dict[self.group_id] = parent.children[self.group_id] = self
 
@@ -1520,13 +1543,12 @@ class TaskGroup(Linkable):
     def get_child_by_label(self, name: str) -> BaseOperator | TaskGroup:
         return self.children[self.child_id(name)]
 
-    def free_id(self, name: str) -> str:
-        """`name`, or else the first of `name__1`, `name__2`, ... that is not taken in this group."""
-        stem, free = re.sub(r"__\d+$", "", name), name
-        while self.child_id(free) in self.dag.task_dict or self.child_id(free) in self.dag.task_group_dict:
-            self.dag.suffixes[self.child_id(stem)] += 1
-            free = f"{stem}__{self.dag.suffixes[self.child_id(stem)]}"
-        return free
+    def free_id(self, name: str, taken: bool = False) -> str:
+        """`name`, or if that is taken in this group, `name__N` with an N above all in use."""
+        if not (taken or self.child_id(name) in self.dag.task_dict or self.child_id(name) in self.dag.task_group_dict):
+            return name
+        stem = re.sub(r"__\d+$", "", name)
+        return f"{stem}__{self.dag.suffixes[self.child_id(stem)] + 1}"
 
     @property
     def roots(self) -> Sequence[BaseOperator]:
@@ -1656,7 +1678,8 @@ class BaseOperator(_Tasks):
         self.params = ParamsDict(self._defaults.get("params"))
         self.params.update(ParamsDict(params).params)
         self._pre_execute_hook, self._post_execute_hook = pre_execute, post_execute
-        self.task_id, self._dag = _check_id("task_id", task_id), None
+        self.task_id = _check_id("task_id", task_id)
+        self._dag: DAG | None = None
         self.task_group: TaskGroup | None = None
         self.upstream_task_ids: set[str] = set()
         self.downstream_task_ids: set[str] = set()
@@ -1673,6 +1696,8 @@ class BaseOperator(_Tasks):
                 given[name] = _NORMAL_FORMS[name](given[name])
             except (AirflowException, ValueError, TypeError) as error:
                 raise AirflowException(f"Bad {name} for task {task_id!r}: {error}") from None
+        if self.wait_for_downstream:
+            self.depends_on_past = True
 
     @classmethod
     def argument_names(cls) -> set[str]:
@@ -1868,7 +1893,9 @@ class PartialOperator(NamedTuple):
         return MappedOperator(self.operator_class, Expansion(named), **self.kwargs)
 
     def expand_kwargs(self, rows: Any, *, strict: bool = True) -> MappedOperator:
-        return MappedOperator(self.operator_class, Expansion(rows=rows), **self.kwargs)
+        return MappedOperator(
+            self.operator_class, Expansion(rows=rows, fixed=self.kwargs if strict else ()), **self.kwargs
+        )
 
 
 class MappedOperator(BaseOperator):
@@ -2029,8 +2056,7 @@ class DAG:
         self.catchup_given = catchup is not None or settings.lookup("scheduler", "catchup_by_default") is not None
         by_default = settings.getboolean("scheduler", "catchup_by_default", self.dialect.catchup)
         self.catchup: bool = by_default if catchup is None else catchup
-        self.schedule_given = schedule is not NOTSET
-        self.schedule = schedule if self.schedule_given else self.dialect.schedule
+        self.schedule = self.dialect.schedule if schedule is NOTSET else schedule
         self.timetable, self.assets = self._read_schedule(self.schedule, settings)
         self.fileloc = _calling_file()
         _latest_dags[dag_id] = self
@@ -2108,12 +2134,15 @@ class DAG:
     def get_task(self, task_id: str) -> BaseOperator:
         if task_id not in self.task_dict:
             hint = did_you_mean(task_id, self.task_dict)
-            raise AirflowNotFoundException(f"DAG {self.dag_id!r} has no task {task_id!r}.{hint}")
+            raise TaskNotFound(f"DAG {self.dag_id!r} has no task {task_id!r}.{hint}")
         return self.task_dict[task_id]
 
     def claim_id(self, name: str) -> str:
         if name in self.task_dict or name in self.task_group_dict:
-            raise AirflowException(f"The id {name!r} is used twice in DAG {self.dag_id!r}. Rename one of the two.")
+            raise DuplicateTaskIdFound(f"The id {name!r} is used twice in DAG {self.dag_id!r}. Rename one of the two.")
+        stem, marker, number = name.rpartition("__")
+        if marker and number.isdecimal():
+            self.suffixes[stem] = max(self.suffixes[stem], int(number))
         return name
 
     def add_task(self, task: BaseOperator, group: TaskGroup | None = None) -> None:
@@ -2126,6 +2155,10 @@ class DAG:
         task._dag, task.task_group = self, group
         task.start_date = to_aware(task.start_date, self.timezone) if task.start_date else self.start_date
         task.end_date = to_aware(task.end_date, self.timezone) if task.end_date else self.end_date
+        if task.start_date and self.start_date and task.start_date < self.start_date:
+            task.start_date = self.start_date
+        if task.end_date and self.end_date and task.end_date > self.end_date:
+            task.end_date = self.end_date
 
     def param(self, name: str, default: Any = NOTSET) -> DagParam:
         """A param to pass to tasks."""
@@ -2172,7 +2205,7 @@ class DAG:
 
     def cli(self) -> None:
         """Run the command line with this DAG as its subject."""
-        importlib.import_module("tinyflow_plugins.cli").main(dag=self)
+        importlib.import_module("tinyflow_plugins.cli.own_dag").main(self)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return importlib.import_module("tinyflow_plugins.display").mimebundle(self)
@@ -2218,8 +2251,6 @@ def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
     timed = type(dag.timetable) is not Timetable
     if timed or dag.assets:
         dag.params.validate()  # Nobody is there to pass a conf.
-    if timed and dag.catchup and dag.schedule_given and not earliest and dag.dialect.paused:
-        raise AirflowException(f"DAG {dag.dag_id!r} catches up but has no start_date. Give one, or set catchup=False.")
     graph = {
         "tasks": [_describe_task(task, (earliest, latest), settings) for task in order],
         "groups": [
@@ -2321,7 +2352,7 @@ def _describe_task(task: BaseOperator, window: tuple[datetime | None, datetime |
         raise AirflowException(f"Task {task.task_id!r}: weight_rule must be 'downstream', 'upstream' or 'absolute'.")
     if task.executor:
         executor_name(task.executor, settings)
-    node = {"task_id": task.task_id, "operator": task.operator_name}
+    node: dict[str, Json] = {"task_id": task.task_id, "operator": task.operator_name}
     for name in sorted(vars(task).keys() & Node.ARGUMENTS):
         value = getattr(task, name)
         node[name] = value.total_seconds() if isinstance(value, timedelta) else value
@@ -2360,7 +2391,8 @@ class Graph:
             for task_id in node.upstream:
                 self.nodes[task_id].downstream.append(node.task_id)
             for task_id, key in _sources(node.size):
-                self.nodes[task_id].feeds = [*self.nodes[task_id].feeds, key]
+                if self.nodes[task_id].size is None:  # The results of a mapped task make a list by themselves.
+                    self.nodes[task_id].feeds = [*self.nodes[task_id].feeds, key]
         self._weigh("downstream", list(reversed(self.nodes.values())))
         self._weigh("upstream", list(self.nodes.values()))
         for setup, teardowns, scope in self.scopes:
@@ -2490,7 +2522,7 @@ def _is_met(condition: Json, updated: Callable[[dict[str, str]], bool]) -> bool:
 # The SQLite file, the locks and spools beside it, and the one door for each state change.
 
 
-class _MomentField(peewee.Field):  # type: ignore[type-arg]
+class _MomentField(peewee.Field):
     """Stored as seconds since the epoch; read as a datetime in UTC."""
 
     field_type = "REAL"
@@ -2502,7 +2534,7 @@ class _MomentField(peewee.Field):  # type: ignore[type-arg]
         return None if value is None else from_timestamp(value)
 
 
-class _JsonField(peewee.Field):  # type: ignore[type-arg]
+class _JsonField(peewee.Field):
     field_type = "TEXT"
 
     def db_value(self, value: Any) -> Any:
@@ -2669,7 +2701,7 @@ class AssetEventRecord(_OfTask):
     id = peewee.AutoField()
     uri = peewee.TextField(index=True)
     name = peewee.TextField(index=True)
-    alias = peewee.TextField(null=True, index=True)
+    through = peewee.TextField(null=True, index=True)  # The alias that it was updated through.
     extra = _JsonField()
     timestamp = _MomentField()
 
@@ -2688,6 +2720,17 @@ class PoolRecord(Record):
     description = peewee.TextField()
 
 
+class NoteRecord(Record):
+    """What a plugin keeps for itself."""
+
+    topic = peewee.TextField()
+    key = peewee.TextField()
+    value = _JsonField()
+
+    class Meta:
+        primary_key = peewee.CompositeKey("topic", "key")
+
+
 class SecretRecord(Record):
     """A Variable or a Connection, encrypted."""
 
@@ -2701,7 +2744,17 @@ class SecretRecord(Record):
 
 R = TypeVar("R", bound=Record)
 _OF_A_RUN = (TaskRecord, TryRecord, XComRecord, LogRecord, CallbackRecord)
-_TABLES = (BlobRecord, FileRecord, DagRecord, RunRecord, AssetEventRecord, MissedRecord, PoolRecord, SecretRecord)
+_TABLES = (
+    BlobRecord,
+    FileRecord,
+    DagRecord,
+    RunRecord,
+    AssetEventRecord,
+    MissedRecord,
+    PoolRecord,
+    NoteRecord,
+    SecretRecord,
+)
 _APPLICATION_ID = int.from_bytes(b"tnfl")
 # A change to the tables comes with a step here: the first takes a file from format 1 to format 2, and so on.
 _MIGRATIONS: list[Callable[[peewee.SqliteDatabase], None]] = []
@@ -2778,7 +2831,7 @@ def wake(settings: Settings) -> None:
 
 @functools.cache
 def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[tuple[str, bool], ...]) -> Any:
-    """SQL with named parameters, and the columns to convert. Building a query costs thirty times what running it does."""
+    """SQL with named parameters, and the columns to convert. Building it costs thirty times what running does."""
     fields = table._meta.fields
     values = {fields[name]: peewee.SQL(f":{name}") for name in columns}
     queries: dict[str, Callable[[], Any]] = {
@@ -2805,7 +2858,11 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.edits = settings, 0
         self._local, self._pid = threading.local(), os.getpid()
-        self.database = peewee.SqliteDatabase(str(settings.database), pragmas={"synchronous": "FULL"}, timeout=5)
+        self.database = peewee.SqliteDatabase(
+            str(settings.database),
+            pragmas={"synchronous": "FULL", "fullfsync": 1, "journal_size_limit": 1 << 24},
+            timeout=5,
+        )
         self.graph = functools.lru_cache(64)(lambda digest: Graph(json.loads(self.blob(digest))))
         with self.errors():
             if not settings.database.exists():
@@ -2842,6 +2899,7 @@ class Store:
         return int(version)
 
     def _migrate(self) -> None:
+        self.connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # So that pruning can give space back.
         self._retry(60, "PRAGMA journal_mode = WAL")
         self._local.lock.release()
         with self.write():
@@ -2989,7 +3047,7 @@ class Store:
             kept = {name: getattr(task, name) for name in TryRecord._meta.fields}
             self.replace(TryRecord, **kept | {"state": state or task.state})
 
-    def blob(self, digest: str) -> bytes:
+    def blob(self, digest: str | None) -> bytes:
         return bytes(self.values(BlobRecord, "data", digest=digest)[0][0])
 
     def put_blob(self, data: bytes) -> str:
@@ -3033,7 +3091,7 @@ class Store:
     def xcoms(self, run: int, **where: Any) -> list[tuple[str, int, str, str]]:
         """The (task, map index, key, encoded value) of each match, oldest first."""
         rows = sorted(self.values(XComRecord, "id task_id map_index key value", run=run, **where))
-        return [(*row[1:4], self.unseal(row[4][1:]) if row[4].startswith("!") else row[4]) for row in rows]
+        return [(task, at, key, self.unseal(text[1:]) if text[0] == "!" else text) for _, task, at, key, text in rows]
 
 
 def mask(data: bytes, secrets: Collection[bytes], final: bool = True) -> tuple[bytes, int]:
@@ -3170,7 +3228,7 @@ class TryLog:
                 LogRecord, **self.key, position=position, size=len(data), spool=name, spool_end=end, data=data
             )
             self._cursor = position + len(data), end
-            return bool(self.spool) and end >= self.spool.size()
+            return self.spool is None or end >= self.spool.size()
         return True
 
     def read(self, position: int, limit: int) -> tuple[str, int]:
@@ -3496,11 +3554,12 @@ class Try:
                 try:
                     with _time_limit(self.order["time_left"], f"The task ran past its execution_timeout of {limit}."):
                         self._execute()
-                    outcome = {"state": TaskState.SUCCESS}
+                    outcome: dict[str, Json] = {"state": TaskState.SUCCESS}
                 except (TaskDeferred, AirflowRescheduleException) as pause:
                     self.error, outcome = pause, self._pause(pause)
             except BaseException as error:
-                self.error, outcome = error, self._classify(error)
+                self.error = error
+                outcome = self._classify(error)
         self.state, self.ended_at = outcome["state"], time.time()
         if self.state == TaskState.SUCCESS:
             outcome |= {"skips": sorted(self.skips), "events": self._events()}
@@ -3565,14 +3624,14 @@ class Try:
                 )
             if length > limit:
                 raise AirflowException(
-                    f"A task expands over these {length:,} elements, and the limit, [core] max_map_length, is {limit:,}. "
+                    f"A task expands over these {length:,} elements, but [core] max_map_length is {limit:,}. "
                     "Raise it, or return batches."
                 )
 
     def _events(self) -> list[Json]:
         for asset in self.task.outlets:
             if isinstance(asset, Asset):
-                self.asset_events.setdefault((asset.key[1], None), asset.describe() | {"alias": None, "extra": {}})
+                self.asset_events.setdefault((asset.key[1], None), asset.describe() | {"through": None, "extra": {}})
         return list(self.asset_events.values())
 
     def _pause(self, pause: TaskDeferred | AirflowRescheduleException) -> Json:
@@ -3591,6 +3650,7 @@ class Try:
             return {"state": TaskState.SUCCESS}
         if isinstance(error, AirflowSkipException):
             print(f"Skipped. {error}".strip())
+            self.error = None
             return {"state": TaskState.SKIPPED}
         if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
             self._call([lambda context: self.task.on_kill()])
@@ -3799,8 +3859,8 @@ def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | No
     gc.freeze()  # Or each child's first collection would copy every page.
     with suppress(OSError):
         while True:
-            ready = select.select([channel.socket, reader], [], [])[0]
-            if channel.socket in ready and not channel.fill():
+            ready = select.select([channel.socket.fileno(), reader], [], [])[0]
+            if channel.socket.fileno() in ready and not channel.fill():
                 break
             while channel.messages:
                 (role,), fd = channel.messages.popleft(), channel.fds.popleft()
@@ -3988,7 +4048,8 @@ def dag_sources(path: str, settings: Settings, safe_mode: bool = True) -> Iterat
 
 def _parse(link: _SocketLink, request: Json) -> None:
     """Import a file and report its DAGs, with the local files that they depend on."""
-    settings, stamps, written = link.settings, {}, set()
+    settings, written = link.settings, set()
+    stamps: dict[str, Any] = {}
     folders: dict[str, Any] = {}
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
@@ -4005,7 +4066,7 @@ def _parse(link: _SocketLink, request: Json) -> None:
     try:
         for path, source in dag_sources(request["path"], settings):
             for dag in import_dags(path, source, settings):
-                found = describe(dag, settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
+                found: dict[str, Json] = describe(dag, settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
                 if found["details"]["timetable"] is None:
                     found |= _plan_custom(dag, found["details"], link, request)
                 report["dags"].append(found)
@@ -4367,7 +4428,9 @@ class _Host(_Peer):
         self.pid = pid
         timeout = self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
         if timeout > 0:
-            self.loop.later(timeout + 1, lambda: self.channel and not self.loaded and _signal([-pid], signal.SIGKILL))
+            self.loop.later(
+                timeout + 1, lambda: _signal([-pid] if self.channel and not self.loaded else [], signal.SIGKILL)
+            )
 
     def on_loaded(self) -> None:
         self.loaded = True
@@ -4573,7 +4636,7 @@ class _Triggers(_Peer):
     def watch(self, flow: Flow, instance: Instance) -> None:
         if (token := flow.token(instance)) not in self.waiting:
             self.waiting[token] = flow, instance.key
-            whose = {"dag_id": flow.run.dag_id, "run_id": flow.run.run_id, "task_id": instance.task_id}
+            whose: dict[str, Json] = {"dag_id": flow.run.dag_id, "run_id": flow.run.run_id, "task_id": instance.task_id}
             whose |= {"map_index": instance.map_index, "try_number": instance.try_number}
             trigger = self.scheduler.store.unseal(instance.resume["trigger"])
             self.loop.after_commit(self.orders.send, {"start": token, "trigger": trigger, "task": whose})
@@ -4706,7 +4769,7 @@ class Schedule:
         self.stored = dag.next_run_after and DagRunInfo(dag.next_run_after, DataInterval(dag.next_start, dag.next_end))
 
     def after(self, last: DataInterval | None, now: datetime, catchup: bool = True) -> DagRunInfo | None:
-        return self.timetable and self.timetable.plan(last, self.limits._replace(catchup=catchup), now)  # type: ignore[no-any-return]
+        return self.timetable.plan(last, self.limits._replace(catchup=catchup), now) if self.timetable else None
 
     def first(self, now: datetime) -> DagRunInfo | None:
         """The next slot of a schedule that is new or has changed."""
@@ -4717,7 +4780,7 @@ class Schedule:
         seen = self.dag.first_seen
         if isinstance(getattr(self.timetable, "ticks", None), Cron):
             return self.upcoming(self.after(None, seen, catchup=False), seen)
-        return self.timetable and self.timetable.plan(None, self.limits._replace(earliest=seen), now)  # type: ignore[no-any-return]
+        return self.timetable.plan(None, self.limits._replace(earliest=seen), now) if self.timetable else None
 
     def upcoming(self, slot: DagRunInfo | None, now: datetime) -> DagRunInfo | None:
         """The first slot from this one on that is not in the past."""
@@ -4960,8 +5023,8 @@ class _Imports:
 class Runs:
     """Changes to a whole run, made in the database. Its owner sees the new revision and reads the run again."""
 
-    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
-        self.store, self.clock = store, clock
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.store, self.clock = engine, engine.store, engine.clock
 
     def create(self, dag: DagRecord, run_type: str, slot: DagRunInfo | None = None, **values: Any) -> RunRecord:
         now = from_timestamp(self.clock())
@@ -4969,7 +5032,8 @@ class Runs:
             values = {"logical_date": slot.logical_date, "run_after": slot.run_after} | values
             values |= {"data_interval_start": slot.data_interval.start, "data_interval_end": slot.data_interval.end}
         values = {"logical_date": None, "run_after": now, "conf": {}, "origin": dag.origin} | values
-        named_after = values["logical_date"] or values["run_after"]
+        scheduled_by_3 = run_type == "scheduled" and dag.details["dialect"] == "airflow3"
+        named_after = values["run_after"] if scheduled_by_3 else values["logical_date"] or values["run_after"]
         values["run_id"] = values.get("run_id") or f"{run_type}__{named_after.isoformat()}"
         for column in ("run_id", "logical_date"):
             if values[column] and (twin := self.store.get(RunRecord, dag_id=dag.dag_id, **{column: values[column]})):
@@ -5044,7 +5108,9 @@ class Runs:
         nodes = self.store.graph(run.graph).nodes
         for task in (task for task in tasks if task.task_id in nodes and task.state != TaskState.REMOVED):
             running, key = task.state == TaskState.RUNNING, {"task_id": task.task_id, "map_index": task.map_index}
-            self.store.keep_try(run.id, **key, state=None if task.state in FINISHED else TaskState.RESTARTING)
+            self.store.keep_try(
+                run.id, task.task_id, task.map_index, None if task.state in FINISHED else TaskState.RESTARTING
+            )
             self.store.delete(XComRecord, run=run.id, **key)
             blank = dict.fromkeys(("start_date", "end_date", "error", "due", "resume", "skips", "rendered"))
             max_tries = task.try_number + nodes[task.task_id].retries
@@ -5073,6 +5139,7 @@ class Runs:
     def end(self, run: RunRecord, state: RunState, reason: str) -> None:
         """Record how a run ended, with the callbacks that it is owed."""
         self.store.move_run(run, state, end_date=from_timestamp(self.clock()), reason=reason)
+        self.engine.settings.plugins.hook.tinyflow_run_ended(engine=self.engine, run=run)
         if (kind := _CALLBACKS[state]) in self.store.graph(run.graph).callbacks and run.start_date:
             self.store.insert(
                 CallbackRecord, run=run.id, task_id="", map_index=-1, try_number=0, kind=kind, reason=reason
@@ -5129,9 +5196,9 @@ class TaskService:
         with self.store.write():
             self.job.store_xcoms(values)
 
-    def ask_xcom_get(self, dag_id: str, run_id: str, prior: bool = False, **where: Any) -> list[Any]:
-        """The [task, map index, key, value] of a run's XComs, or with `prior` of the latest run up to it that has any."""
-        own = self._job and self._job.flow.run
+    def ask_xcom_get(self, dag_id: str, run_id: str, prior: int = 0, **where: Any) -> list[Any]:
+        """The [task, map index, key, value] of a run's XComs; or of the last `prior` runs up to it that have any."""
+        own = self._job.flow.run if self._job else None
         run = (
             own
             if own and (own.dag_id, own.run_id) == (dag_id, run_id)
@@ -5146,8 +5213,8 @@ class TaskService:
         )
         matches = [getattr(XComRecord, name) == value for name, value in where.items()]
         has_any = peewee.fn.EXISTS(XComRecord.select(XComRecord.id).where(XComRecord.run == RunRecord.id, *matches))
-        found = self.store.select(query.where(has_any).order_by(order.desc()).limit(1))
-        return self.store.xcoms(found[0].id, **where) if found else []
+        found = self.store.select(query.where(has_any).order_by(order.desc()).limit(prior))
+        return [row for one in reversed(found) for row in self.store.xcoms(one.id, **where)]
 
     def ask_xcom_element(self, task_id: str, key: str, index: int | None) -> list[Any]:
         """The length of a result that is expanded over, and one encoded element of it."""
@@ -5193,7 +5260,7 @@ class TaskService:
                 run = (twins or self.engine.runs(dag_id, logical_dates=[options["logical_date"]]))[0]
                 if reset:
                     self.engine.clear(run)
-                elif not cause or run.record.cause != cause or job and job.link_is_sound:
+                elif not cause or run.record.cause != cause or (job and job.link_is_sound):
                     raise  # Unless this try is asking again, because its scheduler died before it could answer.
         if job:
             job.scheduler.follow_child(run.record)
@@ -5225,7 +5292,7 @@ class TaskService:
 
 def _events_of(asset: Json) -> Any:
     field = next(name for name in ("uri", "name", "alias") if name in asset)
-    return getattr(AssetEventRecord, field) == asset[field]
+    return getattr(AssetEventRecord, "through" if field == "alias" else field) == asset[field]
 
 
 class Change(NamedTuple):
@@ -5374,11 +5441,7 @@ class RunView:
     def past_obstacle(self, instance: Instance) -> str | None:
         """What `depends_on_past` or `wait_for_downstream` makes an instance wait for, if anything."""
         node, run = instance.step.node, self.run
-        if (
-            not (node.depends_on_past or node.wait_for_downstream)
-            or not run.logical_date
-            or run.origin.startswith("test:")
-        ):
+        if not node.depends_on_past or not run.logical_date or run.origin.startswith("test:"):
             return None
         earlier = RunRecord.select().where(RunRecord.dag_id == run.dag_id, RunRecord.logical_date < run.logical_date)
         if (
@@ -5391,7 +5454,7 @@ class RunView:
             for task_id in [node.task_id, *(node.downstream if node.wait_for_downstream else ())]:
                 for (state,) in self.store.values(TaskRecord, "state", run=before.id, task_id=task_id):
                     if state not in (TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED):
-                        return f"it depends on task {task_id} of the previous run, {before.run_id}, which is {state or 'not done'}"
+                        return f"it depends on {task_id} of the earlier {before.run_id}, which is {state or 'not done'}"
         return None
 
     def claims(self, node: Node) -> tuple[Claim, ...]:
@@ -5683,7 +5746,11 @@ class Flow(RunView):
             return False
         width = _measure(step.node.size, self._length)
         if width is None:
-            self.move(instance, _BLOCK, end_date=now, error="The list to expand over is missing.")
+            sources = Tally(state for task_id, _ in _sources(step.node.size) for state in self.steps[task_id].states())
+            state = _SKIP if sources.skipped and not sources.broken else _BLOCK
+            self.move(
+                instance, state, end_date=now, error="The list to expand over is missing." if state == _BLOCK else None
+            )
         elif width > limit:
             error = f"It expands to {width:,} instances, and the limit, [core] max_mapped_instances, is {limit:,}."
             self.move(instance, TaskState.FAILED, end_date=now, error=error)
@@ -5805,7 +5872,7 @@ class Job:
             )
 
     def _order(self, instance: Instance | None) -> Json:
-        order = {
+        order: dict[str, Json] = {
             "run": self.flow.facts,
             "task_id": self.key[0],
             "map_index": self.key[1],
@@ -5823,6 +5890,7 @@ class Job:
         if instance:
             step, resume = instance.step, instance.resume
             order |= {"max_tries": instance.max_tries, "start_date": instance.start_date, "feeds": step.node.feeds}
+            order["priority"] = step.node.priority
             order["width"] = len(step.instances) if instance.map_index >= 0 else None
             order["resume"] = resume and resume | {"data": list(map(self.store.unseal, resume["data"]))}
         if self.callback:
@@ -6001,7 +6069,7 @@ class Planner:
 
     def _is_ours(self, dag: DagRecord) -> bool:
         """Whether we can run this DAG's present code. If its file has changed, that is imported first."""
-        if dag.origin != "file":
+        if not dag.file:
             return dag.dag_id in self.scheduler.dag_objects
         if not (current := self.engine.discovery.is_current(dag.file, environment="file" in self.scheduler.serves)):
             self.scheduler.imports.request(*(([dag.file], []) if os.path.exists(dag.file) else ([], [dag.file])))
@@ -6099,7 +6167,7 @@ class Scheduler:
         self.active = self.waiting = 0
         self.stopping: str | None = None
         self.in_user_code = self.imported = self._woken = False
-        self.loop, self.slots, self.runs = Loop(), Slots(self.store), Runs(self.store, self.clock)
+        self.loop, self.slots, self.runs = Loop(), Slots(self.store), Runs(engine)
         self.planner, self.imports = Planner(self), _Imports(self)
         self._executors: dict[str, Executor] = {}
         self._alarms: list[tuple[float, int, Callable[[], None]]] = []
@@ -6579,7 +6647,8 @@ class Run:
             node, when = one.step.node, one.due and from_timestamp(one.due).isoformat(" ", "seconds")
             if one.state is None and not view.verdict(one):
                 above = [name for name in (*node.upstream, *node.setups) if view.steps[name].pending]
-                reason = f"it waits for {', '.join(above[:5])}{' and others' * (len(above) > 5)} (trigger rule {node.trigger_rule})"
+                names = ", ".join(above[:5]) + " and others" * (len(above) > 5)
+                reason = f"it waits for {names} (trigger rule {node.trigger_rule})"
             elif one.state in (None, TaskState.SCHEDULED):
                 reason = (
                     view.past_obstacle(one)
@@ -6625,7 +6694,7 @@ def _pickle(dag: DAG) -> bytes:
         return bytes(cloudpickle.dumps(dag))
     except Exception as error:
         culprit = f"DAG {dag.dag_id!r}"
-        for task, name, value in ((task, *item) for task in dag.tasks for item in vars(task).items()):
+        for task, name, value in ((one, *item) for one in dag.tasks for item in vars(one).items()):
             if not can_send(value):
                 used = inspect.getclosurevars(value) if inspect.isfunction(value) else None
                 names = (
@@ -6636,7 +6705,8 @@ def _pickle(dag: DAG) -> bytes:
                 culprit = f"Task {task.task_id!r}, which uses {', '.join(map(repr, names or [name]))},"
                 break
         raise TinyflowError(
-            f'{culprit} cannot be sent to another process: {error}. Make it inside the task, or use executor="sequential".'
+            f"{culprit} cannot be sent to another process: {error}. "
+            'Make it inside the task, or use executor="sequential".'
         ) from None
 
 
@@ -6648,7 +6718,7 @@ class Engine:
     ) -> None:
         self.settings = location if isinstance(location, Settings) else Settings(location)
         self.store, self.clock = Store(self.settings), clock
-        self._runs = Runs(self.store, clock)
+        self._runs = Runs(self)
         self._added: dict[str, DAG] = {}
         self._scheduler: Scheduler | None = None
         self._thread: threading.Thread | None = None
@@ -6738,10 +6808,10 @@ class Engine:
 
     def _describe(self, dag: DAG, origin: str) -> DagRecord:
         with Link(self.settings, TaskService(self).answer).current():
-            found = describe(dag, self.settings) | {"slots": []}
+            found: dict[str, Json] = describe(dag, self.settings) | {"slots": []}
         source = "".join(linecache.getlines(dag.fileloc)).encode() or None
         with self.store.edit():
-            place = {
+            place: dict[str, Any] = {
                 "origin": origin,
                 "file": None,
                 "fileloc": dag.fileloc,
@@ -6882,7 +6952,7 @@ class Engine:
         slot: DagRunInfo | None = None,
         cause: Json = None,
     ) -> Run:
-        """Queue a run for a scheduler. Its logical date is now unless given, or is that of `slot`; None gives it none."""
+        """Queue a run for a scheduler. Its logical date is now, unless given or from `slot`. None gives it none."""
         if run_id is not None and (not re.fullmatch(r"[\w.~:+-]{1,250}", run_id) or run_id.startswith("scheduled__")):
             raise TinyflowError(
                 f"Bad run id {run_id!r}. Use letters, digits and _.~:+-, not starting with scheduled__."
@@ -7174,7 +7244,21 @@ class Engine:
                         self.store.delete(CallbackRecord, run=flow.run.id)  # Their code went with the program.
                         self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
 
-    # Pools, Variables and Connections
+    # Notes, pools, Variables and Connections
+
+    def notes(self, topic: str, key: str | None = None) -> dict[str, Json]:
+        """A plugin's notes on a topic, by key: all, or the one with `key`."""
+        return {
+            note.key: note.value for note in self.store.all(NoteRecord, topic=topic, **({"key": key} if key else {}))
+        }
+
+    def set_note(self, topic: str, key: str, value: Json) -> None:
+        """Keep a JSON value, or with None delete it. Inside `store.write()`, it is part of that transaction."""
+        with self.store.write():
+            if value is None:
+                self.store.delete(NoteRecord, topic=topic, key=key)
+            else:
+                self.store.replace(NoteRecord, topic=topic, key=key, value=value)
 
     def pools(self) -> list[PoolRecord]:
         default = PoolRecord(
@@ -7218,7 +7302,8 @@ class Engine:
 _BUNDLED = ("tinyflow_plugins", "tinyflow_hooks")
 
 
-def _bundled_modules() -> list[types.ModuleType]:
+def bundled_modules() -> list[types.ModuleType]:
+    """The bundled plugins."""
     modules = list(map(importlib.import_module, _BUNDLED))
     for module in modules:
         modules += [importlib.import_module(f"{module.__name__}.{name}") for name in getattr(module, "PLUGINS", ())]
@@ -7229,14 +7314,14 @@ def _bundled_plugins() -> pluggy.PluginManager:
     manager = pluggy.PluginManager("tinyflow")
     manager.add_hookspecs(PluginHooks)
     manager.register(_Executors(), "tinyflow")
-    for module in _bundled_modules():
+    for module in bundled_modules():
         manager.register(module)
     return manager
 
 
 def _find_name(name: str) -> Any:
     # Bundled names come from a table, so that a plugin which imports one is not asked for its hooks half loaded.
-    for package in _bundled_modules():
+    for package in bundled_modules():
         for module, names in getattr(package, "NAMES", {}).items():
             if name in names.split():
                 return getattr(importlib.import_module(f"{package.__name__}.{module}"), name)

@@ -1,3 +1,3 @@
-"""For type checkers: the connection hooks that `tinyflow` loads on first use. A test keeps it in step with `NAMES`."""
+"""For type checkers: the names that `tinyflow` loads on first use. A test keeps it in step with the `NAMES` tables."""
 
 from tinyflow_hooks.base import BaseHook as BaseHook

@@ -4,4 +4,5 @@ A package's `__init__` is the plugin. It imports its modules only when a hook ne
 for what it imports.
 """
 
-PLUGINS = ("runtime", "operators", "sensors", "taskflow", "connections", "airflow_names", "display")
+PLUGINS: tuple[str, ...] = ("runtime", "operators", "sensors", "taskflow", "connections", "airflow_names", "display")
+PLUGINS += ("installed", "providers", "cron", "alerts", "upkeep", "web")

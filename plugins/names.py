@@ -1,1 +1,66 @@
-"""For type checkers."""
+"""For type checkers: the names that `tinyflow` loads on first use. A test keeps it in step with the `NAMES` tables."""
+
+from tinyflow_plugins.airflow_names.dagbag import DagBag as DagBag
+from tinyflow_plugins.airflow_names.finder import install_airflow_names as install_airflow_names
+from tinyflow_plugins.airflow_names.habits import days_ago as days_ago
+from tinyflow_plugins.connections.connection import Connection as Connection
+from tinyflow_plugins.connections.variable import Variable as Variable
+from tinyflow_plugins.operators.bash import BashOperator as BashOperator
+from tinyflow_plugins.operators.branch import (
+    BaseBranchOperator as BaseBranchOperator,
+    BranchPythonOperator as BranchPythonOperator,
+    LatestOnlyOperator as LatestOnlyOperator,
+    ShortCircuitOperator as ShortCircuitOperator,
+    SkipMixin as SkipMixin,
+)
+from tinyflow_plugins.operators.calendar import (
+    BranchDateTimeOperator as BranchDateTimeOperator,
+    BranchDayOfWeekOperator as BranchDayOfWeekOperator,
+    WeekDay as WeekDay,
+)
+from tinyflow_plugins.operators.empty import DummyOperator as DummyOperator, EmptyOperator as EmptyOperator
+from tinyflow_plugins.operators.isolated import (
+    BranchExternalPythonOperator as BranchExternalPythonOperator,
+    BranchPythonVirtualenvOperator as BranchPythonVirtualenvOperator,
+    ExternalPythonOperator as ExternalPythonOperator,
+    PythonVirtualenvOperator as PythonVirtualenvOperator,
+)
+from tinyflow_plugins.operators.python import PythonOperator as PythonOperator
+from tinyflow_plugins.operators.trigger_dagrun import TriggerDagRunOperator as TriggerDagRunOperator
+from tinyflow_plugins.operators.wiring import (
+    chain as chain,
+    chain_linear as chain_linear,
+    cross_downstream as cross_downstream,
+)
+from tinyflow_plugins.runtime.assets import Metadata as Metadata
+from tinyflow_plugins.runtime.instances import (
+    DagRun as DagRun,
+    DagRunType as DagRunType,
+    TaskInstance as TaskInstance,
+    XCom as XCom,
+)
+from tinyflow_plugins.runtime.notifiers import BaseNotifier as BaseNotifier
+from tinyflow_plugins.runtime.templates import literal as literal
+from tinyflow_plugins.runtime.triggers import BaseTrigger as BaseTrigger, TriggerEvent as TriggerEvent
+from tinyflow_plugins.sensors.base import BaseSensorOperator as BaseSensorOperator, PokeReturnValue as PokeReturnValue
+from tinyflow_plugins.sensors.commands import BashSensor as BashSensor, PythonSensor as PythonSensor
+from tinyflow_plugins.sensors.external import (
+    ExternalTaskMarker as ExternalTaskMarker,
+    ExternalTaskSensor as ExternalTaskSensor,
+)
+from tinyflow_plugins.sensors.files import FileSensor as FileSensor, FileTrigger as FileTrigger
+from tinyflow_plugins.sensors.times import (
+    DateTimeSensor as DateTimeSensor,
+    DateTimeSensorAsync as DateTimeSensorAsync,
+    DateTimeTrigger as DateTimeTrigger,
+    DayOfWeekSensor as DayOfWeekSensor,
+    TimeDeltaSensor as TimeDeltaSensor,
+    TimeDeltaSensorAsync as TimeDeltaSensorAsync,
+    TimeDeltaTrigger as TimeDeltaTrigger,
+    TimeSensor as TimeSensor,
+    TimeSensorAsync as TimeSensorAsync,
+    WaitSensor as WaitSensor,
+)
+from tinyflow_plugins.taskflow.assets import asset as asset
+from tinyflow_plugins.taskflow.dags import dag as dag, task_group as task_group
+from tinyflow_plugins.taskflow.tasks import setup as setup, task as task, teardown as teardown

@@ -9,9 +9,12 @@ import sys
 from datetime import datetime
 from typing import Any
 
+import pendulum
+
 import tinyflow
-from tinyflow import DIALECTS, AirflowException, from_timestamp, to_pendulum
+from tinyflow import DIALECTS, AirflowException, current_link, describe, from_timestamp, to_pendulum
 from tinyflow_plugins.connections.variable import Variable
+from tinyflow_plugins.runtime.instances import DagRun
 from tinyflow_plugins.taskflow.assets import AssetDecorator
 from tinyflow_plugins.taskflow.dags import dag_decorator
 
@@ -51,7 +54,32 @@ class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
         if old := options.keys() & _RENAMED:
             raise TypeError(f"Airflow 3's DAG has no argument {min(old)!r}. Use {_RENAMED[min(old)]}.")
         super().__init__(dag_id, description, **options)
+        if self.catchup and options.get("schedule") and not self.assets and not self.start_date:
+            raise ValueError(f"DAG {dag_id!r} catches up but has no start_date. Give one, or set catchup=False.")
         self.start_date, self.end_date = to_pendulum(self.start_date), to_pendulum(self.end_date)
+        self.timezone = pendulum.instance(datetime.now(self.timezone)).tzinfo or self.timezone
+        self.tags = self.tags if self.dialect.legacy else set(self.tags)
+
+    @property
+    def owner(self) -> str:
+        return ", ".join(sorted({task.owner for task in self.tasks}))
+
+    def get_edge_info(self, upstream_task_id: str, downstream_task_id: str) -> dict[str, str]:
+        label = self.edge_labels.get((upstream_task_id, downstream_task_id))
+        return {"label": label} if label else {}
+
+    def get_last_dagrun(self, include_externally_triggered: bool = False) -> DagRun | None:
+        runs = DagRun.find(self.dag_id, external_trigger=None if include_externally_triggered else False)
+        return runs[-1] if runs else None
+
+    def get_dagrun(self, execution_date: datetime | None = None, run_id: str | None = None) -> DagRun | None:
+        return next(iter(DagRun.find(self.dag_id, run_id, execution_date)), None)
+
+    def get_is_paused(self) -> bool:
+        return bool(current_link().ask("dag", dag_id=self.dag_id)["paused"])
+
+    def validate(self) -> None:
+        describe(self, current_link().settings)
 
 
 class DAG(SdkDAG):

@@ -95,8 +95,8 @@ serve(
     "AirflowException AirflowFailException AirflowSkipException AirflowNotFoundException AirflowSensorTimeout "
     "AirflowTaskTimeout AirflowTaskTerminated AirflowRescheduleException DagRunAlreadyExists ParamValidationError "
     "TaskDeferred TaskDeferralError TaskDeferralTimeout DagNotFound=AirflowNotFoundException "
-    "TaskNotFound=AirflowNotFoundException XComNotFound=AirflowNotFoundException "
-    "AirflowDagCycleException=AirflowException DuplicateTaskIdFound=AirflowException "
+    "TaskNotFound XComNotFound=AirflowNotFoundException "
+    "AirflowDagCycleException=AirflowException DuplicateTaskIdFound "
     "AirflowTimetableInvalid=AirflowException",
 )
 serve(".", "AirflowException")

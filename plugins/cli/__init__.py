@@ -1,4 +1,4 @@
-"""The command line: it parses input, calls the engine and renders the result. Data goes to stdout, all else to stderr."""
+"""The command line: parse, call the engine, render. Data goes to stdout, and all else to stderr."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -14,7 +15,8 @@ import tinyflow
 from tinyflow import DAG, RunFailed, Settings, TinyflowError, did_you_mean
 from tinyflow_plugins.cli.common import Session
 
-# Each bundled command, as "module:attribute". A module is imported only when its command is used.
+# Each command as "module:attribute"; other bundled plugins have a table like it. Only the one in use is imported.
+# A name such as "dags show" adds a command to a group.
 COMMANDS = {
     "dags": "cli.dags:dags",
     "tasks": "cli.tasks:tasks",
@@ -26,21 +28,35 @@ COMMANDS = {
 }
 
 
+def bundled_commands() -> dict[str, str]:
+    tables = [COMMANDS, *(getattr(module, "COMMANDS", {}) for module in tinyflow.bundled_modules())]
+    return {name: target for table in tables for name, target in table.items()}
+
+
+def _load(target: str) -> Any:
+    module, _, attribute = target.partition(":")
+    return getattr(importlib.import_module(f"tinyflow_plugins.{module}"), attribute)
+
+
 class _Commands(click.Group):
     """Help and completion list only the bundled commands, so that they run no code from a home."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(COMMANDS)
+        return sorted(name for name in bundled_commands() if " " not in name)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in COMMANDS:
-            module, _, attribute = COMMANDS[cmd_name].partition(":")
-            return getattr(importlib.import_module(f"tinyflow_plugins.{module}"), attribute)  # type: ignore[no-any-return]
+        if cmd_name in (bundled := bundled_commands()):
+            command = _load(bundled[cmd_name])
+            for name in (name for name in bundled if name.startswith(f"{cmd_name} ")):
+                command.add_command(_load(bundled[name]), name.split()[1])
+            return command  # type: ignore[no-any-return]
         if ctx.resilient_parsing:
             return None
         added = {command.name: command for command in Settings(ctx.params.get("home")).gather("tinyflow_commands")}
         if cmd_name not in added:
-            raise click.UsageError(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, [*COMMANDS, *added])}")
+            raise click.UsageError(
+                f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, [*bundled_commands(), *added])}"
+            )
         return added[cmd_name]  # type: ignore[no-any-return]
 
 

@@ -30,7 +30,8 @@ def _dag_row(dag: DagRecord) -> dict[str, Any]:
 
 def run_row(run: Run) -> dict[str, Any]:
     record = run.record
-    names = "dag_id run_id state run_type logical_date run_after data_interval_start data_interval_end start_date end_date conf"
+    names = "dag_id run_id state run_type logical_date run_after start_date end_date conf"
+    names += " data_interval_start data_interval_end"
     return {name: getattr(record, name) for name in names.split()} | {"execution_date": record.logical_date}
 
 
@@ -45,7 +46,7 @@ def _note_backlog(dag: DagRecord) -> None:
     if dag.paused and dag.details["paused_at_creation"] is None and not dag.last_start and (waiting := _waiting(dag)):
         note(
             f"{dag.dag_id} is paused because {waiting} since its start_date would start at once. Run them with "
-            f"`tinyflow dags unpause {dag.dag_id}`, or skip them with `tinyflow dags unpause --skip-missed {dag.dag_id}`."
+            f"`tinyflow dags unpause {dag.dag_id}`, or add --skip-missed to skip them."
         )
 
 

@@ -75,9 +75,7 @@ def logs(
             time.sleep(0.1)
     if not position and task_id:
         task = found.task(task_id, map_index)
-        note(
-            f"{task.label} has printed nothing in {found.run_id}; it is {task.state or 'not started'}. {task.error or ''}".strip()
-        )
+        note(f"{task.label} has printed nothing; it is {task.state or 'not started'}. {task.error or ''}".strip())
 
 
 @tasks.command()

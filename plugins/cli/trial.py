@@ -32,7 +32,7 @@ class _ScratchService(TaskService):
     def ask_xcom_set(self, values: dict[str, tuple[str, int | None]]) -> None:
         self._own |= {key: text for key, (text, _) in values.items()}
 
-    def ask_xcom_get(self, dag_id: str, run_id: str, prior: bool = False, **where: Any) -> list[Any]:
+    def ask_xcom_get(self, dag_id: str, run_id: str, prior: int = 0, **where: Any) -> list[Any]:
         own = [(*self._task, key, text) for key, text in self._own.items() if where.get("key", key) == key]
         mine = own and where.get("task_id", self._task[0]) == self._task[0] and dag_id == self._run["dag_id"]
         return own if mine else super().ask_xcom_get(dag_id, run_id, prior, **where)

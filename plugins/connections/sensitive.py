@@ -6,7 +6,8 @@ from typing import Any
 
 from tinyflow import current_settings, mask_secret
 
-_WORDS = "access_token api_key apikey authorization passphrase passwd password private_key secret token keyfile_dict service_account"
+_WORDS = "access_token api_key apikey authorization passphrase passwd password private_key secret token"
+_WORDS += " keyfile_dict service_account"
 
 
 def is_sensitive(name: str) -> bool:

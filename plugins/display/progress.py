@@ -105,7 +105,7 @@ class RunProgress(Watcher):
         lines = []
         failed = [task for task in tasks if task.state == TaskState.FAILED]
         for task in (task for task in failed[:5] if task.error and task.label not in self.echoed):
-            lines += ["", f"Task {task.label} failed:", task.error.rstrip(), ""]
+            lines += ["", f"Task {task.label} failed:", str(task.error).rstrip(), ""]
         lines.append(f"{record.dag_id}: {record.state} in {duration(time.monotonic() - self.began)} ({counts})")
         if record.state == "failed" and record.reason != "task_failure":
             lines.append(f"  Reason: {record.reason}")

@@ -82,8 +82,11 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
 
     def execute(self, context: Context) -> Any:
         if not (result := super().execute(context)):
-            after = self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
-            skip(task for task in after if not task.is_teardown)
+            # In a mapped group, the skip is for one index and stays inside. Airflow 2 then skips only children.
+            group, legacy = self.mapped_group, self.get_dag().dialect.legacy
+            far = self.ignore_downstream_trigger_rules and not (group and legacy)
+            after = self.get_flat_relatives() if far else self.downstream_list
+            skip(task for task in after if not task.is_teardown and (not group or task.mapped_group is group))
         return result
 
 

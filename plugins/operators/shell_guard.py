@@ -54,7 +54,8 @@ def _refuse(field: str, text: str) -> AirflowFailException:
     return AirflowFailException(
         f"The run's conf would put shell syntax into {field}: {text!r:.100}. The shell was not started. "
         """Pass the value as data, with env={"VALUE": "{{ params.value }}"} and "$VALUE" in the command, or write """
-        "{{ params.value | quote }} outside any quotes. A DAG that is meant to take commands sets allow_shell_in_conf=True."
+        "{{ params.value | quote }} outside any quotes. "
+        "A DAG that is meant to take commands sets allow_shell_in_conf=True."
     )
 
 

@@ -12,7 +12,7 @@ class AssetEvent:
     def __init__(self, facts: Json) -> None:
         self.id, self.extra, self.timestamp = facts["id"], facts["extra"], to_pendulum(facts["timestamp"])
         self.asset = self.dataset = Asset(facts["name"], facts["uri"])
-        self.uri, self.alias = facts["uri"], facts["alias"]
+        self.uri, self.alias = facts["uri"], facts["through"]
         self.source_dag_id, self.source_run_id = facts["dag_id"], facts["run_id"]
         self.source_task_id, self.source_map_index = facts["task_id"], facts["map_index"]
 
@@ -28,7 +28,7 @@ class AssetEvent:
 
 def _asset(key: Any) -> AssetRef:
     """The asset or alias that a lookup key stands for: itself, an `@asset` or a uri."""
-    return Asset(uri=key) if isinstance(key, str) else getattr(key, "asset", key)  # type: ignore[no-any-return]
+    return Asset(uri=key) if isinstance(key, str) else getattr(key, "asset", key)
 
 
 class _TriggeringEvents(dict[Any, list[AssetEvent]]):
@@ -36,7 +36,7 @@ class _TriggeringEvents(dict[Any, list[AssetEvent]]):
 
     def __missing__(self, key: Any) -> list[AssetEvent]:
         field, value = _asset(key).key
-        events = (event for events in self.values() for event in events)
+        events = {event.id: event for events in self.values() for event in events}.values()
         return [event for event in events if value == (event.asset.name if field == "name" else getattr(event, field))]
 
 
@@ -44,6 +44,8 @@ def triggering_events(attempt: Try) -> Mapping[Any, list[AssetEvent]]:
     ids, events = (attempt.order["run"]["cause"] or {}).get("events"), _TriggeringEvents()
     for event in map(AssetEvent, attempt.link.ask("asset_events", ids=ids) if ids else ()):
         events.setdefault(event.uri if attempt.dag.dialect.legacy else event.asset, []).append(event)
+        if event.alias and not attempt.dag.dialect.legacy:
+            events.setdefault(AssetAlias(event.alias), []).append(event)
     return events
 
 
@@ -51,7 +53,7 @@ class InletEvents(Mapping[Any, list[AssetEvent]]):
     """All past events of an asset, oldest first."""
 
     def __init__(self, attempt: Try) -> None:
-        self._link, self._inlets = attempt.link, attempt.task.inlets
+        self._link, self._inlets = attempt.link, list(attempt.task.inlets)
 
     def __getitem__(self, key: Any) -> list[AssetEvent]:
         asset = self._inlets[key] if isinstance(key, int) else _asset(key)
@@ -71,7 +73,7 @@ class _Outlet:
     def _event(self, asset: AssetRef, alias: str | None = None) -> dict[str, Json]:
         if self._asset not in self._attempt.task.outlets or not isinstance(asset, Asset):
             return {"extra": {}}  # As in Airflow, only the task's outlets get events.
-        blank = asset.describe() | {"alias": alias, "extra": {}}
+        blank: dict[str, Json] = asset.describe() | {"through": alias, "extra": {}}
         return self._attempt.asset_events.setdefault((asset.key[1], alias), blank)
 
     @property

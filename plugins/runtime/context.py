@@ -36,10 +36,7 @@ def _task_instance(attempt: Try) -> TaskInstance:
 
 
 def _params(attempt: Try) -> dict[str, Any]:
-    if attempt.dag.dialect.name == "airflow3":  # There, the DAG's params win over the task's.
-        params = attempt.task.params.params | attempt.dag.params.params
-    else:
-        params = attempt.dag.params.params | attempt.task.params.params
+    params = attempt.dag.params.params | attempt.task.params.params
     override = attempt.link.settings.getboolean("core", "dag_run_conf_overrides_params", True)
     return ParamsDict(params).validate(attempt.order["run"]["conf"] if override else None)
 

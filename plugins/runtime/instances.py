@@ -169,7 +169,7 @@ class TaskInstance(_Dates):
     @property
     def state(self) -> TaskState | None:
         state = self.attempt.state if self.attempt else self._facts["state"]
-        return state and TaskState(state)
+        return TaskState(state) if state else None
 
     @property
     def computed(self) -> set[int]:
@@ -208,10 +208,12 @@ class TaskInstance(_Dates):
         settings = current_link().settings
         base = settings.get("webserver", "base_url") or f"http://localhost:{settings.get('webserver', 'port', 8080)}"
         path = f"dags/{self.dag_id}/runs/{quote(self.run_id, safe='')}/tasks/{self.task_id}"
-        return f"{base.rstrip('/')}/{path}" + f"?map_index={self.map_index}" * (self.map_index >= 0)
+        return f"{base.rstrip('/')}/{path}" + (f"?map_index={self.map_index}" if self.map_index >= 0 else "")
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("pool", "pool_slots", "queue", "priority_weight", "executor_config", "operator_name"):
+        if name == "priority_weight":
+            return self._try.order.get("priority", self.task.priority_weight)
+        if name in ("pool", "pool_slots", "queue", "executor_config", "operator_name"):
             return getattr(self.task, name)
         return super().__getattr__(name)
 
@@ -292,10 +294,14 @@ class TaskInstance(_Dates):
         """One value for one task and index, and otherwise a sequence. Without `task_ids`, this task's own."""
         codec, legacy = current_link().settings.codec, bool(self.dag_run.dag and self.dag_run.dag.dialect.legacy)
         one_task, one_index = task_ids is None or isinstance(task_ids, str), isinstance(map_indexes, int)
-        where = {"key": key, "prior": include_prior_dates, "map_index": map_indexes if one_index else None}
+        where = {"key": key, "prior": int(include_prior_dates), "map_index": map_indexes if one_index else None}
         if task_ids is None and legacy:  # Airflow 2 gives the latest value from any task.
             rows = self._rows(dag_id, run_id, **where)
             return codec.loads(rows[-1][3]) if rows else default
+        if include_prior_dates and one_task and self.dag_run.get_dag().dialect.name == "airflow3":
+            rows = self._rows(dag_id, run_id, task_id=task_ids or self.task_id, **where | {"prior": -1})
+            if len(rows) > 1:  # Airflow 3 gives those of all earlier runs.
+                return [codec.loads(row[3]) for row in rows]
         texts: list[str | None] = []
         mapped = False
         for task_id in _many(task_ids) if task_ids is not None else [self.task_id]:

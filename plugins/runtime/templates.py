@@ -86,7 +86,7 @@ class Templates:
             return self.environment.get_template(name)
         except jinja2.TemplateNotFound as error:
             error.message = (
-                f"{name!r} ends like a template file, but there is no such file in {', '.join(map(str, self._folders))}. "
+                f"{name!r} ends like a template file, but is not in {', '.join(map(str, self._folders))}. "
                 "If it is a command, end it with a space."
             )
             raise

@@ -42,7 +42,7 @@ def _seconds(name: str, value: float | timedelta) -> float:
 
 
 class BaseSensorOperator(BaseOperator, SkipMixin):
-    """Calls `poke` until it is true. In "poke" mode it keeps its process meanwhile, and in "reschedule" mode it does not.
+    """Calls `poke` until it is true. It keeps its process meanwhile in "poke" mode, and not in "reschedule" mode.
 
     Either way it gives up its slot between pokes, so that it cannot starve the tasks that it waits for.
     """
@@ -133,7 +133,7 @@ def poke_mode_only(kind: type[BaseSensorOperator]) -> type[BaseSensorOperator]:
         if mode != "poke":
             raise ValueError(f"{type(self).__name__} keeps state between pokes, so its mode must be 'poke'.")
 
-    kind.mode = property(lambda self: "poke", refuse)  # type: ignore[assignment, misc]
+    kind.mode = property(lambda self: "poke", refuse)  # type: ignore[assignment]
     return kind
 
 

@@ -55,7 +55,7 @@ class FileSensor(DeferrableSensor):
             if self.fs_conn_id != "fs_default":
                 raise
             base = ""
-        return os.path.join(base, self.filepath)
+        return str(os.path.join(base, self.filepath))
 
     def poke(self, context: Context) -> bool:
         return _exists(self.path, self.recursive)

@@ -29,7 +29,7 @@ class _AssetOperator(PythonOperator):
 
 def _latest(name: str, context: Context) -> Asset:
     events = context["inlet_events"][Asset.ref(name=name)]
-    return events[-1].asset if events else Asset(name)  # type: ignore[no-any-return]
+    return events[-1].asset if events else Asset(name)
 
 
 class AssetDefinition:
@@ -39,7 +39,9 @@ class AssetDefinition:
         self.asset, self.dag = outlets[0], dag
         self.name, self.uri = self.asset.name, self.asset.uri
         self.condition: AssetCondition = AssetAll(*outlets)
-        options = function.kwargs if isinstance(function, TaskDecorator) else {"task_id": function.__name__}
+        options: dict[str, Any] = (
+            function.kwargs if isinstance(function, TaskDecorator) else {"task_id": function.__name__}
+        )
         self.function = function.function if isinstance(function, TaskDecorator) else function
         parameters = inspect.signature(self.function).parameters.values()
         inlets = [
@@ -48,7 +50,7 @@ class AssetDefinition:
             if one.name not in ("self", "context") and one.default is one.empty
         ]
         with dag:
-            _AssetOperator(**options | {"inlets": inlets, "outlets": outlets}, python_callable=self.function)
+            _AssetOperator(**{**options, "inlets": inlets, "outlets": outlets}, python_callable=self.function)
 
     def __and__(self, other: Any) -> AssetCondition:
         return AssetAll(self, other)

@@ -19,9 +19,8 @@ def dag_decorator(dag_class: type[DAG]) -> Callable[..., Any]:
             def build(*args: Any, **kwargs: Any) -> DAG:
                 call = inspect.signature(function).bind(*args, **kwargs)
                 call.apply_defaults()
-                with dag_class(
-                    dag_id or function.__name__, *arguments, **{"doc_md": function.__doc__} | options
-                ) as made:
+                settings: dict[str, Any] = {"doc_md": function.__doc__} | options
+                with dag_class(dag_id or function.__name__, *arguments, **settings) as made:
                     for name, value in call.arguments.items():
                         if call.signature.parameters[name].kind not in _VARIADIC:
                             call.arguments[name] = made.param(name, value)
@@ -61,7 +60,7 @@ class TaskGroupDecorator:
     ) -> None:
         functools.update_wrapper(self, function)
         self.function, self._fixed = function, fixed or {}
-        self._options = {
+        self._options: dict[str, Any] = {
             "group_id": function.__name__,
             "tooltip": function.__doc__ or "",
             "add_suffix_on_collision": True,

@@ -109,7 +109,9 @@ class TaskDecorator:
             raise TypeError(f"A task decorator takes a function, and keyword arguments only; not {function!r}.")
         functools.update_wrapper(self, function)
         self.function, self.operator_class, self.signature = function, operator_class, inspect.signature(function)
-        self.kwargs = {"task_id": getattr(function, "__name__", type(function).__name__).strip("<>")} | options
+        self.kwargs: dict[str, Any] = {
+            "task_id": getattr(function, "__name__", type(function).__name__).strip("<>")
+        } | options
         if self.kwargs.get("multiple_outputs") is None:
             self.kwargs["multiple_outputs"] = _returns_mapping(function) or None
         self.op_kwargs: dict[str, Any] = {}
@@ -168,14 +170,12 @@ class TaskDecorator:
 
     def expand(self, **named: Any) -> XComArg:
         """One instance for each combination of the elements of these lists, dicts or results."""
-        if twice := named.keys() & self.op_kwargs:
-            raise TypeError(f"{self.kwargs['task_id']}.expand(): {min(twice)!r} is also given to partial().")
         self._check((), self.op_kwargs | named, complete=True)
         return self._expand(Expansion(named))
 
     def expand_kwargs(self, rows: Any, *, strict: bool = True) -> XComArg:
         """One instance for each dict of arguments."""
-        return self._expand(Expansion(rows=rows))
+        return self._expand(Expansion(rows=rows, fixed=self.op_kwargs if strict else ()))
 
     def _expand(self, expansion: Expansion) -> XComArg:
         return self._make(functools.partial(MappedOperator, self.operator_class, expansion), op_kwargs=self.op_kwargs)
@@ -248,7 +248,7 @@ task = _Task()
 def _as_task(function: Any) -> TaskDecorator:
     if hasattr(function, "expand") and not isinstance(function, TaskDecorator):
         raise AirflowException("A task group cannot be a setup or teardown. Mark tasks inside it.")
-    return function if isinstance(function, TaskDecorator) else task(function)  # type: ignore[no-any-return]
+    return function if isinstance(function, TaskDecorator) else task(function)
 
 
 def setup(function: Any) -> TaskDecorator:

@@ -1,0 +1,1 @@
+"""From a crontab to DAGs, and the scheduler as a system service."""

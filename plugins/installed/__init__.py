@@ -1,0 +1,1 @@
+"""Plugins that pip has installed, and those in the home's plugins folder."""

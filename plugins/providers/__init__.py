@@ -1,0 +1,1 @@
+"""Airflow's provider packages, hosted on our import names."""

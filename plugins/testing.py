@@ -1,0 +1,1 @@
+"""Fixtures for testing DAGs with pytest."""

@@ -1,0 +1,46 @@
+"""xcom_pull from a mapped task and inside one, in Airflow 3."""
+
+from datetime import datetime
+
+from airflow.sdk import DAG, task
+
+from case_support import observer, outcome
+
+seen = observer(__file__)
+
+
+def plain(value):
+    return value if value is None or isinstance(value, (str, int)) else {"sequence": [plain(item) for item in value]}
+
+
+with DAG("sdk_mapping_xcom_pull", start_date=datetime(2024, 1, 1), schedule=None):
+
+    @task
+    def source(n, ti=None):
+        ti.xcom_push("extra", f"extra {n}")
+        return n * 10
+
+    @task
+    def single():
+        return "single"
+
+    @task
+    def pull(n=None, ti=None):
+        for label, options in {
+            "all": {"task_ids": "source"},
+            "one wide": {"task_ids": "narrow"},
+            "key": {"task_ids": "source", "key": "extra"},
+            "one index": {"task_ids": "source", "map_indexes": 1},
+            "two indexes": {"task_ids": "source", "map_indexes": [1, 0]},
+            "no such index": {"task_ids": "source", "map_indexes": 7, "default": "fallback"},
+            "no such key": {"task_ids": "source", "key": "absent"},
+            "unmapped": {"task_ids": "single"},
+            "both": {"task_ids": ["single", "source"]},
+        }.items():
+            seen(
+                f"{ti.task_id}[{ti.map_index}] {label}", outcome(lambda options=options: plain(ti.xcom_pull(**options)))
+            )
+
+    sources = [source.expand(n=[1, 2]), source.override(task_id="narrow").expand(n=[3]), single()]
+    sources >> pull()
+    sources >> pull.override(task_id="mapped").expand(n=[0])

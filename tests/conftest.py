@@ -1,0 +1,113 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from tinyflow import Engine
+
+TINYFLOW = str(Path(sys.executable).with_name("tinyflow"))
+
+
+def wait_until(condition, seconds=30):
+    """What `condition` gives once it is true. For real processes only: the schedule's time comes from a `Clock`."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+class Clock:
+    def __init__(self, start="2024-06-12T10:17:00"):
+        self.now = datetime.fromisoformat(start).replace(tzinfo=UTC).timestamp()
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **delta):
+        from datetime import timedelta
+
+        self.now += timedelta(**delta).total_seconds()
+
+
+class Home:
+    """A throwaway home, and the command line and engine on it."""
+
+    def __init__(self, path):
+        self.path = path
+        (path / "dags").mkdir(parents=True)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "TINYFLOW"))}
+        self.env = inherited | {"TINYFLOW_HOME": str(path)}
+        self._processes, self._engines = [], []
+
+    def write(self, name, text):
+        (file := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text))
+        return file
+
+    def run(self, *command, status=0, stdin=""):
+        done = subprocess.run(
+            command, env=self.env, cwd=self.path, input=stdin, capture_output=True, text=True, timeout=180
+        )
+        assert status is None or done.returncode == status, (
+            f"{command}: {done.returncode}\n{done.stdout}\n{done.stderr}"
+        )
+        return done
+
+    def cli(self, *arguments, **options):
+        return self.run(TINYFLOW, *arguments, **options)
+
+    def rows(self, *arguments, **options):
+        return json.loads(self.cli(*arguments, "-o", "json", **options).stdout)
+
+    def start(self, *command):
+        """A process in the background, with its output in `output.txt`. It is ended with the test."""
+        with (self.path / "output.txt").open("ab") as output:
+            options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "start_new_session": True}
+            self._processes.append(subprocess.Popen(command, env=self.env, cwd=self.path, **options))
+        return self._processes[-1]
+
+    def start_cli(self, *arguments):
+        return self.start(TINYFLOW, *arguments)
+
+    def engine(self, **options):
+        self._engines.append(Engine(self.path, **options))
+        return self._engines[-1]
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        for engine in self._engines:
+            engine.close()
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    made = Home(tmp_path / "home")
+    for name in [name for name in os.environ if name.startswith(("AIRFLOW", "TINYFLOW"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TINYFLOW_HOME", str(made.path))
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+def settle(scheduler):
+    """Take turns until nothing more can happen at the clock's present time."""
+
+    def turn():
+        scheduler.step(0.01)
+        return not (scheduler.active or scheduler.imports.pending or scheduler.loop.inbox or scheduler.planner.dirty)
+
+    wait_until(turn)
