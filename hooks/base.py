@@ -5,11 +5,21 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from tinyflow import AirflowNotFoundException
 from tinyflow_plugins.connections.connection import Connection
 
 
+def is_true(value: Any) -> bool:
+    """A switch in a connection's extra, where a URI has made it text."""
+    return str(value).strip().lower() in ("true", "t", "1", "yes", "on")
+
+
 class BaseHook:
-    """A client of an outside system, configured by a `Connection`."""
+    """A client of an outside system, configured by a `Connection`.
+
+    A subclass that sets `conn_type`, and in `conn_name_attr` names its argument for the connection's id, is the
+    connection hook of that type.
+    """
 
     def __init__(self, logger_name: str | None = None) -> None:
         self._logger_name = logger_name
@@ -23,8 +33,29 @@ class BaseHook:
         return Connection.get(conn_id)
 
     @classmethod
+    def connection_or_blank(cls, conn_id: str) -> Connection:
+        """As `get_connection`, but the `default_conn_name` need not exist."""
+        try:
+            return cls.get_connection(conn_id)
+        except AirflowNotFoundException:
+            if conn_id != getattr(cls, "default_conn_name", None):
+                raise
+            return Connection(conn_id)
+
+    @classmethod
     def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:
         return cls.get_connection(conn_id).get_hook(hook_params=hook_params)
 
     def get_conn(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no get_conn() method.")
+
+    def probe(self) -> None:
+        """Reach the outside system, or raise."""
+        raise NotImplementedError(f"{type(self).__name__} has no way to test a connection.")
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            self.probe()
+        except Exception as error:
+            return False, str(error)
+        return True, "The connection works."

@@ -1,24 +1,76 @@
-"""Which names mark a value as a secret."""
+"""Which values are secrets."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator
 from typing import Any
 
-from tinyflow import current_settings, mask_secret
+from tinyflow import Settings, current_link, mask_text
 
-_WORDS = "access_token api_key apikey authorization passphrase passwd password private_key secret token"
-_WORDS += " keyfile_dict service_account"
+_WORDS = "api_key apikey authorization passphrase passwd password private_key secret token keyfile_dict service_account"
+_WORDS += " access_key account_key connection_string credential webhook"
+_SHORTEST = 5  # Masking "1" or "true" would garble every log, and hide nothing.
 
 
-def is_sensitive(name: str) -> bool:
-    extra = current_settings().get("core", "sensitive_var_conn_names", "").lower().replace(",", " ")
-    return any(word in name.lower() for word in f"{_WORDS} {extra}".split())
+def is_sensitive(name: str, settings: Settings) -> bool:
+    words = f"{_WORDS} {settings.get('core', 'sensitive_var_conn_names', '')}".replace(",", " ")
+    return any(word in name.lower().replace("-", "_") for word in words.lower().replace("-", "_").split())
+
+
+def spellings(secret: str) -> set[str]:
+    """The secret as it is, and as it looks in a URL, a repr, JSON and HTML. One of many lines may be printed alone."""
+    from html import escape
+    from urllib.parse import quote, quote_plus
+
+    forms = {secret, secret.strip(), repr(secret)[1:-1], json.dumps(secret)[1:-1], escape(secret)}
+    forms |= {encode(secret, safe="", errors="replace") for encode in (quote, quote_plus)}
+    return (forms | {line.strip() for line in secret.splitlines() if len(line.strip()) >= 20}) - {""}
+
+
+def secrets_in(value: Any, name: str, settings: Settings, is_secret: bool = False) -> Iterator[str]:
+    """The text in a value whose name is sensitive, and in any part of it that is under such a name."""
+    is_secret = is_secret or is_sensitive(name, settings)
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else (("", part) for part in value):
+            yield from secrets_in(part, str(key), settings, is_secret)
+    elif isinstance(value, str | int) and not isinstance(value, bool):
+        text = str(value)
+        if is_secret and len(text) >= _SHORTEST and text.lower() != "false":
+            yield from spellings(text)
+            if text.startswith(("Bearer ", "Basic ", "Token ")):
+                yield from secrets_in(text.partition(" ")[2], "", settings, True)
+        yield from _passwords_in_urls(text)
+        if text.lstrip().startswith(("{", "[", '"')):
+            yield from secrets_in(_parsed(text), "", settings, is_secret)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _passwords_in_urls(text: str) -> Iterator[str]:
+    if "://" in text:
+        import re
+        from urllib.parse import unquote
+
+        for password in re.findall(r"://[^\s/:@\"]*:([^\s/\"]+)@", text):
+            yield from {password, *spellings(unquote(password))} if len(password) >= _SHORTEST else ()
 
 
 def mask_sensitive(value: Any, name: str = "") -> None:
-    """Mask a value whose name is sensitive, and any part of it that is under such a name."""
-    if is_sensitive(name):
-        mask_secret(value)
-    elif isinstance(value, dict | list):
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            mask_sensitive(part, str(key))
+    """From here on, mask the secrets that `secrets_in` finds."""
+    link = current_link()
+    for secret in secrets_in(value, name, link.settings):
+        link.hide(secret)
+
+
+def masked(text: str) -> str:
+    """Text without the secrets that this process knows of. For what leaves by another way than the task's log."""
+    link = current_link()
+    secrets = {*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)}
+    known = link.spool.secrets() if link.spool else set()
+    return mask_text(text, known | {secret.encode(errors="replace") for secret in secrets if secret})

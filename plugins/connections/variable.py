@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from typing import Any
 
 from tinyflow import NOTSET, current_link
@@ -25,12 +24,12 @@ class Variable:
             if default is NOTSET and default_var is NOTSET:
                 raise cls.missing(key)
             return default_var if default is NOTSET else default
-        _mask(key, text)
+        mask_sensitive(text, key)
         return json.loads(text) if deserialize_json else text
 
     @classmethod
     def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
-        _mask(key, text := json.dumps(value, indent=2) if serialize_json else str(value))
+        mask_sensitive(text := json.dumps(value, indent=2) if serialize_json else str(value), key)
         current_link().ask("secret_set", kind="variable", key=key, value=text)
 
     @classmethod
@@ -47,9 +46,3 @@ class Variable:
     @classmethod
     def delete(cls, key: str) -> int:
         return int(current_link().ask("secret_set", kind="variable", key=key, value=None))
-
-
-def _mask(key: str, text: str) -> None:
-    mask_sensitive(text, key)
-    with suppress(ValueError):
-        mask_sensitive(json.loads(text), key)

@@ -1,0 +1,246 @@
+"""HTTP requests, which time out and are retried by default."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from tinyflow import AirflowException, BaseOperator, Context, mask_secret
+from tinyflow_hooks.base import BaseHook, is_true
+from tinyflow_plugins.connections.sensitive import masked
+from tinyflow_plugins.operators.python import determine_kwargs
+from tinyflow_plugins.sensors.base import DeferrableSensor, PokeReturnValue
+from tinyflow_plugins.sensors.times import TimeDeltaTrigger
+
+if TYPE_CHECKING:
+    import requests
+
+TIMEOUT, RETRIES = 60.0, 3
+_BUSY = (429, 502, 503, 504)
+# In a connection's extra these are options, which a URI gives as text. Any other key is a header.
+_OPTIONS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("allow_redirects", "check_response", "stream", "trust_env"), is_true),
+    **dict.fromkeys(("retries", "max_redirects"), int),
+    **dict.fromkeys(("cert", "proxies"), str),
+    "timeout": float,
+    "verify": lambda text: {"true": True, "false": False}.get(text.lower(), text),
+}
+
+
+class HttpError(AirflowException):
+    """An answer with a status of 400 or more. Its text starts as Airflow's does, with "404:Not Found"."""
+
+    def __init__(self, response: requests.Response) -> None:
+        super().__init__(f"{response.status_code}:{response.reason}")
+        self.response = response
+
+
+def _session(private_headers: Collection[str], retries: int) -> requests.Session:
+    import requests
+    from urllib3.util import Retry
+
+    class Session(requests.Session):
+        def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+            """A redirect to another host loses the connection's headers, as it does the Authorization header."""
+            if self.should_strip_auth(response.request.url, prepared_request.url):  # type: ignore[no-untyped-call]
+                for name in private_headers:
+                    prepared_request.headers.pop(name, None)
+            super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+    class Patience(Retry):
+        def get_retry_after(self, response: Any) -> float | None:
+            return min(super().get_retry_after(response) or 0, TIMEOUT)
+
+    # Once a request is sent, urllib3 repeats it only if its method is idempotent.
+    policy = Patience(retries, other=0, backoff_factor=0.25, status_forcelist=_BUSY, raise_on_status=False)
+    session = Session()
+    for prefix in ("http://", "https://"):
+        session.mount(prefix, requests.adapters.HTTPAdapter(max_retries=policy))
+    return session
+
+
+class HttpHook(BaseHook):
+    """Requests to the connection's host. With no `http_default` connection, an endpoint is a whole URL."""
+
+    conn_type, conn_name_attr, default_conn_name = "http", "http_conn_id", "http_default"
+
+    def __init__(self, method: str = "POST", http_conn_id: str = "http_default", auth_type: Any = None) -> None:
+        super().__init__()
+        self.method, self.http_conn_id, self.auth_type = method.upper(), http_conn_id, auth_type
+        self.base_url = ""
+        self.options: dict[str, Any] = {}
+
+    def get_conn(
+        self, headers: Mapping[str, Any] | None = None, extra_options: Mapping[str, Any] | None = None
+    ) -> requests.Session:
+        """A session with the connection's login and headers. This also sets `base_url` and `options`."""
+        given = self.connection_or_blank(self.http_conn_id)
+        extra, self.base_url = given.extra_dejson, _base_url(given)
+        own = {name: extra.pop(name) for name in _OPTIONS if name in extra}
+        own = {name: _OPTIONS[name](value) if isinstance(value, str) else value for name, value in own.items()}
+        self.options = {"timeout": TIMEOUT, **own, **(extra_options or {})}
+        session = _session(extra, self.options.pop("retries", RETRIES))
+        session.headers.update({name: str(value) for name, value in extra.items()} | dict(headers or {}))
+        for name in self.options.keys() & {"max_redirects", "trust_env"}:
+            setattr(session, name, self.options.pop(name))
+        if given.login:
+            login = (given.login, given.password or "")
+            session.auth = self.auth_type(*login) if self.auth_type else login
+            mask_secret(base64.b64encode(":".join(login).encode()).decode())
+        elif self.auth_type:
+            session.auth = self.auth_type()
+        return session
+
+    def url_from_endpoint(self, endpoint: str | None) -> str:
+        if not self.base_url and "://" not in (endpoint or ""):
+            raise AirflowException(
+                f"The connection {self.http_conn_id!r} gives no host for {endpoint!r}. Give a whole URL, or run: "
+                f"tinyflow connections add {self.http_conn_id} --conn-uri https://HOST"
+            )
+        both = self.base_url and endpoint
+        return f"{self.base_url.rstrip('/')}/{str(endpoint).lstrip('/')}" if both else self.base_url or str(endpoint)
+
+    def run(
+        self,
+        endpoint: str | None = None,
+        data: Any = None,
+        headers: Mapping[str, Any] | None = None,
+        extra_options: Mapping[str, Any] | None = None,
+        **request_kwargs: Any,
+    ) -> requests.Response:
+        """Send one request. `data` is the query of a GET or HEAD, and otherwise the body."""
+        with self.get_conn(headers, extra_options) as session:
+            options = {"params" if self.method in ("GET", "HEAD") else "data": data} | self.options | request_kwargs
+            check = options.pop("check_response", True)
+            response = session.request(self.method, self.url_from_endpoint(endpoint), **options)
+        if check:
+            self.check_response(response)
+        return response
+
+    def check_response(self, response: requests.Response) -> None:
+        if not response.ok:
+            self.log.error("The server answered %s: %s", response.status_code, masked(response.text)[:2000])
+            raise HttpError(response)
+
+    def probe(self) -> None:
+        HttpHook("GET", self.http_conn_id, self.auth_type).run(extra_options={"retries": 0})
+
+
+def _base_url(given: Any) -> str:
+    """Airflow reads `schema` as the scheme. In https://host/api it is plainly a path."""
+    if not given.host:
+        return ""
+    is_scheme = given.schema in ("http", "https")
+    scheme, _, rest = given.host.rpartition("://")
+    scheme = scheme or (given.schema if is_scheme else "https" if given.conn_type == "https" else "http")
+    host, slash, path = rest.partition("/")
+    place = (f"[{host}]" if host.count(":") > 1 and "[" not in host else host) + f":{given.port}" * bool(given.port)
+    return f"{scheme}://{place}{slash}{path}" + (f"/{given.schema}" if given.schema and not is_scheme else "")
+
+
+def _call(function: Callable[..., Any], response: Any, context: Context) -> Any:
+    return function(response, **determine_kwargs(function, [response], context))
+
+
+class _Request(BaseOperator):
+    """The arguments that the operator and the sensor share."""
+
+    def __init__(
+        self,
+        *,
+        endpoint: str | None = None,
+        http_conn_id: str = "http_default",
+        headers: Any = None,
+        response_check: Callable[..., Any] | None = None,
+        extra_options: Mapping[str, Any] | None = None,
+        request_kwargs: Mapping[str, Any] | None = None,
+        auth_type: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.endpoint, self.http_conn_id, self.headers, self.auth_type = endpoint, http_conn_id, headers, auth_type
+        self.response_check, self.extra_options, self.request_kwargs = response_check, extra_options, request_kwargs
+
+    def _send(self, method: str, **changes: Any) -> requests.Response:
+        arguments = {"endpoint": self.endpoint, "headers": self.headers, "extra_options": self.extra_options}
+        hook = HttpHook(method, self.http_conn_id, self.auth_type)
+        return hook.run(**{**arguments, **(self.request_kwargs or {}), **changes})
+
+
+class HttpOperator(_Request):
+    """Sends a request, and returns the text of the answer or what `response_filter` makes of it.
+
+    `pagination_function(response)` gives the arguments that change for the next page, or None after the last. The
+    check and the filter then get the list of responses.
+    """
+
+    template_fields: Sequence[str] = ("endpoint", "data", "headers", "http_conn_id", "request_kwargs")
+
+    def __init__(
+        self,
+        *,
+        method: str = "POST",
+        data: Any = None,
+        response_filter: Callable[..., Any] | None = None,
+        pagination_function: Callable[..., Any] | None = None,
+        log_response: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.method, self.data, self.log_response = method, data, log_response
+        self.response_filter, self.pagination_function = response_filter, pagination_function
+
+    def execute(self, context: Context) -> Any:
+        pages = [self._send(self.method, data=self.data)]
+        while self.pagination_function and (changes := self.pagination_function(pages[-1])):
+            for name in changes.keys() & {"data", "headers", "extra_options"}:
+                if isinstance(first := getattr(self, name), Mapping) and isinstance(changes[name], Mapping):
+                    changes = changes | {name: {**first, **changes[name]}}
+            pages.append(self._send(self.method, **{"data": self.data} | changes))
+        response = pages if self.pagination_function else pages[0]
+        for page in pages if self.log_response else ():
+            self.log.info("%s", page.text)
+        if self.response_check and not _call(self.response_check, response, context):
+            raise AirflowException("The response did not pass response_check.")
+        if self.response_filter:
+            return _call(self.response_filter, response, context)
+        return [page.text for page in pages] if self.pagination_function else pages[0].text
+
+
+class HttpSensor(DeferrableSensor, _Request):
+    """Waits until a request succeeds and passes `response_check`. A 404, or a server that is not up, means not yet."""
+
+    template_fields: Sequence[str] = ("endpoint", "request_params", "headers", "http_conn_id")
+
+    def __init__(
+        self,
+        *,
+        method: str = "GET",
+        request_params: Any = None,
+        response_error_codes_allowlist: Collection[str | int] = (404,),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.method, self.request_params = method, request_params
+        self.response_error_codes_allowlist = [int(code) for code in response_error_codes_allowlist]
+
+    def poke(self, context: Context) -> bool | PokeReturnValue:
+        from requests import exceptions
+
+        try:
+            response = self._send(self.method, data=self.request_params)
+        except HttpError as error:
+            if error.response.status_code not in self.response_error_codes_allowlist:
+                raise
+            return False
+        except (exceptions.ConnectionError, exceptions.Timeout) as error:
+            if isinstance(error, exceptions.SSLError):
+                raise
+            self.log.info("No answer yet: %s", error)
+            return False
+        return _call(self.response_check, response, context) if self.response_check else True
+
+    def trigger(self, context: Context) -> TimeDeltaTrigger:
+        return TimeDeltaTrigger(timedelta(seconds=self.poke_interval))

@@ -1,0 +1,277 @@
+"""Sending mail. Encryption is on, and certificates are verified, unless the user turns that off."""
+
+from __future__ import annotations
+
+import mimetypes
+import os
+import smtplib
+import socket
+import ssl
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from email.message import EmailMessage, Message
+from email.utils import formataddr, formatdate, getaddresses, make_msgid
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, Self
+
+from tinyflow import AirflowException, BaseOperator, Context, current_settings, mask_secret
+from tinyflow_hooks.base import BaseHook, is_true
+
+Addresses = str | Iterable[str] | None
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
+
+
+def _mailboxes(addresses: Addresses) -> list[tuple[str, str]]:
+    texts = [addresses] if isinstance(addresses, str) else list(addresses or ())
+    if any("\n" in text.strip() or "\r" in text.strip() for text in texts):
+        raise AirflowException(f"The addresses {texts!r} hold a line break. Separate them with commas.")
+    parts = [text.replace(";", ",").strip(", \t\r\n") for text in texts]
+    return [(name, address) for name, address in getaddresses(list(filter(None, parts))) if address]
+
+
+def get_email_address_list(addresses: Addresses) -> list[str]:
+    """The bare addresses in a list, or in text that separates them with commas or semicolons."""
+    return [address for _, address in _mailboxes(addresses)]
+
+
+def build_mime_message(
+    mail_from: str | None,
+    to: Addresses,
+    subject: str,
+    html_content: str,
+    files: Files = None,
+    cc: Addresses = None,
+    bcc: Addresses = None,
+    mime_subtype: str = "mixed",
+    mime_charset: str = "utf-8",
+    custom_headers: Mapping[str, Any] | None = None,
+) -> tuple[EmailMessage, list[str]]:
+    """A message, and everyone to deliver it to."""
+    message, shown = EmailMessage(), {"To": _mailboxes(to), "Cc": _mailboxes(cc)}
+    message.set_content(html_content, subtype="html", charset=mime_charset, cte="quoted-printable")
+    for path in map(Path, [files] if isinstance(files, str | os.PathLike) else files or ()):
+        kind, compression = mimetypes.guess_type(path)
+        main, _, sub = (kind if kind and not compression else "application/octet-stream").partition("/")
+        message.add_attachment(path.read_bytes(), main, sub, filename=path.name, cid=f"<{path.name}>")
+    if message.is_multipart():
+        message.replace_header("Content-Type", f"multipart/{mime_subtype}")
+    headers = {"From": mail_from, "Subject": " ".join(subject.split()), "Date": formatdate(localtime=True)}
+    headers |= {name: ", ".join(map(formataddr, mailboxes)) for name, mailboxes in shown.items()}
+    for name, value in {**headers, "Message-ID": make_msgid(domain="tinyflow"), **(custom_headers or {})}.items():
+        if value:
+            del message[name]
+            message[name] = str(value)
+    return message, [address for _, address in (*shown["To"], *shown["Cc"], *_mailboxes(bcc))]
+
+
+class MailServer(NamedTuple):
+    host: str
+    port: int
+    ssl: bool
+    starttls: bool
+    verify: bool
+    login: str | None
+    password: str | None
+    sender: str
+    timeout: float
+    attempts: int
+
+    def connect(self) -> smtplib.SMTP:
+        context = ssl.create_default_context()
+        if not self.verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        options: dict[str, Any] = {"timeout": self.timeout, "local_hostname": socket.gethostname()}
+        if self.ssl:
+            client: smtplib.SMTP = smtplib.SMTP_SSL(self.host, self.port, context=context, **options)
+        else:
+            client = smtplib.SMTP(self.host, self.port, **options)
+        try:
+            if self.starttls and not self.ssl:
+                client.starttls(context=context)
+            if self.login and self.password:
+                client.login(self.login, self.password)
+        except BaseException:
+            client.close()
+            raise
+        return client
+
+
+class SmtpHook(BaseHook):
+    """A mail server: that of the connection, or that of the `[smtp]` settings.
+
+    As in Airflow, `smtp_default` gives only the login and password if `[smtp] smtp_host` is set.
+    """
+
+    conn_type, conn_name_attr, default_conn_name = "smtp", "smtp_conn_id", "smtp_default"
+
+    def __init__(self, smtp_conn_id: str | None = None) -> None:
+        super().__init__()
+        self.smtp_conn_id = smtp_conn_id or current_settings().get("email", "email_conn_id", self.default_conn_name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Each message has a session of its own, so nothing is left to close."""
+
+    def server(self) -> MailServer:
+        settings, given = current_settings(), self.connection_or_blank(self.smtp_conn_id)
+        extra, host = given.extra_dejson, settings.get("smtp", "smtp_host")
+        if given.host and not (host and self.smtp_conn_id == self.default_conn_name):
+            host, starttls = given.host, not is_true(extra.get("disable_tls"))
+            wrapped = not is_true(extra.get("disable_ssl", given.port not in (None, 465)))
+            port = given.port or (465 if wrapped else 587)
+            login, password = given.login, given.password  # Those in the settings are another server's.
+        elif host or settings.get("smtp", "smtp_port"):
+            wrapped = settings.getboolean("smtp", "smtp_ssl", False)
+            starttls = settings.getboolean("smtp", "smtp_starttls", True)
+            port = settings.getint("smtp", "smtp_port", 465 if wrapped else 25)
+            login = given.login or settings.get("smtp", "smtp_user")
+            mask_secret(password := given.password or settings.get("smtp", "smtp_password"))
+        else:
+            raise AirflowException(
+                f"No mail server is set. Set [smtp] smtp_host in tinyflow.cfg, or add a connection {self.smtp_conn_id}."
+            )
+        sender = (
+            extra.get("from_email") or settings.get("email", "from_email") or settings.get("smtp", "smtp_mail_from")
+        )
+        return MailServer(
+            host or "localhost",
+            port,
+            wrapped,
+            starttls,
+            verify=(extra.get("ssl_context") or settings.get("email", "ssl_context")) != "none",
+            login=login,
+            password=password,
+            sender=sender or (login if "@" in (login or "") else None) or f"tinyflow@{socket.gethostname()}",
+            timeout=float(extra.get("timeout") or settings.getfloat("smtp", "smtp_timeout", 30)),
+            attempts=max(1, int(extra.get("retry_limit", settings.getint("smtp", "smtp_retry_limit", 5)))),
+        )
+
+    def get_conn(self) -> smtplib.SMTP:
+        """A session that is logged in. Only getting this far is retried, so that no message is sent twice."""
+        server, attempt = self.server(), 1
+        while True:
+            try:
+                return server.connect()
+            except OSError as error:
+                dropped = isinstance(error, smtplib.SMTPServerDisconnected | smtplib.SMTPConnectError)
+                if not dropped or attempt == server.attempts:
+                    advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
+                    raise AirflowException(
+                        f"Cannot use the mail server {server.host}:{server.port}: {error} {advice}".strip()
+                    ) from None
+            time.sleep(0.2 * attempt)
+            attempt += 1
+
+    def probe(self) -> None:
+        self.get_conn().quit()
+
+    def deliver(self, sender: str, recipients: Sequence[str], message: Message) -> None:
+        if not recipients:
+            raise AirflowException("The message has no recipient. Give an address in to=.")
+        with closing(self.get_conn()) as client:
+            refused = client.send_message(message, get_email_address_list(sender)[0], list(recipients))
+            with suppress(OSError):  # The message is accepted, however the server takes its leave.
+                client.quit()
+        if refused:
+            self.log.warning("The mail server refused some recipients: %s", refused)
+        self.log.info("Sent mail to %s.", ", ".join(address for address in recipients if address not in refused))
+
+    def send_email_smtp(
+        self,
+        *,
+        to: Addresses,
+        subject: str = "",
+        html_content: str = "",
+        from_email: str | None = None,
+        dryrun: bool = False,
+        **parts: Any,
+    ) -> None:
+        """Send one message. `parts` are further arguments of `build_mime_message`."""
+        message, recipients = build_mime_message(from_email, to, subject, html_content, **parts)
+        if not dryrun:
+            if "From" not in message:
+                message["From"] = self.server().sender
+            self.deliver(message["From"], recipients, message)
+
+
+_ADVICE = {
+    ssl.SSLCertVerificationError: "To trust a private authority, point SSL_CERT_FILE at its certificate.",
+    smtplib.SMTPNotSupportedError: "To send unencrypted, set [smtp] smtp_starttls = False, or the extra disable_tls.",
+    smtplib.SMTPAuthenticationError: "Check the login and password.",
+}
+
+
+def send_mime_email(
+    e_from: str, e_to: Addresses, mime_msg: Message, conn_id: str | None = None, dryrun: bool = False
+) -> None:
+    if not dryrun:
+        SmtpHook(conn_id).deliver(e_from, get_email_address_list(e_to), mime_msg)
+
+
+def send_email_smtp(
+    to: Addresses, subject: str, html_content: str, files: Files = None, *, conn_id: str | None = None, **parts: Any
+) -> None:
+    """The default `[email] email_backend`."""
+    SmtpHook(conn_id).send_email_smtp(to=to, subject=subject, html_content=html_content, files=files, **parts)
+
+
+def send_email(
+    to: Addresses,
+    subject: str,
+    html_content: str,
+    files: Files = None,
+    dryrun: bool = False,
+    cc: Addresses = None,
+    bcc: Addresses = None,
+    mime_subtype: str = "mixed",
+    mime_charset: str = "utf-8",
+    conn_id: str | None = None,
+    custom_headers: Mapping[str, Any] | None = None,
+    from_email: str | None = None,
+) -> None:
+    """Send one HTML message through `[email] email_backend`, which is SMTP unless it is set."""
+    settings, backend = current_settings(), send_email_smtp
+    if (name := settings.get("email", "email_backend")) not in (None, "airflow.utils.email.send_email_smtp"):
+        backend = resolve_name(name)
+        conn_id = conn_id or settings.get("email", "email_conn_id")
+        from_email = from_email or settings.get("email", "from_email")
+    parts = {"files": files, "cc": cc, "bcc": bcc, "mime_subtype": mime_subtype, "mime_charset": mime_charset}
+    options: dict[str, Any] = {"dryrun": dryrun, "conn_id": conn_id, "from_email": from_email} | parts
+    backend(to, subject, html_content, custom_headers=custom_headers, **options)
+
+
+class EmailOperator(BaseOperator):
+    """Sends one message."""
+
+    template_fields: Sequence[str] = ("to", "subject", "html_content", "from_email", "files", "cc", "bcc")
+    template_ext: Sequence[str] = (".html",)
+
+    def __init__(
+        self,
+        *,
+        to: Any,
+        subject: Any = "",
+        html_content: Any = "",
+        from_email: str | None = None,
+        files: Any = None,
+        cc: Any = None,
+        bcc: Any = None,
+        mime_subtype: str = "mixed",
+        mime_charset: str = "utf-8",
+        conn_id: str | None = None,
+        custom_headers: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.to, self.cc, self.bcc, self.from_email = to, cc, bcc, from_email
+        self.subject, self.html_content, self.files = subject, html_content, files
+        self.mime_subtype, self.mime_charset = mime_subtype, mime_charset
+        self.conn_id, self.custom_headers = conn_id, custom_headers
+
+    def execute(self, context: Context) -> None:
+        names = (*EmailOperator.template_fields, "mime_subtype", "mime_charset", "conn_id", "custom_headers")
+        send_email(**{name: getattr(self, name) for name in names})
