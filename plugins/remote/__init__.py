@@ -1,0 +1,1 @@
+"""Executors that run tries on other machines."""
