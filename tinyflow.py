@@ -80,18 +80,18 @@ __all__ = [  # noqa: RUF022 (in reading order)
     "DataInterval", "TimeRestriction", "DagRunInfo", "Ticks", "Cron", "Timetable", "OnceTimetable",
     "ContinuousTimetable", "TickTimetable", "CronDataIntervalTimetable", "DeltaDataIntervalTimetable",
     "TriggerTimetable", "MultipleCronTriggerTimetable", "CronTriggerTimetable", "DeltaTriggerTimetable",
-    "EventsTimetable", "NOTSET", "RETURN_KEY", "Dialect", "DIALECTS", "TriggerRule", "Param", "ParamsDict", "Lazy",
-    "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef", "Asset", "AssetAlias", "AssetOrTimeSchedule",
-    "current_group", "Linkable", "Label", "Result", "XComArg", "Expansion", "TaskGroup", "BaseOperator", "reach",
-    "PartialOperator", "MappedOperator", "templates_of", "Renderer", "DAG", "describe", "Node", "Graph", "Tally",
-    "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord", "FileRecord", "DagRecord", "RunRecord", "TaskRecord",
-    "TryRecord", "XComRecord", "LogRecord", "CallbackRecord", "AssetEventRecord", "MissedRecord", "PoolRecord",
-    "NoteRecord", "SecretRecord", "task_label", "Lock", "wake", "Store", "mask", "mask_text", "Spool", "LogPage",
-    "TryLog", "Serializer", "Codec", "MappedResults", "Link", "current_link", "mask_secret", "get_current_context",
-    "Context", "Try", "is_local", "extend_module_path", "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE",
-    "dag_sources", "Loop", "Worker", "Executor", "LocalExecutor", "SequentialExecutor", "executor_name", "list_files",
-    "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job", "Scheduler", "Run", "Engine", "bundled_modules",
-    "main",
+    "EventsTimetable", "NOTSET", "RETURN_KEY", "MAX_TASKS", "MAX_NESTING", "Dialect", "DIALECTS", "TriggerRule",
+    "Param", "ParamsDict", "Lazy", "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef", "Asset",
+    "AssetAlias", "AssetOrTimeSchedule", "current_group", "Linkable", "Label", "Result", "XComArg", "Expansion",
+    "TaskGroup", "BaseOperator", "reach", "PartialOperator", "MappedOperator", "templates_of", "Renderer", "DAG",
+    "describe", "Node", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord", "FileRecord",
+    "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
+    "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
+    "Store", "mask", "mask_text", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link",
+    "current_link", "mask_secret", "get_current_context", "Context", "Try", "is_local", "extend_module_path",
+    "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "dag_sources", "Loop", "Worker", "Executor",
+    "LocalExecutor", "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change",
+    "Watcher", "Flow", "Job", "Scheduler", "Run", "Engine", "bundled_modules", "main",
 ]
 # fmt: on
 
@@ -237,7 +237,7 @@ FINISHED = frozenset(map(TaskState, ("success", "failed", "skipped", "upstream_f
 
 # The steps forward that a task can take. Besides these, any task can be cleared or be given a finished state.
 _MOVES: dict[str | None, Collection[str]] = {
-    None: {"scheduled"},
+    None: {"scheduled", "queued", "running"},
     "scheduled": {"queued", "running"},
     "queued": {"running", "scheduled", "up_for_retry"},
     "running": {"deferred", "up_for_reschedule", "up_for_retry", "restarting", "scheduled"},
@@ -429,7 +429,7 @@ class Settings:
     """Where one engine keeps its files, and how it is configured.
 
     `location` is a home or a database file. A file with a name of its own stands alone: the folder around it is no
-    home, so no code or configuration is taken from there. With `state`, the database is kept in that folder instead.
+    home, so no code or configuration is taken from there. `state` or `[core] state_folder` moves the database.
     """
 
     def __init__(self, location: str | os.PathLike[str] | None = None, state: str | None = None) -> None:
@@ -438,6 +438,8 @@ class Settings:
         self.database = path if is_file else path / "tinyflow.db"
         self.home = self.database.parent
         self.standalone = self.database.name != "tinyflow.db"
+        if not (state or self.standalone) and (folder := self.get("core", "state_folder")):
+            state = str(self.home / os.path.expanduser(folder))
         self.arguments = [str(self.database), state or ""]  # From which a child process makes the same settings.
         self.database = Path(state, self.database.name) if state else self.database
         self.key_file = self.database.with_suffix(".key")
@@ -506,7 +508,15 @@ class Settings:
 
     def gather(self, hook: str, **arguments: Any) -> list[Any]:
         """All that the plugins give for a hook that returns a list."""
-        return list(itertools.chain(*getattr(self.plugins.hook, hook)(**arguments)))
+        return [one for part in self.call(hook, **arguments) for one in part or ()]
+
+    def call(self, hook: str, **arguments: Any) -> list[Any]:
+        """What each plugin gives for a hook. On a task's path, this is several times quicker than pluggy's own loop."""
+        caller = getattr(self.plugins.hook, hook)
+        found = caller.get_hookimpls()
+        if any(one.wrapper or one.hookwrapper for one in found):
+            return caller(**arguments)  # type: ignore[no-any-return]
+        return [one.function(*[arguments[name] for name in one.argnames]) for one in reversed(found)]
 
     def merge(self, hook: str, **arguments: Any) -> dict[str, Any]:
         """All that the plugins give for a hook that returns a mapping. On a clash the first registered wins."""
@@ -973,6 +983,8 @@ class _NotSet:
 
 NOTSET: Any = _NotSet()
 RETURN_KEY = "return_value"
+MAX_TASKS = 200_000  # In one DAG.
+MAX_NESTING = 100  # Of groups, and of the values in a conf.
 
 
 class Dialect(NamedTuple):
@@ -1402,6 +1414,10 @@ class XComArg(Result):
         return context["ti"].xcom_element(self.operator.task_id, self.key, index)[1]
 
     def resolve(self, context: Context) -> Any:
+        if (attempt := getattr(context, "attempt", None)) and (
+            text := attempt.inputs.get((self.operator.task_id, self.key))
+        ):
+            return attempt.link.settings.codec.loads(text)
         return context["ti"].result_of(self.operator, self.key)
 
 
@@ -1416,20 +1432,25 @@ def _measure(size: Json, length_of: Callable[[str, str], int | None]) -> int | N
     return None if None in parts else combine[size[0]](parts)
 
 
-def _references(value: Any, seen: set[int] | None = None) -> Iterator[XComArg]:
-    """The results anywhere inside a template field."""
-    if isinstance(value, Lazy):
-        yield from value.references()
-    elif _is_container(value):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _references(item, seen)
-    elif hasattr(type(value), "template_fields") and id(value) not in (seen := seen or set()):
+_PLAIN = frozenset((str, int, float, bool, type(None)))
+_CONTAINERS = (dict, list, tuple, set)
+
+
+def _references(values: Iterable[Any]) -> list[XComArg]:
+    """The results anywhere inside these values of template fields."""
+    found: list[XComArg] = []
+    pending, seen = list(values), set()
+    for value in pending:
+        if type(value) in _PLAIN or id(value) in seen:
+            continue
         seen.add(id(value))
-        yield from _references([getattr(value, name, None) for name in _template_fields(value)], seen)
-
-
-def _is_container(value: Any) -> bool:
-    return isinstance(value, dict | list | tuple | set)
+        if isinstance(value, Lazy):
+            found += value.references()
+        elif isinstance(value, _CONTAINERS):
+            pending += value.values() if isinstance(value, dict) else value
+        elif hasattr(type(value), "template_fields"):
+            pending += [getattr(value, name, None) for name in _template_fields(value)]
+    return found
 
 
 def _template_fields(owner: Any) -> Sequence[str]:
@@ -1506,6 +1527,9 @@ class TaskGroup(Linkable):
         self.default_args: dict[str, Any] = {**(parent.default_args if parent else {}), **(default_args or {})}
         self.children: dict[str, BaseOperator | TaskGroup] = {}
         self.expansion = expansion
+        self.depth: int = parent.depth + 1 if parent else 0
+        if self.depth > MAX_NESTING:
+            raise AirflowException(f"Group {group_id!r} is inside over {MAX_NESTING} others. Flatten them.")
         self.mapped_group: TaskGroup | None = self if expansion else parent and parent.mapped_group
         self.group_id, self.label = group_id, group_display_name or group_id
         if parent and group_id is not None:
@@ -1780,12 +1804,18 @@ class BaseOperator(_Tasks):
 
     def references(self) -> list[XComArg]:
         """The results that this task's template fields hold."""
-        return list(_references([getattr(self, name, None) for name in _template_fields(self)]))
+        return _references([getattr(self, name, None) for name in _template_fields(self)])
 
-    def link_results(self) -> None:
-        for reference in [*self.references(), *(self.expansion.references() if self.expansion else ())]:
+    def link_results(self) -> list[XComArg]:
+        """Put the tasks whose results it uses upstream of it, and give the results in its template fields."""
+        for reference in [*(own := self.references()), *(self.expansion.references() if self.expansion else ())]:
             if reference.operator.task_id not in self.upstream_task_ids:
                 _join(reference.operator, self)
+        return own
+
+    def __copy__(self) -> Self:
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
 
     @classmethod
     def partial(cls, **kwargs: Any) -> PartialOperator:
@@ -1837,11 +1867,17 @@ class BaseOperator(_Tasks):
         return Renderer(self._dag, self.template_ext, context, seen_oids).render(content)
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
-        computed = getattr(context.get("ti"), "computed", None)
+        computed = context.attempt.computed if getattr(context, "attempt", None) else None
         Renderer(self._dag, self.template_ext, context, computed).render_fields(self)
 
 
 _PLACE_IN_DAG = {"task_id", "_dag", "task_group", "upstream_task_ids", "downstream_task_ids", "is_setup", "is_teardown"}
+
+
+def _check_text(value: Any) -> str:
+    if not (isinstance(value, str) and value.isprintable()):
+        raise AirflowException(f"Expected a name, not {value!r}.")
+    return value
 
 
 def _at_least_one(value: Any) -> int:
@@ -1852,9 +1888,11 @@ def _at_least_one(value: Any) -> int:
 
 _NORMAL_FORMS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("retry_delay", "max_retry_delay", "execution_timeout", "sla"), _duration),
-    **dict.fromkeys(("retries", "priority_weight"), int),
+    **dict.fromkeys(("retries", "priority_weight"), lambda value: min(max(int(value), -(2**31)), 2**31)),
     **dict.fromkeys(("pool_slots", "max_active_tis_per_dag", "max_active_tis_per_dagrun"), _at_least_one),
     **dict.fromkeys(("inlets", "outlets"), lambda value: [getattr(one, "asset", one) for one in _as_list(value)]),
+    **dict.fromkeys(("pool", "queue"), _check_text),
+    "retry_exponential_backoff": lambda value: value if isinstance(value, bool) else min(max(float(value), 0), 1000),
     "trigger_rule": TriggerRule,
 }
 
@@ -1872,8 +1910,7 @@ def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]
 
 def _callbacks(owner: BaseOperator | DAG, kind: str, settings: Settings) -> list[Callable[[Context], Any]]:
     own = _as_list(getattr(owner, f"on_{kind}_callback", None))
-    hook = settings.plugins.hook.tinyflow_callbacks
-    return own + (settings.gather("tinyflow_callbacks", owner=owner, kind=kind) if hook.get_hookimpls() else [])
+    return own + settings.gather("tinyflow_callbacks", owner=owner, kind=kind)
 
 
 class PartialOperator(NamedTuple):
@@ -1920,7 +1957,7 @@ class MappedOperator(BaseOperator):
         return getattr(self.operator_class, "custom_operator_name", None) or self.task_type
 
     def references(self) -> list[XComArg]:
-        return list(_references(self.partial_kwargs))
+        return _references(self.partial_kwargs.values())
 
     def unmap(self, picked: dict[str, Any]) -> BaseOperator:
         common = {name: value for name, value in vars(self).items() if name in self.ARGUMENTS}
@@ -1950,13 +1987,13 @@ class Renderer:
         self.extensions = (extensions,) if isinstance(extensions, str) else tuple(extensions)
 
     def render(self, value: Any) -> Any:
-        if id(value) in self.done:
+        if value is None or type(value) is int or id(value) in self.done:
             return value
         if isinstance(value, str):
             return templates_of(self.dag).render(value, self.context, value.endswith(self.extensions))
         if isinstance(value, Lazy):
             return value.resolve(self.context)
-        if _is_container(value):
+        if isinstance(value, _CONTAINERS):
             return self._render_items(value)
         if hasattr(value, "template_fields") and not isinstance(value, type | BaseOperator):
             self.done.add(id(value))
@@ -1967,6 +2004,8 @@ class Renderer:
 
     def _render_items(self, value: Any) -> Any:
         items = list(map(self.render, value.values() if isinstance(value, dict) else value))
+        if type(value) is dict:
+            return dict(zip(value, items, strict=True))
         if isinstance(value, dict):
             rendered = copy.copy(value)  # Keeps its class, such as defaultdict.
             dict.update(rendered, zip(value, items, strict=True))
@@ -2048,6 +2087,7 @@ class DAG:
         self.suffixes: Counter[str] = Counter()
         self.task_group = TaskGroup(None, dag=self, default_args=default_args)
         self.params = ParamsDict({**self.default_args.pop("params", {}), **ParamsDict(params).params})
+        self.max_consecutive_failed_dag_runs = int(self.max_consecutive_failed_dag_runs)
         self.dagrun_timeout, self.tags = _duration(self.dagrun_timeout), _as_list(self.tags)
         self._set_dates(start_date or self.default_args.get("start_date"), settings)
         if self.missed_runs not in (None, "all", "latest", "none"):
@@ -2151,6 +2191,8 @@ class DAG:
         if task.dag is not None:
             raise AirflowException(f"{task} is in {task.dag}, so it cannot be joined to tasks of {self}.")
         group = group or self.task_group
+        if len(self.task_dict) >= MAX_TASKS:
+            raise AirflowException(f"DAG {self.dag_id!r} has over {MAX_TASKS:,} tasks. Split it, or use expand().")
         self.task_dict[self.claim_id(task.task_id)] = group.children[task.task_id] = task
         task._dag, task.task_group = self, group
         task.start_date = to_aware(task.start_date, self.timezone) if task.start_date else self.start_date
@@ -2240,8 +2282,7 @@ def _default_engine() -> Engine:
 
 def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
     """Check a DAG, and give its `graph`, which a run keeps, and its `details`, which follow the file."""
-    for task in dag.tasks:
-        task.link_results()  # A template field may have been set after the task was made.
+    inputs = {task.task_id: task.link_results() for task in dag.tasks}  # A field may have been set since it was made.
     order = dag.topological_sort()
     dag.timetable.validate()
     starts = [task.start_date for task in order if task.start_date]
@@ -2252,14 +2293,14 @@ def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
     if timed or dag.assets:
         dag.params.validate()  # Nobody is there to pass a conf.
     graph = {
-        "tasks": [_describe_task(task, (earliest, latest), settings) for task in order],
+        "tasks": [_describe_task(task, inputs[task.task_id], (earliest, latest), settings) for task in order],
         "groups": [
             {"id": name, "label": group.label, "tooltip": group.tooltip, "mapped": bool(group.expansion)}
             | {"parent": group.parent_group and group.parent_group.group_id}
             for name, group in dag.task_group_dict.items()
         ],
         "labels": [[*edge, label] for edge, label in dag.edge_labels.items()],
-        "max_active_tasks": dag.max_active_tasks,
+        "max_active_tasks": _at_least_one(dag.max_active_tasks),
         "timeout": dag.dagrun_timeout and dag.dagrun_timeout.total_seconds(),
         "fail_fast": dag.fail_fast,
         "callbacks": [kind for kind in ("success", "failure") if _callbacks(dag, kind, settings)],
@@ -2346,7 +2387,7 @@ class Node:
         return min(grown, self.max_retry_delay or (86400 if factor != 1 else math.inf))
 
 
-def _describe_task(task: BaseOperator, window: tuple[datetime | None, datetime | None], settings: Settings) -> Json:
+def _describe_task(task: BaseOperator, inputs: list[XComArg], window: tuple[Any, Any], settings: Settings) -> Json:
     task._normalise(task.task_id)
     if task.weight_rule not in ("downstream", "upstream", "absolute"):
         raise AirflowException(f"Task {task.task_id!r}: weight_rule must be 'downstream', 'upstream' or 'absolute'.")
@@ -2363,7 +2404,7 @@ def _describe_task(task: BaseOperator, window: tuple[datetime | None, datetime |
     facts = {
         "upstream": sorted(task.upstream_task_ids),
         "group": task.task_group and task.task_group.group_id,
-        "inputs": sorted({(reference.operator.task_id, reference.key) for reference in task.references()}),
+        "inputs": sorted({(reference.operator.task_id, reference.key) for reference in inputs}),
         "size": expansion and expansion.size(),
         "mapped_group": group and group.group_id,
         "callbacks": callbacks,
@@ -2797,9 +2838,13 @@ class Lock:
     def release(self) -> None:
         fcntl.flock(self.fd, fcntl.LOCK_UN)
 
-    def close(self, close: Callable[[int], None] = os.close) -> None:
+    def detach(self) -> int:
+        """Hand the descriptor over."""
         fd, self.fd = getattr(self, "fd", -1), -1
-        if fd >= 0:
+        return fd
+
+    def close(self, close: Callable[[int], None] = os.close) -> None:
+        if (fd := self.detach()) >= 0:
             close(fd)
 
     __del__ = close
@@ -2830,10 +2875,10 @@ def wake(settings: Settings) -> None:
 
 
 @functools.cache
-def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[tuple[str, bool], ...]) -> Any:
-    """SQL with named parameters, and the columns to convert. Building it costs thirty times what running does."""
+def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[str, ...], *nulls: bool) -> Any:
+    """SQL, what orders its parameters, and the columns to convert. Building costs thirty times what running does."""
     fields = table._meta.fields
-    values = {fields[name]: peewee.SQL(f":{name}") for name in columns}
+    values = {fields[name]: peewee.SQL(f":{number}") for number, name in enumerate(columns)}
     queries: dict[str, Callable[[], Any]] = {
         "select": lambda: table.select(*values),
         "insert": lambda: table.insert(values),
@@ -2842,10 +2887,15 @@ def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: 
         "delete": table.delete,
     }
     query = queries[verb]()
-    for name, null in where:
-        query = query.where(peewee.Expression(fields[name], "IS" if null else "=", peewee.SQL(f":if_{name}")))
-    converted = [(name, fields[name]) for name in columns if isinstance(fields[name], _MomentField | _JsonField)]
-    return peewee.SqliteDatabase(None).get_sql_context().sql(query).query()[0], converted
+    for number, (name, null) in enumerate(zip(where, nulls, strict=True), len(columns)):
+        query = query.where(peewee.Expression(fields[name], "IS" if null else "=", peewee.SQL(f":{number}")))
+    sql = peewee.SqliteDatabase(None).get_sql_context().sql(query).query()[0]
+    order = [int(number) for number in re.findall(r":(\d+)", sql)]
+    special = (_MomentField, _JsonField)
+    converted = [
+        (at, fields[name].db_value) for at, name in enumerate(columns + where) if type(fields[name]) in special
+    ]
+    return re.sub(r":\d+", "?", sql), order, converted
 
 
 class _Busy(StorageError):
@@ -2858,19 +2908,36 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.edits = settings, 0
         self._local, self._pid = threading.local(), os.getpid()
+        # Syncing a log that is being overwritten is quicker than syncing one that grows, so it is kept short.
         self.database = peewee.SqliteDatabase(
             str(settings.database),
-            pragmas={"synchronous": "FULL", "fullfsync": 1, "journal_size_limit": 1 << 24},
+            pragmas={"synchronous": "FULL", "fullfsync": 1, "journal_size_limit": 1 << 24, "wal_autocheckpoint": 250},
             timeout=5,
         )
         self.graph = functools.lru_cache(64)(lambda digest: Graph(json.loads(self.blob(digest))))
         with self.errors():
+            self._refuse_network()
             if not settings.database.exists():
                 self._create_files()
             version = self._version()
             settings.run_folder.mkdir(0o700, exist_ok=True)
             if version != len(_MIGRATIONS) + 1:
                 self._migrate()
+
+    def _refuse_network(self) -> None:
+        with suppress(FileNotFoundError), open("/proc/self/mounts", "rb") as file:
+            mounts = {point.replace(b"\\040", b" "): kind for _, point, kind, *_ in map(bytes.split, file)}
+            path = os.fsencode(os.path.realpath(self.settings.database))
+            kind = (
+                mounts[max((one for one in mounts if path.startswith(os.path.join(one, b""))), key=len)]
+                if b"/" in mounts
+                else b""
+            )
+            if re.fullmatch(rb"nfs4?|cifs|smb3|ceph|afs|lustre|fuse\.(sshfs|glusterfs|s3fs|gcsfuse|rclone)", kind):
+                raise StorageError(
+                    f"{self.settings.database} is on a network file system ({kind.decode()}), where SQLite's locks "
+                    "cannot be trusted. Set TINYFLOW__CORE__STATE_FOLDER to a folder on a local disk."
+                )
 
     def _create_files(self) -> None:
         settings = self.settings
@@ -2914,13 +2981,21 @@ class Store:
 
     @property
     def connection(self) -> sqlite3.Connection:
-        return self.database.connection()  # type: ignore[no-any-return]
+        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
+        if not connection:
+            connection = self._local.connection = self.database.connection()
+        return connection
 
     def close(self) -> None:
         """Close this thread's connection. The next use opens another."""
-        if not self.database.is_closed() and os.getpid() == self._pid:
+        if os.getpid() != self._pid:
+            return
+        lock = vars(self._local).pop("lock", None)
+        if vars(self._local).pop("connection", None) or not self.database.is_closed():
+            with suppress(OSError):  # Closing may checkpoint. If a writer has the side lock, we are not the last.
+                (lock := lock or Lock(self.settings.run_folder / "write")).acquire()
             self.database.close()
-        if lock := vars(self._local).pop("lock", None):
+        if lock:
             lock.close()
 
     @contextmanager
@@ -2987,25 +3062,29 @@ class Store:
         return self.connection.execute("PRAGMA data_version").fetchone()[0], self.edits
 
     def _run(self, verb: str, table: type[Record], values: dict[str, Any], where: dict[str, Any]) -> sqlite3.Cursor:
-        shape = tuple([(name, value is None) for name, value in where.items()])
-        sql, converted = _statement(verb, table, tuple(values), shape)
-        for name, field in converted:
-            values[name] = field.db_value(values[name])
-        for name, value in where.items():
-            values["if_" + name] = value.timestamp() if isinstance(value, datetime) else value
-        return self.connection.execute(sql, values)
+        nulls = [value is None for value in where.values()]
+        sql, order, converted = _statement(verb, table, tuple(values), tuple(where), *nulls)
+        given = [*values.values(), *where.values()]
+        for at, convert in converted:
+            if given[at] is not None:
+                given[at] = convert(given[at])
+        return self.connection.execute(sql, [given[at] for at in order])
 
     def values(self, table: type[Record], columns: str, /, **where: Any) -> list[Any]:
         """Rows as tuples of the named columns, as SQLite holds them."""
         return self._run("select", table, dict.fromkeys(columns.split()), where).fetchall()
 
     def all(self, table: type[R], /, **where: Any) -> list[R]:
-        fields = table._meta.fields
-        rows = self._run("select", table, dict.fromkeys(fields), where).fetchall()
-        return [
-            table(**{name: field.python_value(value) for (name, field), value in zip(fields.items(), row, strict=True)})
-            for row in rows
-        ]
+        fields, records = table._meta.fields, []
+        special = (_MomentField, _JsonField, peewee.BooleanField)
+        converted = [(name, field.python_value) for name, field in fields.items() if type(field) in special]
+        for row in self._run("select", table, dict.fromkeys(fields), where).fetchall():
+            records.append(record := table())
+            record.__data__ = data = dict(zip(fields, row, strict=True))
+            for name, convert in converted:
+                if data[name] is not None:
+                    data[name] = convert(data[name])
+        return records
 
     def get(self, table: type[R], /, **where: Any) -> R | None:
         return next(iter(self.all(table, **where)), None)
@@ -3029,10 +3108,9 @@ class Store:
         """The one door for a task's state. False if the row is no longer in the state and try that `task` saw."""
         if not (state is None or state in FINISHED or state in _MOVES.get(task.state, ())):
             raise TinyflowError(f"Task {task.task_id!r} cannot go from {task.state} to {state}.")
-        seen = {"run": run, "task_id": task.task_id, "map_index": task.map_index}
-        return bool(
-            self.update(TaskRecord, seen | {"state": task.state, "try_number": task.try_number}, state=state, **changes)
-        )
+        seen = {"run": run, "task_id": task.task_id, "map_index": task.map_index, "try_number": task.try_number}
+        seen["state"], changes["state"] = task.state and str(task.state), state and str(state)
+        return bool(self._run("update", TaskRecord, changes, seen).rowcount)
 
     def move_run(self, run: RunRecord, state: RunState, **changes: Any) -> bool:
         """The one door for a run's state. It brings `run` up to date if the move lands."""
@@ -3085,13 +3163,13 @@ class Store:
             raise TinyflowError(f"{self.settings.key_file} does not open the stored secrets. {advice}") from None
 
     def put_xcom(self, run: int, task_id: str, map_index: int, key: str, text: str, length: int | None) -> None:
-        value = "!" + self.seal(text) if text.startswith(Codec.SECRET) else text
+        value = "!" + self.seal(text) if text.startswith((Codec.SECRET, "!")) else text
         self.replace(XComRecord, run=run, task_id=task_id, map_index=map_index, key=key, length=length, value=value)
 
     def xcoms(self, run: int, **where: Any) -> list[tuple[str, int, str, str]]:
         """The (task, map index, key, encoded value) of each match, oldest first."""
         rows = sorted(self.values(XComRecord, "id task_id map_index key value", run=run, **where))
-        return [(task, at, key, self.unseal(text[1:]) if text[0] == "!" else text) for _, task, at, key, text in rows]
+        return [(task, at, key, self.unseal(text[1:]) if text[:1] == "!" else text) for _, task, at, key, text in rows]
 
 
 def mask(data: bytes, secrets: Collection[bytes], final: bool = True) -> tuple[bytes, int]:
@@ -3270,7 +3348,6 @@ class Codec:
     """Values to JSON text and back, keeping their types. Nothing is ever unpickled."""
 
     SECRET = '{"__type__": "secret"'
-    _PLAIN = frozenset((str, int, float, bool, type(None)))
     _BUILT_IN: ClassVar[dict[str, Callable[[Any], Any]]] = {
         "tuple": tuple,
         "set": set,
@@ -3286,6 +3363,8 @@ class Codec:
         return {one.name: one for one in self.settings.gather("tinyflow_serializers")}
 
     def dumps(self, value: Any, dialect: Dialect = DIALECTS["tinyflow"]) -> str:
+        if type(value) is int:
+            return str(value)
         try:
             return json.dumps(self._encode(value, dialect.name != "tinyflow", dialect.legacy, top=True))
         except RecursionError:
@@ -3294,12 +3373,12 @@ class Codec:
     def _encode(self, value: Any, text_keys: bool, flatten: bool, top: bool = False) -> Json:
         """Airflow turns dict keys into text; Airflow 2 also turns a tuple inside plain JSON into a list."""
         kind = type(value)
-        if kind in self._PLAIN:
+        if kind in _PLAIN:
             return value
         if kind is list or (kind is tuple and flatten and not top):
-            return [item if type(item) in self._PLAIN else self._encode(item, text_keys, flatten) for item in value]
+            return [item if type(item) in _PLAIN else self._encode(item, text_keys, flatten) for item in value]
         if kind is dict:
-            if "__type__" not in value and all(type(key) in (self._PLAIN if text_keys else (str,)) for key in value):
+            if "__type__" not in value and all(type(key) in (_PLAIN if text_keys else (str,)) for key in value):
                 return {key: self._encode(item, text_keys, flatten) for key, item in value.items()}
             return {"__type__": "dict", "value": self._encode(list(map(list, value.items())), text_keys, False)}
         if kind in (tuple, set, frozenset):
@@ -3451,6 +3530,9 @@ class Context(MutableMapping[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         self._values[key] = value
 
+    def update(self, *others: Any, **more: Any) -> None:
+        self._values.update(*others, **more)
+
     def __delitem__(self, key: str) -> None:
         self._values.pop(key, None)
         self._makers = {name: make for name, make in self._makers.items() if name != key}
@@ -3513,6 +3595,7 @@ class Try:
         self.computed: set[int] = set()  # The ids of mapped values that came from tasks, and so are not templates.
         self.rendered: dict[str, str] = {}
         self.prepared = False  # Whether `task` is already built and rendered.
+        self.inputs = {(row[0], row[2]): row[3] for row in order["inputs"]}  # The XComs that came with the order.
         self._unsent: dict[str, tuple[str, int | None]] = {}
         self.context = Context()
         self.context.attempt = self
@@ -3520,7 +3603,7 @@ class Try:
 
     def push(self, key: str, value: Any) -> None:
         """Add an XCom. It goes with the outcome, unless `flush` sends it sooner."""
-        settings = self.link.settings
+        settings, key = self.link.settings, _check_text(key)
         text = settings.codec.dumps(value, self.dag.dialect)
         if len(text) > 1000 and len(text) > (limit := settings.getint("core", "max_xcom_bytes")):
             raise AirflowException(
@@ -3538,13 +3621,13 @@ class Try:
 
     def environment(self) -> dict[str, str]:
         """The variables that tell a child process which try it belongs to."""
-        run = self.order["run"]
-        date = run["logical_date"] and from_timestamp(run["logical_date"]).isoformat()
-        values = {"DAG_OWNER": self.task.owner, "DAG_ID": run["dag_id"], "TASK_ID": self.task.task_id}
-        values |= {"DAG_RUN_ID": run["run_id"], "TRY_NUMBER": self.order["try_number"]}
-        values |= {"LOGICAL_DATE": date, "EXECUTION_DATE": date} if date else {}
-        marker = {_MARKER: self.link.spool.name} if self.link.spool else {}
-        return {f"AIRFLOW_CTX_{name}": str(value) for name, value in values.items()} | marker
+        own = {"AIRFLOW_CTX_TASK_ID": self.task.task_id, "AIRFLOW_CTX_DAG_OWNER": str(self.task.owner)}
+        own["AIRFLOW_CTX_TRY_NUMBER"] = str(self.order["try_number"])
+        return (
+            _run_environment(*map(self.order["run"].get, ("dag_id", "run_id", "logical_date")))
+            | own
+            | {_MARKER: self.link.spool.name if self.link.spool else ""}
+        )
 
     def run(self) -> Json:
         """Run the task, and give the outcome to record."""
@@ -3554,6 +3637,8 @@ class Try:
                 try:
                     with _time_limit(self.order["time_left"], f"The task ran past its execution_timeout of {limit}."):
                         self._execute()
+                    if self.asset_events:
+                        json.dumps(list(self.asset_events.values()))  # Their extras must be JSON.
                     outcome: dict[str, Json] = {"state": TaskState.SUCCESS}
                 except (TaskDeferred, AirflowRescheduleException) as pause:
                     self.error, outcome = pause, self._pause(pause)
@@ -3577,7 +3662,7 @@ class Try:
         for name in _template_fields(task):
             if _holds_text(getattr(unrendered, name)):
                 self.rendered[name] = str(getattr(task, name))
-        self.link.settings.plugins.hook.tinyflow_before_execute(task=task, unrendered=unrendered, context=context)
+        self.link.settings.call("tinyflow_before_execute", task=task, unrendered=unrendered, context=context)
         self.prepared = True
 
     def _execute(self) -> None:
@@ -3680,8 +3765,15 @@ class Try:
 _MARKER = "TINYFLOW_TRY"  # In the environment of every process of a try, so that those that leave its group are found.
 
 
+@functools.lru_cache(8)
+def _run_environment(dag_id: str, run_id: str, logical_date: float | None) -> dict[str, str]:
+    date = "" if logical_date is None else from_timestamp(logical_date).isoformat()
+    dates = {"AIRFLOW_CTX_LOGICAL_DATE": date, "AIRFLOW_CTX_EXECUTION_DATE": date} if date else {}
+    return {"AIRFLOW_CTX_DAG_ID": dag_id, "AIRFLOW_CTX_DAG_RUN_ID": run_id} | dates
+
+
 def _holds_text(value: Any) -> bool:
-    if _is_container(value):
+    if isinstance(value, _CONTAINERS):
         return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str)
 
@@ -3775,7 +3867,10 @@ class Channel:
         for end in ends:
             self.messages.append(json.loads(b"".join([*self._pieces, end])))
             self._pieces = []
-        self._pieces += [rest] if rest else []
+        if rest:
+            self._pieces.append(rest)
+            if len(self._pieces) % 1024 == 0 and sum(map(len, self._pieces)) > 1 << 30:
+                raise ValueError("A message is over 1 GiB.")
         return bool(data)
 
     def receive(self) -> Json:
@@ -3791,12 +3886,13 @@ class _SocketLink(Link):
 
     def __init__(self, settings: Settings, channel: Channel, spool: Spool | None = None) -> None:
         super().__init__(settings, self._exchange, spool)
-        self.channel, self._pid, self._turn = channel, os.getpid(), threading.Lock()
-        self._serial, self._owed = itertools.count(), 0
+        self.channel, self.pid, self._turn, self._owed = channel, os.getpid(), threading.Lock(), 0
+        self.lock: int | None = None
+        self.interruptible = False
 
     def call(self, *message: Json) -> Json:
         """The reply to a message, or None if no scheduler is listening."""
-        if os.getpid() != self._pid:
+        if os.getpid() != self.pid:
             return None
         with self._turn, suppress(OSError):
             self.channel.send(*message)
@@ -3812,7 +3908,7 @@ class _SocketLink(Link):
             return answer
         if not self.spool:
             raise StorageError("The scheduler has stopped.")
-        letter = f"{self.spool.path}.{os.getpid()}-{next(self._serial)}"
+        letter = f"{self.spool.path}.{os.urandom(6).hex()}"
         _write_whole(f"{letter}.ask", json.dumps([question, arguments]).encode())
         wake(self.settings)
         while not os.path.exists(f"{letter}.answer"):
@@ -3824,19 +3920,21 @@ class _SocketLink(Link):
         return answer
 
 
-def _fork_server(fd: str, location: str, state: str, role: str = "") -> NoReturn:
+def _fork_server(described: str, location: str, state: str) -> NoReturn:
     """The entry point of every interpreter that we start: the fork server, or where forking is unsafe, one child."""
-    channel, settings = Channel(socket.socket(fileno=int(fd))), Settings(location, state)
-    os.set_inheritable(int(fd), False)
+    role, settings = json.loads(described), Settings(location, state)
     logging.basicConfig(stream=sys.stdout, level=logging.INFO, format=LOG_FORMAT)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
-    if role:
-        _become(json.loads(role), channel, settings, None)
+    if role["kind"] != "server":
+        signal.signal(signal.SIGTERM, _terminate)
+        os.register_at_fork(after_in_child=_leave_try)
+        _become(role, settings, None)
     for name in itertools.chain(*_bundled_plugins().hook.tinyflow_preload()):
         importlib.import_module(name)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
-    _serve_forks(channel, settings, None)
+    os.set_inheritable(role["fds"][0], False)
+    _serve_forks(Channel(socket.socket(fileno=role["fds"][0])), settings, None)
 
 
 LOG_FORMAT = "[%(asctime)s] %(levelname)s - %(message)s"
@@ -3848,48 +3946,67 @@ def _interpreter(*arguments: str) -> list[str]:
 
 
 def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
-    """Fork a child for each request, and report those that end badly."""
+    """Fork a child for each request, and report those that end badly.
+
+    Each page of memory that a child or we touch after a fork is copied, and that is most of what a try costs. So what
+    can be is done once beforehand, or by the engine, and children are reaped between requests and not by a signal.
+    """
     import select
 
     names: dict[int, str] = {}
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    (poll := select.poll()).register(channel.socket, select.POLLIN)
+    signal.signal(signal.SIGTERM, _terminate)
+    os.register_at_fork(after_in_child=_leave_try)
     gc.freeze()  # Or each child's first collection would copy every page.
     with suppress(OSError):
-        while True:
-            ready = select.select([channel.socket.fileno(), reader], [], [])[0]
-            if channel.socket.fileno() in ready and not channel.fill():
-                break
+        while not poll.poll(100 if names else None) or channel.fill():
             while channel.messages:
-                (role,), fd = channel.messages.popleft(), channel.fds.popleft()
+                (role,) = channel.messages.popleft()
+                fds = [channel.fds.popleft() for _ in range(role["fds"])]
                 if not (pid := os.fork()):
-                    signal.set_wakeup_fd(-1)
-                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    for inherited in (reader, writer, channel.socket.detach(), *channel.fds):
+                    for inherited in (channel.socket.detach(), *channel.fds):
                         os.close(inherited)
                     os.setsid()
-                    os.set_inheritable(fd, role["exec"])
-                    if role["exec"]:
-                        os.execv(sys.executable, _interpreter(str(fd), *settings.arguments, json.dumps(role)))
-                    _become(role, Channel(socket.socket(fileno=fd)), settings, dags)
+                    _become(role | {"fds": fds}, settings, dags)
                 names[pid] = role["name"]
-                os.close(fd)
-            if reader in ready:
-                os.read(reader, 4096)
-                while names and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                    if (name := names.pop(ended[0], None)) and ended[1]:
-                        channel.send("exited", name, os.waitstatus_to_exitcode(ended[1]))
+                for fd in fds:
+                    os.close(fd)
+            while names and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if (name := names.pop(ended[0], None)) and ended[1]:
+                    channel.send("exited", name, os.waitstatus_to_exitcode(ended[1]))
     os._exit(0)
 
 
-def _become(role: Json, channel: Channel, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
+def _terminate(number: int, frame: object) -> None:
+    """TERM is an exception in a task's code, once; is ignored while its result is handed over; and else is fatal."""
+    link = Link.of_process
+    if not (isinstance(link, _SocketLink) and link.attempt and link.pid == os.getpid()):
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+    elif link.interruptible:
+        link.interruptible = False
+        raise AirflowTaskTerminated("The task was told to stop.")
+
+
+def _leave_try() -> None:
+    """A fork of a try must not keep its lock or its socket, by which the try is known to be alive."""
+    if isinstance(link := Link.of_process, _SocketLink) and link.lock is not None:
+        os.close(link.lock)
+        link.channel.socket.close()
+        link.lock = None
+
+
+def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
     """Be one kind of child, and never return to the code that forked."""
     status = 1
     try:
+        for fd in role["fds"]:
+            os.set_inheritable(fd, role["exec"])
+        if role["exec"]:
+            os.execv(sys.executable, _interpreter(json.dumps(role | {"exec": False}), *settings.arguments))
+        channel = Channel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, role["fds"][0]))
         if role["kind"] == "worker":
-            _work(channel, Spool(settings, role["name"]), dags)
+            _work(channel, Spool(settings, role["name"]), role["fds"][1], role["fds"][2], dags)
         else:
             channel.send("started", os.getpid())
             link = Link.of_process = _SocketLink(settings, channel)
@@ -3915,6 +4032,9 @@ def _load(code: Json, link: Link) -> dict[str, DAG]:
             dags = [importlib.import_module("pickle").loads(data)]  # From the engine's own process, never from a store.
         else:
             dags = import_dags(code["path"], data, settings)
+            # A process that multiprocessing spawns imports this for `__main__`, and so finds the DAG's functions.
+            sys.modules["__main__"].__spec__ = importlib.machinery.ModuleSpec("tinyflow_plugins.runtime.spawned", None)
+            os.environ["TINYFLOW_SPAWNED"] = json.dumps([code["path"], *settings.arguments])
     for dag in dags:
         for task in dag.tasks:
             task.link_results()
@@ -3950,30 +4070,22 @@ def _shared_fds() -> set[int]:
     return found
 
 
-def _work(channel: Channel, spool: Spool, dags: dict[str, DAG] | None) -> None:
+def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str, DAG] | None) -> None:
     """Wait for one order and carry it out. The outcome is kept whether or not a scheduler is there to hear it."""
-
-    def terminate(*_: object) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        raise AirflowTaskTerminated("The task was told to stop.")
-
-    def forked() -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        channel.socket.close()
-
-    _lock, output = spool.open()
-    os.dup2(output.fd, 1)
-    os.dup2(output.fd, 2)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
     inherited = Link.of_process.secrets if Link.of_process else ()
     link = Link.of_process = _SocketLink(spool.settings, channel, spool)
-    mask_secret(list(inherited))
+    link.lock = lock
+    for secret in inherited:
+        link.hide(secret)
     if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
         numpy.seed()  # The DAG file did not seed it, so each task must draw its own numbers.
-    os.register_at_fork(after_in_child=forked)
     if (order := link.call("started", os.getpid())) is None:
         return spool.leave({"state": TaskState.SCHEDULED})  # The scheduler may have recorded a try that never began.
     if not order:
-        return spool.remove()
+        return None
     try:
         dags = dags or _load(order["code"], link)
         if order["run"]["dag_id"] not in dags:
@@ -3984,14 +4096,14 @@ def _work(channel: Channel, spool: Spool, dags: dict[str, DAG] | None) -> None:
         outcome = {"state": _after_failure(order["try_number"], order["max_tries"]), "error": text}
         return spool.leave(outcome)
     os.environ.update(attempt.environment())
-    signal.signal(signal.SIGTERM, terminate)
+    link.interruptible = True
     if "callback" in order:
         attempt.call_back()
     else:
         outcome = attempt.run()
-        if os.getpid() != link._pid:
+        link.interruptible = False
+        if os.getpid() != link.pid:
             return  # A fork of the task has fallen out of it.
-        signal.signal(signal.SIGTERM, lambda *_: None)
         sys.stdout.flush()
         sys.stderr.flush()
         if (owed := link.call("finish", outcome)) is None:
@@ -4020,6 +4132,9 @@ def _stamp(path: str) -> list[int] | None:
     return [status.st_mtime_ns, status.st_size, status.st_ino]
 
 
+_LARGEST_SOURCE = 20_000_000
+
+
 def _mentions_dags(source: bytes) -> bool:
     text = source.lower()
     return (b"airflow" in text or b"tinyflow" in text) and (b"dag" in text or b"asset" in text)
@@ -4039,6 +4154,8 @@ def dag_sources(path: str, settings: Settings, safe_mode: bool = True) -> Iterat
         for member in sorted(name for name in archive.namelist() if name.endswith(".py")) if archive else [path]:
             if member.startswith("__MACOSX/"):
                 continue
+            if (archive.getinfo(member).file_size if archive else os.path.getsize(path)) > _LARGEST_SOURCE:
+                raise AirflowException(f"{member} is over {_LARGEST_SOURCE:,} bytes. Keep data out of Python files.")
             source = archive.read(member) if archive else Path(path).read_bytes()
             if not (safe_mode and settings.getboolean("core", "dag_discovery_safe_mode")) or (
                 wanted(member, zip_file=archive) if wanted else _mentions_dags(source)
@@ -4062,6 +4179,8 @@ def _parse(link: _SocketLink, request: Json) -> None:
                 (folders if by_import else stamps).setdefault(path, _stamp(path))
 
     sys.addaudithook(watch)
+    if (timeout := settings.getfloat("core", "dagbag_import_timeout")) > 0:
+        signal.alarm(int(timeout) + 5)  # In case the engine, which would end us, dies first.
     report: dict[str, Json] = {"dags": [], "sources": {}, "error": None}
     try:
         for path, source in dag_sources(request["path"], settings):
@@ -4069,6 +4188,9 @@ def _parse(link: _SocketLink, request: Json) -> None:
                 found: dict[str, Json] = describe(dag, settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
                 if found["details"]["timetable"] is None:
                     found |= _plan_custom(dag, found["details"], link, request)
+                else:  # What the scheduler cannot work out is this file's error.
+                    limits = TimeRestriction(dag.start_date and _utc(dag.start_date), None, dag.catchup)
+                    dag.timetable.plan(None, limits, datetime.now(UTC))
                 report["dags"].append(found)
                 report["sources"][path] = source.decode("latin-1")
     except BaseException as error:
@@ -4128,6 +4250,16 @@ class Loop:
             self.inbox.append(heapq.heappop(self._timers)[2])
 
 
+_MESSAGES: dict[str, tuple[type, ...]] = {
+    "started": (int,),
+    "loaded": (),
+    "exited": (str, int),
+    "parsed": (dict,),
+    "ask": (str, dict),
+}
+_MESSAGES |= {"finish": (object,), "called_back": ()}
+
+
 class _Peer:
     """A child process as the loop sees it. Its message `["x", ...]` calls `on_x(...)`. Sending never blocks."""
 
@@ -4135,7 +4267,7 @@ class _Peer:
         self.scheduler, self.loop, self.name = scheduler, scheduler.loop, scheduler.new_name()
         self.channel: Channel | None = None
         self.pid, self.status = 0, 0
-        self._unsent: deque[tuple[memoryview, socket.socket | None]] = deque()
+        self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
         self._backed_up = False
 
     def connect(self, sock: socket.socket) -> None:
@@ -4144,35 +4276,29 @@ class _Peer:
         self.loop.selector.register(sock, selectors.EVENT_READ, self._ready)
         self.scheduler.peers[self.name] = self
 
-    def spawn(self, kind: str, parent: _Peer | None = None) -> None:
+    def spawn(self, kind: str, parent: _Peer | None = None, files: Sequence[int] = ()) -> None:
         ours, theirs = socket.socketpair()
         self.connect(ours)
-        parent = parent or self.scheduler.fork_server()
-        parent.send({"kind": kind, "name": self.name, "exec": not FORK_IS_SAFE}, theirs)
+        role = {"kind": kind, "name": self.name, "exec": not FORK_IS_SAFE, "fds": 1 + len(files)}
+        (parent or self.scheduler.fork_server()).send(role, [theirs.detach(), *files])
 
-    def send(self, message: Json, sock: socket.socket | None = None) -> None:
-        self._unsent.append((memoryview(json.dumps([message]).encode() + b"\n"), sock))
+    def send(self, message: Json, fds: Sequence[int] = ()) -> None:
+        """Send a message, and hand over these descriptors with it."""
+        self._unsent.append((memoryview(json.dumps([message]).encode() + b"\n"), fds))
         self._flush()
 
     def _flush(self) -> None:
         while self._unsent:
-            data, sock = self._unsent[0]
+            (data, fds), ours = self._unsent[0], self.channel and self.channel.socket
             try:
-                ours = self.channel and self.channel.socket
-                sent = (
-                    len(data)
-                    if not ours
-                    else socket.send_fds(ours, [data], [sock.fileno()])
-                    if sock
-                    else ours.send(data)
-                )
-            except OSError as error:
-                if isinstance(error, BlockingIOError):
-                    break
+                sent = len(data) if not ours else socket.send_fds(ours, [data], fds) if fds else ours.send(data)
+            except BlockingIOError:
+                break
+            except OSError:
                 sent = len(data)  # It is gone, which reading will tell us.
-            if sock:
-                sock.close()
-            self._unsent[0] = data[sent:], None
+            for fd in fds:
+                os.close(fd)
+            self._unsent[0] = data[sent:], ()
             if sent == len(data):
                 self._unsent.popleft()
         if self.channel and self._backed_up != bool(self._unsent):
@@ -4188,8 +4314,10 @@ class _Peer:
                 alive = channel.fill()
                 while channel.messages:
                     kind, *arguments = channel.messages.popleft()
+                    if not _fits(arguments, _MESSAGES[kind]):
+                        raise ValueError(kind)
                     self.loop.post(getattr(self, f"on_{kind}"), *arguments)
-            except (ValueError, TypeError, AttributeError):
+            except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
                 alive = False  # User code has written to our socket.
             if not alive:
                 self.close()
@@ -4232,7 +4360,9 @@ class _ForkServer(_Peer):
         super().__init__(scheduler)
         ours, theirs = socket.socketpair()
         with theirs:
-            command = _interpreter(str(theirs.fileno()), *scheduler.settings.arguments)
+            command = _interpreter(
+                json.dumps({"kind": "server", "fds": [theirs.fileno()]}), *scheduler.settings.arguments
+            )
             quiet = subprocess.DEVNULL
             self.process = subprocess.Popen(
                 command, stdin=quiet, stdout=quiet, pass_fds=[theirs.fileno()], start_new_session=True
@@ -4326,14 +4456,20 @@ class _Process(_Peer, Worker):
         self.witnessed = True  # We know that `pid` was ours until just now, so it is not a stranger's.
         self._kill_at: float | None = None
         self._looks, self._polling = 0, False
+        self._pauses = iter((0.001, 0.005))  # A process that exits closes its socket a moment before its lock.
 
     @property
     def handle(self) -> str:  # type: ignore[override]
         return str(self.pid)
 
+    def fork_from(self, parent: _Peer | None) -> None:
+        """Its lock is taken here and travels to it, so that it is held for as long as the process can exist."""
+        lock, output = self.spool.open()
+        self.spawn("worker", parent, [lock.detach(), output.detach()])
+
     def on_started(self, pid: int) -> None:
-        self.pid = pid
-        if self.host:
+        if self.host and not self.pid:
+            self.pid = pid
             self.host.offer(self)
 
     def begin(self, order: Json) -> None:
@@ -4373,13 +4509,14 @@ class _Process(_Peer, Worker):
         """Follow a process that we have no socket to, until it and all that it leaves behind are gone."""
         if not (job := self.job) or job.over:
             return self.on_close()
-        if Lock.is_held(self.spool.path):
-            self.witnessed = True
-            return self.loop.later(0.05, self._poll)
+        alive = Lock.is_held(self.spool.path)
         if outcome := self.spool.outcome():
             job.take_left(outcome)
+        if alive or job.over:
+            self.witnessed = True
+            return self.loop.later(next(self._pauses, 0.05), self._poll)
         self._looks += 1
-        if not job.finished and self.host and not self.status and self._looks < 20:
+        if not job.finished and self.host and not self.status and self._looks < 30:
             return self.loop.later(0.01, self._poll)  # Its parent is about to tell us how it died.
         if not job.succeeded and self._signal_all():
             return self.loop.later(0.02, self._poll)
@@ -4468,7 +4605,7 @@ class _Host(_Peer):
             unstarted = sum(flow.unfinished - len(flow.jobs) for flow in itertools.islice(self.flows, self.SPARES))
             for _ in range(len(self.jobs) + max(0, min(self.SPARES, unstarted)) - len(self.idle) - len(self.coming)):
                 self.coming.add(worker := _Process(self.scheduler, host=self))
-                worker.spawn("worker", None if self.failed else self)
+                worker.fork_from(None if self.failed else self)
 
     def _expire(self) -> None:
         if self.jobs or self.working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
@@ -4524,6 +4661,8 @@ class SequentialExecutor(LocalExecutor):
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler)
         self._caller: _Caller | None = None
+        self._exported: dict[str, str] = {}
+        self._environment = dict(os.environ)
         self.paused: dict[tuple[Flow, tuple[str, int], int], BaseOperator] = {}  # Sensors that made way for other work.
 
     def submit(self, job: Job) -> None:
@@ -4534,8 +4673,21 @@ class SequentialExecutor(LocalExecutor):
         self._caller = _Caller(self, job, spare)
         job.start(self._caller, {})
 
+    def export(self, variables: dict[str, str]) -> None:
+        """Set a try's variables in our own environment, unless that belongs to a host whose other threads go on."""
+        if threading.current_thread() is threading.main_thread():
+            variables.pop(_MARKER, None)  # It would mark the host's later children too.
+            for name in self._exported.keys() - variables:
+                os.environ.pop(name, None) if name not in self._environment else os.environ.update(
+                    {name: self._environment[name]}
+                )
+            for name, value in variables.items() - self._exported.items():
+                os.environ[name] = value
+            self._exported = variables
+
     def close(self) -> None:
         super().close()
+        self.export({})
         if self._caller and self._caller.job.over:
             self._caller.spool.remove()
 
@@ -4550,19 +4702,15 @@ class _Caller(Worker):
         self.is_clean = False
 
     def _call(self, action: Callable[[], T]) -> T:
-        hook, environment = self.scheduler.settings.plugins.hook, self.attempt.environment()
-        del environment[_MARKER]  # It would mark this process's later children too.
-        before = {name: os.environ.get(name) for name in environment}
+        hook = self.scheduler.settings.plugins.hook
+        self.executor.export(self.attempt.environment())
         show = functools.partial(self.scheduler.tell, "output", self.job) if self.scheduler.watchers else None
         with hook.tinyflow_capture(spool=self.spool, output=self._files[1].fd, show=show):
             try:
-                os.environ.update(environment)
                 self.scheduler.in_user_code = True
                 return action()
             finally:
                 self.scheduler.in_user_code = False
-                for name, value in before.items():
-                    os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
     def begin(self, order: Json) -> None:
         job, dag = self.job, self.job.flow.dag
@@ -4623,7 +4771,7 @@ class _Triggers(_Peer):
             threading.Thread(target=self._serve, args=(theirs, answers), name="tinyflow-triggers", daemon=True).start()
         else:
             self.spawn("triggers")
-            self.send(None, theirs)
+            self.send(None, [theirs.detach()])
 
     def _serve(self, orders: socket.socket, answers: socket.socket) -> None:
         link = _SocketLink(self.scheduler.settings, Channel(answers))
@@ -4638,7 +4786,12 @@ class _Triggers(_Peer):
             self.waiting[token] = flow, instance.key
             whose: dict[str, Json] = {"dag_id": flow.run.dag_id, "run_id": flow.run.run_id, "task_id": instance.task_id}
             whose |= {"map_index": instance.map_index, "try_number": instance.try_number}
-            trigger = self.scheduler.store.unseal(instance.resume["trigger"])
+            try:
+                trigger = self.scheduler.store.unseal(instance.resume["trigger"])
+            except TinyflowError as error:
+                return flow.move(
+                    instance, TaskState.FAILED, error=str(error), end_date=self.scheduler.clock(), resume=None
+                )
             self.loop.after_commit(self.orders.send, {"start": token, "trigger": trigger, "task": whose})
 
     def drop(self, token: str) -> None:
@@ -4745,7 +4898,8 @@ def list_files(folder: Path, settings: Settings, top: Path | None = None) -> lis
     # Airflow 2 read a plain word as part of a name. We do so if it is nobody's whole name.
     for word in (word for word in words if not word.used):
         found = [p for p in found if p[: len(word.base)] != word.base or word.text not in "/".join(p[len(word.base) :])]
-    return [os.path.join(top, *parts) for parts in found]
+    # A name that is not valid text can be neither stored nor shown.
+    return [path for parts in found if not re.search("[\udc80-\udcff]", path := "/".join((str(top), *parts)))]
 
 
 @functools.lru_cache(2048)
@@ -4769,7 +4923,9 @@ class Schedule:
         self.stored = dag.next_run_after and DagRunInfo(dag.next_run_after, DataInterval(dag.next_start, dag.next_end))
 
     def after(self, last: DataInterval | None, now: datetime, catchup: bool = True) -> DagRunInfo | None:
-        return self.timetable.plan(last, self.limits._replace(catchup=catchup), now) if self.timetable else None
+        with suppress(ValueError, OverflowError):  # A cron with a year field, or the calendar itself, has run out.
+            return self.timetable.plan(last, self.limits._replace(catchup=catchup), now) if self.timetable else None
+        return None
 
     def first(self, now: datetime) -> DagRunInfo | None:
         """The next slot of a schedule that is new or has changed."""
@@ -4857,51 +5013,46 @@ class Discovery:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.store, self.settings = engine, engine.store, engine.settings
-        self._known: dict[str, FileRecord] = {}
-        self._epoch: object = None
         given = sorted(item for item in os.environ.items() if re.match("(AIRFLOW|TINYFLOW)(__|_VAR_|_CONN_)", item[0]))
         files = [__file__, *(str(self.settings.home / name) for name in ("tinyflow.cfg", "airflow.cfg"))]
         files += [folder for folder in sys.path if folder.endswith("-packages")]  # Their times change with an install.
         self.environment = hashlib.sha256(repr((given, list(map(_stamp, files)))).encode()).hexdigest()[:16]
 
-    def _records(self) -> dict[str, FileRecord]:
-        if self._epoch != (epoch := self.store.epoch()):
-            self._epoch, self._known = epoch, {record.path: record for record in self.store.all(FileRecord)}
-        return self._known
+    def is_current(self, path: str, environment: bool = True) -> bool:
+        rows = self.store.values(FileRecord, "stamps environment", path=path)
+        return bool(rows) and self._matches(rows[0][0], rows[0][1], environment, _stamp)
 
-    def is_current(self, path: str, stamp: Callable[[str], Any] = _stamp, environment: bool = True) -> bool:
-        record = self._records().get(path)
-        if not record or not record.environment or (environment and record.environment != self.environment):
+    def _matches(self, stamps: str, seen_in: str | None, environment: bool, stamp: Callable[[str], Any]) -> bool:
+        if not seen_in or (environment and seen_in != self.environment):
             return False
-        return all(stamp(name) == known for name, known in record.stamps.items())
+        return all(stamp(name) == known for name, known in json.loads(stamps).items())
 
     def scan(self, max_age: float = math.inf, environment: bool = True) -> tuple[list[str], list[str]]:
         """The files that need importing, and those that are gone."""
         if not (folder := self.settings.folder("dags_folder")):
             return [], []
-        files, records, stamp = list_files(folder, self.settings), self._records(), functools.cache(_stamp)
-        oldest = from_timestamp(max(0, self.engine.clock() - max_age))
-        stale = [
-            one for one in files if not self.is_current(one, stamp, environment) or records[one].parsed_at <= oldest
-        ]
-        return stale, list(records.keys() - files)
+        files, stamp, oldest = list_files(folder, self.settings), functools.cache(_stamp), self.engine.clock() - max_age
+        rows = self.store.values(FileRecord, "path stamps environment parsed_at")
+        current = {
+            path
+            for path, stamps, seen_in, at in rows
+            if at > oldest and self._matches(stamps, seen_in, environment, stamp)
+        }
+        return [path for path in files if path not in current], list({row[0] for row in rows}.difference(files))
 
     def forget(self, path: str) -> None:
         self.store.delete(FileRecord, path=path)
         self.store.update(DagRecord, {"file": path}, active=False)
-        self._known.pop(path, None)
 
     def expire(self, path: str | None) -> None:
         """Have a file imported again, although it has not changed."""
         self.store.update(FileRecord, {"path": path}, environment=None)
-        if path in self._known:
-            self._known[path].environment = None
 
     def needs_process(self, path: str) -> bool:
         """False for a file that safe mode plainly passes over, so that no process is spent on it."""
         if path.endswith(".py") and not self.settings.get("core", "might_contain_dag_callable"):
             with suppress(OSError):
-                return any(dag_sources(path, self.settings))
+                return os.path.getsize(path) > 1 << 20 or any(dag_sources(path, self.settings))
         return True
 
     def record(self, path: str, stamp: Json, report: Json) -> None:
@@ -4910,10 +5061,11 @@ class Discovery:
         wanted = []
         for found in report["dags"]:
             other = self.store.get(DagRecord, dag_id=found["dag_id"])
-            if not (other and other.active and other.file and other.file != path and other.file in self._records()):
+            rival = other and other.active and other.file != path and self.store.get(FileRecord, path=other.file)
+            if not (other and rival):
                 wanted.append(found)
                 continue
-            stamps[other.file] = self._known[other.file].stamps[other.file]  # When that changes, look again.
+            stamps[rival.path] = rival.stamps[rival.path]  # When that changes, look again.
             if other.details.get("borrowed") and not found["borrowed"]:
                 wanted.append(found)
             elif not found["borrowed"]:
@@ -4936,7 +5088,6 @@ class Discovery:
             "error": error,
         }
         self.store.replace(FileRecord, path=path, parsed_at=now, **values)
-        self._records()[path] = FileRecord(path=path, parsed_at=now, **values)
 
 
 class _Parser(_Peer):
@@ -5139,8 +5290,14 @@ class Runs:
     def end(self, run: RunRecord, state: RunState, reason: str) -> None:
         """Record how a run ended, with the callbacks that it is owed."""
         self.store.move_run(run, state, end_date=from_timestamp(self.clock()), reason=reason)
-        self.engine.settings.plugins.hook.tinyflow_run_ended(engine=self.engine, run=run)
+        try:
+            self.engine.settings.call("tinyflow_run_ended", engine=self.engine, run=run)
+        except (StorageError, sqlite3.OperationalError):
+            raise
+        except Exception:
+            log.exception("A plugin failed at the end of run %s of %s.", run.run_id, run.dag_id)
         if (kind := _CALLBACKS[state]) in self.store.graph(run.graph).callbacks and run.start_date:
+            self.store.update(RunRecord, {"id": run.id, "owner": None}, owner="gone")  # So that a scheduler adopts it.
             self.store.insert(
                 CallbackRecord, run=run.id, task_id="", map_index=-1, try_number=0, kind=kind, reason=reason
             )
@@ -5181,8 +5338,8 @@ class TaskService:
     def answer(self, question: str, arguments: Json) -> Json:
         try:
             return {"value": getattr(self, f"ask_{question}")(**arguments)}
-        except (TinyflowError, TypeError, ValueError, AttributeError, LookupError, sqlite3.ProgrammingError) as error:
-            if isinstance(error, StorageError) and self.store.connection.in_transaction:
+        except Exception as error:
+            if isinstance(error, StorageError | sqlite3.OperationalError) and self.store.connection.in_transaction:
                 raise
             return {"error": type(error).__name__, "message": str(error)}
 
@@ -5193,6 +5350,8 @@ class TaskService:
         return self._job
 
     def ask_xcom_set(self, values: dict[str, tuple[str, int | None]]) -> None:
+        if not _fits(values, _XCOMS):
+            raise AirflowException("These are not XComs.")
         with self.store.write():
             self.job.store_xcoms(values)
 
@@ -5327,7 +5486,8 @@ class Instance:
     """A task instance of a run in progress, as its row has it."""
 
     COLUMNS = "task_id map_index state try_number max_tries due resume skips start_date error"
-    __slots__ = (*COLUMNS.split(), "key", "step")
+    FIELDS = frozenset(COLUMNS.split())
+    __slots__ = (*FIELDS, "key", "step")
     task_id: str
     map_index: int
     state: str | None
@@ -5394,8 +5554,13 @@ class RunView:
     def add(self, instance: Instance, count: int = 1) -> None:
         """Count an instance in, or with -1 out."""
         step, index = instance.step, instance.map_index
-        for members in (step.instances, step.waiting) if instance.state is None else (step.instances,):
-            members.update({index: instance}) if count > 0 else members.pop(index)
+        if count < 0:
+            del step.instances[index]
+            step.waiting.pop(index, None)
+        else:
+            step.instances[index] = instance
+            if instance.state is None:
+                step.waiting[index] = instance
         if instance.state not in FINISHED:
             step.pending += count
             self.unfinished += count
@@ -5459,21 +5624,25 @@ class RunView:
 
     def claims(self, node: Node) -> tuple[Claim, ...]:
         """The slots that a try of this task takes."""
-        dag_id, task_id = self.run.dag_id, node.task_id
-        claims = [Claim(("max_active_tasks", dag_id), 1, self.graph.max_active_tasks)]
-        if not self.run.origin.startswith("test:"):
-            claims.append(Claim(("pool", node.pool), node.pool_slots, None))
-        if node.max_active_tis_per_dag:
-            claims.append(Claim(("max_active_tis_per_dag", dag_id, task_id), 1, node.max_active_tis_per_dag))
-        if node.max_active_tis_per_dagrun:
-            claims.append(Claim(("max_active_tis_per_dagrun", self.run.id, task_id), 1, node.max_active_tis_per_dagrun))
-        return tuple(claims)
+        return _claims(self.run.id, self.run.dag_id, self.run.origin, self.graph.max_active_tasks, node)
 
 
 class Claim(NamedTuple):
     key: tuple[Any, ...]  # The name of a limit, and whose it is.
     amount: int
     limit: int | None  # None for a pool, whose size can change.
+
+
+@functools.lru_cache(64)
+def _claims(run: int, dag_id: str, origin: str, max_active_tasks: int, node: Node) -> tuple[Claim, ...]:
+    claims = [Claim(("max_active_tasks", dag_id), 1, max_active_tasks)]
+    if not origin.startswith("test:"):
+        claims.append(Claim(("pool", node.pool), node.pool_slots, None))
+    if node.max_active_tis_per_dag:
+        claims.append(Claim(("max_active_tis_per_dag", dag_id, node.task_id), 1, node.max_active_tis_per_dag))
+    if node.max_active_tis_per_dagrun:
+        claims.append(Claim(("max_active_tis_per_dagrun", run, node.task_id), 1, node.max_active_tis_per_dagrun))
+    return tuple(claims)
 
 
 class Slots:
@@ -5487,12 +5656,13 @@ class Slots:
         self.pools = {"default_pool": self.store.settings.getint("core", "default_pool_task_slot_count")}
         self.pools |= dict(self.store.values(PoolRecord, "name slots"))
         self.theirs: Counter[tuple[Any, ...]] = Counter()
-        view, rows = RunView.__new__(RunView), "SELECT run, task_id FROM task WHERE worker IS NOT NULL AND due IS NULL"
+        rows = "SELECT run, task_id FROM task WHERE worker IS NOT NULL AND due IS NULL"
         for run_id, tasks in itertools.groupby(sorted(self.store.connection.execute(rows)), lambda row: row[0]):
             if (run := self.store.get(RunRecord, id=run_id)) and run.owner != owner:
-                view.run, view.graph = run, self.store.graph(run.graph)
-                for node in filter(None, (view.graph.nodes.get(task_id) for _, task_id in tasks)):
-                    self.theirs.update({claim.key: claim.amount for claim in view.claims(node)})
+                graph = self.store.graph(run.graph)
+                for node in filter(None, (graph.nodes.get(task_id) for _, task_id in tasks)):
+                    claims = _claims(run.id, run.dag_id, run.origin, graph.max_active_tasks, node)
+                    self.theirs.update({claim.key: claim.amount for claim in claims})
 
     def obstacle(self, claims: Iterable[Claim]) -> str | None:
         """The limit that keeps these claims from being met, in words, or None."""
@@ -5521,6 +5691,7 @@ class Flow(RunView):
         self.tokens: set[str] = set()
         self.paused, self.ready_since = False, max(run.queued_at, run.run_after).timestamp()
         self.ready_since = min(self.ready_since, scheduler.clock())
+        self.served = scheduler.clock()  # When it last got a slot.
         self._losses: Counter[Any] = Counter()
         super().__init__(scheduler.store, run)
         for task_id, index, try_number, worker in self.store.values(
@@ -5534,6 +5705,7 @@ class Flow(RunView):
         """Pick the run up from what is stored."""
         self.lanes: dict[tuple[Claim, ...], list[tuple[int, int, int, int, Instance]]] = {}
         self.unsettled: deque[tuple[Step, int | None]] = deque()
+        self.unwritten: dict[Instance, bool] = {}
         self.held: dict[tuple[str, int], Instance] = {}
         self._elements: dict[tuple[str, str], list[str]] = {}
         self.halted = self.graph.fail_fast and any(one.state == TaskState.FAILED for one in self.instances())
@@ -5565,15 +5737,14 @@ class Flow(RunView):
 
     def move(self, instance: Instance, state: str | None, **changes: Any) -> None:
         """Take an instance through the store's door, and line up whatever follows from its new state."""
-        if not self.store.move_task(self.run.id, instance, state, **changes):
-            raise StorageError(f"Task {instance.task_id} of run {self.run.run_id} was changed by something else.")
+        self._write(instance, state, changes)
         if instance.state == TaskState.DEFERRED:
             self.tokens.discard(token := self.token(instance))
             self.scheduler.drop_trigger(token)
         step, counts = instance.step, instance.state in FINISHED or state in FINISHED
         self.add(instance, -1) if counts else step.waiting.pop(instance.map_index, None)
         instance.state = state
-        for name in changes.keys() & Instance.__slots__:
+        for name in Instance.FIELDS.intersection(changes):
             setattr(instance, name, changes[name])
         if counts:
             self.add(instance)
@@ -5582,6 +5753,26 @@ class Flow(RunView):
             step.waiting[instance.map_index] = instance
         self.scheduler.report(self.run, instance)
         self._follow_up(instance)
+
+    def _write(self, instance: Instance, state: str | None, changes: dict[str, Any]) -> None:
+        shown = instance.state
+        if self.unwritten.pop(instance, None):
+            instance.state, changes = None, changes | {"queued_at": self.scheduler.clock()}
+        if not self.store.move_task(self.run.id, instance, state, **changes):
+            raise StorageError(f"Task {instance.task_id} of run {self.run.run_id} was changed by something else.")
+        instance.state = shown
+
+    def _make_ready(self, instance: Instance) -> None:
+        """Most tasks start in the turn in which they become ready, so `write_ready` writes only the others."""
+        instance.state, self.unwritten[instance] = TaskState.SCHEDULED, True
+        del instance.step.waiting[instance.map_index]
+        self.scheduler.to_write[self] = None
+        self.free(instance.key)
+
+    def write_ready(self) -> None:
+        for instance in list(self.unwritten):
+            self._write(instance, TaskState.SCHEDULED, {})
+            self.scheduler.report(self.run, instance)
 
     def _finished(self, instance: Instance) -> None:
         step, index = instance.step, instance.map_index
@@ -5721,7 +5912,7 @@ class Flow(RunView):
         elif step.node.instant:
             self.move(instance, TaskState.SUCCESS, try_number=instance.try_number + 1, start_date=now, end_date=now)
         else:
-            self.move(instance, TaskState.SCHEDULED, queued_at=now)
+            self._make_ready(instance)
 
     def _length(self, task_id: str, key: str) -> int | None:
         lengths = self.store.values(XComRecord, "length", run=self.run.id, task_id=task_id, key=key)
@@ -5790,6 +5981,47 @@ class Flow(RunView):
         return RunState.FAILED if leaves.broken or self.halted else RunState.SUCCESS
 
 
+def _fits(value: Any, shape: Any) -> bool:
+    """Whether JSON from a task's process has a shape: a type, a list of items, a tuple of fields or a dict of keys."""
+    if isinstance(shape, dict):  # The key "*" stands for any key. Any key may be left out.
+        return type(value) is dict and all(
+            _fits(key, str) and _fits(part, shape.get(key, shape.get("*", ()))) for key, part in value.items()
+        )
+    if isinstance(shape, list | tuple):
+        shapes = shape if isinstance(shape, tuple) else shape * len(value) if isinstance(value, list) else ()
+        return isinstance(value, list | tuple) and len(value) == len(shapes) and all(map(_fits, value, shapes))
+    if not isinstance(value, shape):
+        return False
+    if isinstance(value, str):
+        return shape is object or value.isascii() or not re.search("[\ud800-\udfff]", value)
+    return shape is object or not isinstance(value, int | float) or -1e11 < value < 2e11
+
+
+_XCOMS = {"*": (str, int | None)}
+_OUTCOME = {
+    "state": str,
+    "error": object,
+    "xcoms": _XCOMS,
+    "rendered": {"*": object},
+    "skips": [str],
+    "called_back": bool,
+}
+_OUTCOME |= {"due": int | float, "wait": int | float | None, "resume": {"method": str, "data": [str], "trigger": str}}
+_OUTCOME |= {"events": [{"uri": str, "name": str, "through": str | None, "extra": object}]}
+
+
+def _is_outcome(outcome: Json) -> bool:
+    """User code shares its process with our side of the protocol, so what comes from there is checked."""
+    if not _fits(outcome, _OUTCOME) or any(
+        len(event) < 4 or event["extra"] is None for event in outcome.get("events", ())
+    ):
+        return False
+    state, given = outcome.get("state"), outcome.get("resume", {}).keys() | outcome.keys() & {"due"}
+    if state in (TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE):
+        return bool(given == {"method", "data", "trigger" if state == TaskState.DEFERRED else "due"})
+    return "resume" not in outcome and (state in _CALLBACKS or state == TaskState.SCHEDULED)
+
+
 class Job:
     """A try, or a delivery of callbacks, from when it gets its slots until its last process is gone."""
 
@@ -5841,7 +6073,12 @@ class Job:
                     self.store.delete(XComRecord, run=self.flow.run.id, task_id=self.key[0], map_index=self.key[1])
             self.flow.move(instance, TaskState.RUNNING, **changes)
         self._attach(worker)
-        self.scheduler.loop.after_commit(worker.begin, self._order(self.flow.find(self.key)) | extras)
+        try:
+            self.scheduler.loop.after_commit(worker.begin, self._order(self.flow.find(self.key)) | extras)
+        except TinyflowError as error:  # What it needs is sealed, and the key is gone.
+            if isinstance(error, StorageError):
+                raise
+            self.finish({"state": TaskState.FAILED, "error": str(error)})
         self._set_deadline()
 
     def adopt(self, try_number: int, stored: str) -> None:
@@ -5861,14 +6098,15 @@ class Job:
     def _set_deadline(self) -> None:
         """The try raises at its time limit. If that does not end it, we do, from outside."""
 
-        def expire(finished: bool = self.finished) -> None:
-            if self.worker and not self.over and finished == self.finished:
-                self._why_stopped = "The task ran past its execution_timeout, and had to be killed."
-                self.worker.stop()
+        def expire(reference: weakref.ref[Job], finished: bool) -> None:
+            if (job := reference()) and job.worker and not job.over and finished == job.finished:
+                job._why_stopped = "The task ran past its execution_timeout, and had to be killed."
+                job.worker.stop()
 
         if (seconds := self._time_left()) is not None:
             self.scheduler.loop.later(
-                seconds + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time"), expire
+                seconds + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time"),
+                functools.partial(expire, weakref.ref(self), self.finished),
             )
 
     def _order(self, instance: Instance | None) -> Json:
@@ -5938,6 +6176,8 @@ class Job:
     def finish(self, outcome: Json) -> None:
         """Record how the try ended. The outcome of a try that has been stopped or superseded is dropped."""
         assert self.worker
+        if not (isinstance(self.worker, _Caller) and outcome.get("state") == TaskState.SUCCESS) and not _is_outcome(outcome):
+            outcome = {"state": TaskState.FAILED, "error": "The task's process sent a result that makes no sense."}
         state, owed = outcome["state"], False
         if instance := self.instance:
             self.store_xcoms(outcome.get("xcoms", {}))
@@ -5976,7 +6216,7 @@ class Job:
             )
         texts = {**outcome.get("rendered", {}), **({"": outcome["error"]} if outcome.get("error") else {})}
         secrets = self.worker.spool.secrets() if texts and self.worker else ()
-        texts = {name: mask_text(text, secrets) for name, text in texts.items()}
+        texts = {name: mask_text(str(text), secrets) for name, text in texts.items()}
         changes = {
             "error": texts.pop("", "")[-8000:] or None,
             "rendered": {k: v[:4000] for k, v in texts.items()} or None,
@@ -5989,7 +6229,11 @@ class Job:
             sealed |= {"trigger": self.store.seal(resume["trigger"])} if "trigger" in resume else {}
             due = outcome.get("due") if outcome.get("wait") is None else now + outcome["wait"]
             return changes | {"resume": resume | sealed, "due": due}
-        due = now + instance.step.node.retry_after(self.try_number) if state == TaskState.UP_FOR_RETRY else None
+        due = (
+            now + min(instance.step.node.retry_after(self.try_number), 1e10)
+            if state == TaskState.UP_FOR_RETRY
+            else None
+        )
         return changes | {"end_date": now, "resume": None, "due": due, "skips": outcome.get("skips") or None}
 
     def take_left(self, outcome: Json) -> None:
@@ -6014,6 +6258,7 @@ class Job:
                 self.flow.owe_callback(instance)
             if not self.flow.owed.get(self.key) or self.link_is_sound:
                 self.scheduler.loop.after_commit(self.worker.stop)
+            self._set_deadline()
 
     def end(self, cause: str) -> None:
         """No process of the try is left. If it gave no outcome, it has failed for this cause."""
@@ -6162,6 +6407,7 @@ class Scheduler:
         self.watchers: list[Watcher] = []
         self.flows: dict[int, Flow] = {}
         self.touched: dict[Flow, None] = {}
+        self.to_write: dict[Flow, None] = {}
         self.progressed: set[str] = set()  # The DAGs in which a task has finished during this turn.
         self.peers: dict[str, _Peer] = {}
         self.active = self.waiting = 0
@@ -6192,12 +6438,8 @@ class Scheduler:
         for executor in self._executors.values():
             executor.close()
         for peer in list(self.peers.values()):
-            if isinstance(peer, _Process) and not peer.job and peer.channel:
-                peer.send(False)
-                with suppress(OSError):  # It removes its spool and exits.
-                    peer.channel.socket.settimeout(1)
-                    while peer.channel.socket.recv(4096):
-                        pass
+            if isinstance(peer, _Process) and not peer.job:
+                peer.spool.remove()  # With no spool, it has nothing to leave behind.
             elif isinstance(peer, _Parser) and peer.pid and peer.channel:
                 _signal([-peer.pid], signal.SIGKILL)
             peer.close()
@@ -6307,7 +6549,8 @@ class Scheduler:
         self.report(run)
         if run.state == RunState.RUNNING and flow.graph.timeout:
             self.at(
-                run.start_date.timestamp() + flow.graph.timeout, functools.partial(self._time_out, flow, run.start_date)
+                run.start_date.timestamp() + flow.graph.timeout,
+                functools.partial(self._time_out, run.id, run.start_date),
             )
 
     def follow_child(self, run: RunRecord) -> None:
@@ -6315,8 +6558,8 @@ class Scheduler:
         if self.foreground and not self.engine.dag(run.dag_id).paused and not self.engine.scheduler_is_alive():
             self.foreground.add(run.id)
 
-    def _time_out(self, flow: Flow, started: datetime) -> None:
-        if flow.is_running and flow.run.start_date == started:
+    def _time_out(self, run: int, started: datetime) -> None:
+        if (flow := self.flows.get(run)) and flow.is_running and flow.run.start_date == started:
             self.halt(flow, "timed_out", TaskState.SKIPPED)
 
     def halt(self, flow: Flow, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
@@ -6399,6 +6642,8 @@ class Scheduler:
             self._settle()
         self.planner.dirty &= not (self.stopping or self.passive)
         self._dispatch()
+        while self.to_write:
+            self.to_write.popitem()[0].write_ready()
 
     def _refresh(self) -> None:
         """Catch up with what others have written."""
@@ -6441,14 +6686,19 @@ class Scheduler:
 
     def _answer_letters(self) -> None:
         """Answer the questions that tries without a socket to us have left beside their spools."""
+
+        def reply(letter: Path, answer: Json) -> None:
+            with self.store.errors():
+                _write_whole(str(letter.with_suffix(".answer")), json.dumps(answer).encode())
+                letter.unlink()
+
         letters = [name for name in os.listdir(self.settings.run_folder) if name.endswith(".ask")]
         jobs = {job.worker.spool.name: job for flow in self.flows.values() for job in flow.jobs.values() if job.worker}
         for name in letters if not self.passive else ():
             if job := jobs.get(".".join(name.split(".")[:2])):
                 letter = self.settings.run_folder / name
                 answer = TaskService(self.engine, job).answer(*json.loads(letter.read_bytes()))
-                self.loop.after_commit(letter.unlink)
-                self.loop.after_commit(_write_whole, str(letter.with_suffix(".answer")), json.dumps(answer).encode())
+                self.loop.after_commit(reply, letter, answer)
 
     def _settle(self) -> None:
         while self.touched or self.progressed:
@@ -6479,14 +6729,24 @@ class Scheduler:
         """Give the free slots to the tasks that are ready: to the DAG that has the fewest, then by priority."""
 
         def rank(flow: Flow, claims: tuple[Claim, ...]) -> tuple[Any, ...]:
-            first = flow.lanes[claims][0]
-            return self.slots.ours[claims[0].key], first[0], flow.run.id, first[1:4], flow, claims
+            first, pool = flow.lanes[claims][0], claims[1].key if claims[1:] else None
+            # In a pool of the user's own, priority decides. Elsewhere DAGs share, and none waits for ever.
+            pooled = pool and pool[0] == "pool" and pool[1] != "default_pool"
+            share = (
+                self.slots.ours[pool]
+                if pool and pooled
+                else -1
+                if flow.served < starved
+                else self.slots.ours[claims[0].key]
+            )
+            return share, first[0] if share >= 0 else flow.served, flow.run.id, first[1:4], flow, claims
 
         if self.stopping or self.passive:
             return
         capacity = min(self.parallelism, self.executor(self.executor_name).capacity)
         if self.active - self.waiting >= capacity:
             return
+        starved = (now := self.clock()) - 60
         ready = (flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running)
         heapq.heapify(queue := [rank(flow, claims) for flow in ready for claims in flow.lanes])
         while queue and self.active - self.waiting < capacity:
@@ -6494,6 +6754,7 @@ class Scheduler:
             if not self.slots.obstacle(claims):
                 instance = heapq.heappop(lane := flow.lanes[claims])[-1]
                 if instance.state == TaskState.SCHEDULED and instance.key not in flow.jobs:
+                    flow.served = now
                     Job(flow, instance.key).submit()
                 heapq.heappush(queue, rank(flow, claims)) if lane else flow.lanes.pop(claims)
 
@@ -6668,6 +6929,15 @@ _WAITS = {
     "up_for_retry": "its next try is at {when}",
     "restarting": "it was cleared, and waits for its old process to end",
 }
+
+
+def _is_too_deep(value: Json) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        parts = (part for one in level for part in (one.values() if isinstance(one, Mapping) else one))
+        if not (level := [part for part in parts if isinstance(part, _CONTAINERS)]):
+            return False
+    return True
 
 
 def _script_origin() -> str:
@@ -6976,6 +7246,8 @@ class Engine:
             text = json.dumps(dict(conf))
         except (TypeError, ValueError, RecursionError) as error:
             raise TinyflowError(f"A run's conf must hold only JSON values: {error}.") from None
+        if _is_too_deep(conf):
+            raise TinyflowError(f"The conf is nested over {MAX_NESTING} levels deep. Flatten it.")
         if len(text) > (limit := self.settings.getint("core", "max_conf_bytes")):
             raise TinyflowError(
                 f"The conf is over [core] max_conf_bytes, {limit:,}. Put it in a file and pass the path."
