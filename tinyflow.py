@@ -80,12 +80,12 @@ __all__ = [  # noqa: RUF022 (in reading order)
     "DataInterval", "TimeRestriction", "DagRunInfo", "Ticks", "Cron", "Timetable", "OnceTimetable",
     "ContinuousTimetable", "TickTimetable", "CronDataIntervalTimetable", "DeltaDataIntervalTimetable",
     "TriggerTimetable", "MultipleCronTriggerTimetable", "CronTriggerTimetable", "DeltaTriggerTimetable",
-    "EventsTimetable", "NOTSET", "RETURN_KEY", "MAX_TASKS", "MAX_NESTING", "Dialect", "DIALECTS", "TriggerRule",
-    "Param", "ParamsDict", "Lazy", "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef", "Asset",
-    "AssetAlias", "AssetOrTimeSchedule", "current_group", "Linkable", "Label", "Result", "XComArg", "Expansion",
-    "TaskGroup", "BaseOperator", "reach", "PartialOperator", "MappedOperator", "templates_of", "Renderer", "DAG",
-    "describe", "Node", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord", "FileRecord",
-    "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
+    "EventsTimetable", "STATE_KEY", "NOTSET", "RETURN_KEY", "MAX_TASKS", "MAX_NESTING", "Dialect", "DIALECTS",
+    "TriggerRule", "Param", "ParamsDict", "Lazy", "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef",
+    "Asset", "AssetAlias", "AssetOrTimeSchedule", "current_group", "Linkable", "Label", "Result", "XComArg",
+    "Expansion", "TaskGroup", "BaseOperator", "reach", "PartialOperator", "MappedOperator", "templates_of", "Renderer",
+    "DAG", "describe", "Node", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord",
+    "FileRecord", "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
     "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
     "Store", "mask", "mask_text", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link",
     "current_link", "mask_secret", "get_current_context", "Context", "Try", "is_local", "extend_module_path",
@@ -351,6 +351,10 @@ class PluginHooks:
     def tinyflow_before_execute(self, task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
         """Fires in the try, once its templates are rendered. What it raises is the task's error."""
 
+    @_hookspec(firstresult=True)
+    def tinyflow_after_error(self, attempt: Try, error: Exception) -> Mapping[str, Json] | None:
+        """Changes to the outcome of a try that has raised and may be retried, such as `state` or `retry_delay`."""
+
     @_hookspec
     def tinyflow_callbacks(self, owner: BaseOperator | DAG, kind: str) -> Iterable[Callable[[Context], Any]] | None:
         """Further callbacks for a task or DAG. `kind` is "success", "failure", "retry" or "skipped"."""
@@ -368,7 +372,7 @@ class PluginHooks:
         """Fires inside the transaction that ends a run, so that notes set here are committed with it. Be quick."""
 
     @_hookspec
-    def tinyflow_watcher(self, engine: Engine, run: Run | None) -> Watcher | None:
+    def tinyflow_watcher(self, engine: Engine, run: Run | None, scheduler: Scheduler) -> Watcher | None:
         """Something to tell of progress: of the `run` that the caller waits for, or of a scheduler if that is None."""
 
 
@@ -973,6 +977,9 @@ class EventsTimetable(Timetable, built_in=True):
 # What authors write: DAGs, operators, groups, and the values that flow between tasks.
 
 
+STATE_KEY = "task_state_store"  # The one XCom of a task that its next try still has.
+
+
 class _NotSet:
     def __repr__(self) -> str:
         return "NOTSET"
@@ -1159,7 +1166,7 @@ class Asset(AssetRef):
     """Data that tasks update and that DAGs can be scheduled on. Its uri identifies it."""
 
     def __init__(
-        self, name: str = "", uri: str = "", *, group: str = "asset", extra: Mapping[str, Json] | None = None
+        self, name: str = "", uri: str = "", *, group: str = "asset", extra: Json = None, access_control: Any = None
     ) -> None:
         self.name, self.uri, self.group, self.extra = name or uri, uri or name, group, dict(extra or {})
         super().__init__("uri", self.uri.rstrip("/") if isinstance(self.uri, str) else self.uri)
@@ -1620,6 +1627,7 @@ class BaseOperator(_Tasks):
     retry_delay: timedelta = timedelta(minutes=5)
     retry_exponential_backoff: bool | float = False
     max_retry_delay: timedelta | None = None
+    retry_policy: Any = None
     execution_timeout: timedelta | None = None
     sla: timedelta | None = None
     start_date: datetime | None = None
@@ -2318,8 +2326,8 @@ def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | No
         "timetable": [kind.__module__, kind.__name__, dict(dag.timetable.arguments)] if kind.built_in else None,
         "assets": dag.assets and dag.assets.describe(),
         "timezone": _zone_name(dag.timezone),
-        "start_date": earliest and earliest.timestamp(),
-        "end_date": latest and latest.timestamp(),
+        "start_date": earliest and max(earliest.timestamp(), -3e10),  # There is no room to step from datetime.min.
+        "end_date": latest and min(latest.timestamp(), 2e11),
         "catchup": bool(dag.catchup) and kind is not ContinuousTimetable,
         "paused_at_creation": False if paused is None and dag.catchup_given else paused,  # None: if it has a backlog.
         "max_active_runs": 1 if kind is ContinuousTimetable else int(dag.max_active_runs),
@@ -3309,6 +3317,14 @@ class TryLog:
             return self.spool is None or end >= self.spool.size()
         return True
 
+    def append(self, data: bytes) -> None:
+        """Add to the log of a try that has no process now, up to the cap."""
+        position = sum(max(self._stored(), default=(0, 0))[:2])
+        if position < self.store.settings.getint("core", "max_log_bytes") // 2:
+            self.store.insert(
+                LogRecord, **self.key, position=position, size=len(data), spool="", spool_end=0, data=data
+            )
+
     def read(self, position: int, limit: int) -> tuple[str, int]:
         """About `limit` bytes of text from `position`, which counts from the end if negative, and where it ends."""
         import codecs
@@ -3742,7 +3758,9 @@ class Try:
         print(text := format_error(error), end="", file=sys.stderr)
         final = isinstance(error, AirflowFailException | AirflowSensorTimeout | KeyboardInterrupt)
         state = TaskState.FAILED if final else _after_failure(self.order["try_number"], self.order["max_tries"])
-        return {"state": state, "error": text}
+        hook = self.link.settings.plugins.hook.tinyflow_after_error
+        changes = isinstance(error, Exception) and not final and hook(attempt=self, error=error)
+        return {"state": state, "error": text} | (changes or {})
 
     def _call(self, callbacks: Iterable[Callable[[Context], Any]]) -> None:
         for callback in callbacks:
@@ -4800,12 +4818,22 @@ class _Triggers(_Peer):
             self.loop.later(3, self._expire)
 
     def on_ask(self, question: str, arguments: Json) -> None:
+        if question == "log":
+            return self.loop.after_commit(self.send, {"value": self._log(**arguments)})
         if question != "fired":
             return super().on_ask(question, arguments)
         if waiter := self.waiting.pop(arguments.pop("token"), None):
             waiter[0].wake(waiter[1], **arguments)
             self.loop.later(3, self._expire)
         self.loop.after_commit(self.send, {"value": None})
+
+    def _log(self, token: str, text: str) -> bool:
+        """Add a trigger's lines to its task's log. False if the task's own output is still being stored."""
+        flow, key = self.waiting.get(token, (None, ("", -1)))
+        if flow and key not in flow.jobs and (instance := flow.find(key)):
+            where = {"task_id": key[0], "map_index": key[1], "try_number": instance.try_number}
+            TryLog(flow.store, None, run=flow.run.id, **where).append(text.encode())
+        return not (flow and key in flow.jobs)
 
     def _expire(self) -> None:
         if not self.waiting:
@@ -5385,6 +5413,9 @@ class TaskService:
 
     def ask_secret_set(self, kind: str, key: str, value: str | None) -> bool:
         return self.engine.set_secret(kind, key, value)
+
+    def ask_note_set(self, topic: str, key: str, value: Json) -> None:
+        self.engine.set_note(topic, key, value)
 
     def ask_runs(self, dag_id: str | None, **filters: Any) -> list[Json]:
         """Runs, newest first. The filters are those of `Engine.runs`."""
@@ -6006,7 +6037,12 @@ _OUTCOME = {
     "skips": [str],
     "called_back": bool,
 }
-_OUTCOME |= {"due": int | float, "wait": int | float | None, "resume": {"method": str, "data": [str], "trigger": str}}
+_OUTCOME |= {
+    "due": int | float,
+    "retry_delay": int | float,
+    "wait": int | float | None,
+    "resume": {"method": str, "data": [str], "trigger": str},
+}
 _OUTCOME |= {"events": [{"uri": str, "name": str, "through": str | None, "extra": object}]}
 
 
@@ -6070,7 +6106,8 @@ class Job:
             if not instance.resume:
                 changes |= {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
                 if instance.try_number:
-                    self.store.delete(XComRecord, run=self.flow.run.id, task_id=self.key[0], map_index=self.key[1])
+                    for key in {key for (key,) in self.store.values(XComRecord, "key", **self._row)} - {STATE_KEY}:
+                        self.store.delete(XComRecord, **self._row, key=key)
             self.flow.move(instance, TaskState.RUNNING, **changes)
         self._attach(worker)
         try:
@@ -6176,7 +6213,9 @@ class Job:
     def finish(self, outcome: Json) -> None:
         """Record how the try ended. The outcome of a try that has been stopped or superseded is dropped."""
         assert self.worker
-        if not (isinstance(self.worker, _Caller) and outcome.get("state") == TaskState.SUCCESS) and not _is_outcome(outcome):
+        if not (isinstance(self.worker, _Caller) and outcome.get("state") == TaskState.SUCCESS) and not _is_outcome(
+            outcome
+        ):
             outcome = {"state": TaskState.FAILED, "error": "The task's process sent a result that makes no sense."}
         state, owed = outcome["state"], False
         if instance := self.instance:
@@ -6230,7 +6269,7 @@ class Job:
             due = outcome.get("due") if outcome.get("wait") is None else now + outcome["wait"]
             return changes | {"resume": resume | sealed, "due": due}
         due = (
-            now + min(instance.step.node.retry_after(self.try_number), 1e10)
+            now + min(outcome.get("retry_delay", instance.step.node.retry_after(self.try_number)), 1e10)
             if state == TaskState.UP_FOR_RETRY
             else None
         )
@@ -7358,7 +7397,7 @@ class Engine:
         return run
 
     def _see_through(self, scheduler: Scheduler, run: Run | None) -> None:
-        scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(engine=self, run=run)
+        scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(engine=self, run=run, scheduler=scheduler)
         with scheduler.stopped_by({signal.SIGINT: "kill"}):
             while not scheduler.has_stopped:
                 scheduler.step()
@@ -7455,7 +7494,8 @@ class Engine:
             try:
                 with self.scheduler(executor) as scheduler, ExitStack() as stack:
                     stack.enter_context(scheduler.stopped_by({signal.SIGINT: "kill", signal.SIGTERM: on_term}))
-                    scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(engine=self, run=None)
+                    hook = self.settings.plugins.hook
+                    scheduler.watchers = hook.tinyflow_watcher(engine=self, run=None, scheduler=scheduler)
                     stack.callback((lead := Lock(self.settings.run_folder / "scheduler")).close)
                     while not scheduler.has_stopped:
                         if "file" not in scheduler.serves and not self.settings.standalone and lead.acquire():

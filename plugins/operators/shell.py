@@ -42,7 +42,7 @@ def run_command(
             last_line = _copy_output(process, encoding)
             return Finished(process.wait(), last_line)
         except BaseException:
-            _stop(process)
+            stop_command(process)
             raise
 
 
@@ -69,7 +69,8 @@ def _copy_output(process: subprocess.Popen[bytes], encoding: str) -> str:
         tail = tail[tail.rfind("\n", 0, -1) + 1 :][-_LONGEST_LINE:]
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def stop_command(process: subprocess.Popen[bytes]) -> None:
+    """End a command that leads a process group, and all in that group."""
     try:
         with suppress(OSError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGTERM)
