@@ -89,9 +89,10 @@ __all__ = [  # noqa: RUF022 (in reading order)
     "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
     "Store", "mask", "mask_text", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link",
     "current_link", "mask_secret", "get_current_context", "Context", "Try", "is_local", "extend_module_path",
-    "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "dag_sources", "Loop", "Worker", "Executor",
-    "LocalExecutor", "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change",
-    "Watcher", "Flow", "Job", "Scheduler", "Run", "Engine", "bundled_modules", "main",
+    "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "start_fork_server", "fork_child", "dag_sources", "Loop",
+    "cause_of_death", "processes_of", "signal_each", "Worker", "Executor", "LocalExecutor", "SequentialExecutor",
+    "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job", "Scheduler", "Run",
+    "Engine", "bundled_modules", "main",
 ]
 # fmt: on
 
@@ -318,6 +319,10 @@ class PluginHooks:
     @_hookspec
     def tinyflow_executors(self) -> Mapping[str, Callable[[Scheduler], Executor]] | None:
         """Executors by lower-case name, without the word "executor"."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_why_queued(self, engine: Engine, node: Node) -> str | None:
+        """Why a queued task has no worker yet, if its executor knows. It may fire in any process."""
 
     @_hookspec
     def tinyflow_commands(self) -> Iterable[Any] | None:
@@ -2804,6 +2809,7 @@ _TABLES = (
     NoteRecord,
     SecretRecord,
 )
+_MOUNTS = "/proc/self/mounts"
 _APPLICATION_ID = int.from_bytes(b"tnfl")
 # A change to the tables comes with a step here: the first takes a file from format 1 to format 2, and so on.
 _MIGRATIONS: list[Callable[[peewee.SqliteDatabase], None]] = []
@@ -2933,7 +2939,7 @@ class Store:
                 self._migrate()
 
     def _refuse_network(self) -> None:
-        with suppress(FileNotFoundError), open("/proc/self/mounts", "rb") as file:
+        with suppress(FileNotFoundError), open(_MOUNTS, "rb") as file:
             mounts = {point.replace(b"\\040", b" "): kind for _, point, kind, *_ in map(bytes.split, file)}
             path = os.fsencode(os.path.realpath(self.settings.database))
             kind = (
@@ -3959,8 +3965,37 @@ LOG_FORMAT = "[%(asctime)s] %(levelname)s - %(message)s"
 FORK_IS_SAFE = sys.platform != "darwin"  # On macOS the system's frameworks crash in a fork that has not called exec.
 
 
-def _interpreter(*arguments: str) -> list[str]:
-    return [sys.executable, "-P", "-c", "import sys, tinyflow; tinyflow._fork_server(*sys.argv[1:])", *arguments]
+def _interpreter(*arguments: str, preload: str = "tinyflow") -> list[str]:
+    code = f"import sys, tinyflow, {preload}; tinyflow._fork_server(*sys.argv[1:])"
+    return [sys.executable, "-P", "-c", code, *arguments]
+
+
+def start_fork_server(settings: Settings, preload: str = "tinyflow") -> tuple[Any, socket.socket]:
+    """Its process, and the socket on which it takes roles for `fork_child`, each followed by its number of "fds"."""
+    from subprocess import DEVNULL, Popen
+
+    ours, theirs = socket.socketpair()
+    with theirs:
+        role = json.dumps({"kind": "server", "fds": (fds := [theirs.fileno()])})
+        command = _interpreter(role, *settings.arguments, preload=preload)
+        return Popen(command, stdin=DEVNULL, stdout=DEVNULL, pass_fds=fds, start_new_session=True), ours
+
+
+def fork_child(
+    role: Json, fds: list[int], settings: Settings, dags: dict[str, DAG] | None, close: Iterable[int]
+) -> int:
+    """Start a child in a session of its own, with `fds` but not those in `close`, and give its pid.
+
+    The first of `fds` is its socket. A "worker" takes two more: the lock and the output that `Spool.open` gives.
+    """
+    if not (pid := os.fork()):
+        for inherited in close:
+            os.close(inherited)
+        os.setsid()
+        _become(role | {"fds": fds}, settings, dags)
+    for fd in fds:
+        os.close(fd)
+    return pid
 
 
 def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
@@ -3981,14 +4016,7 @@ def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | No
             while channel.messages:
                 (role,) = channel.messages.popleft()
                 fds = [channel.fds.popleft() for _ in range(role["fds"])]
-                if not (pid := os.fork()):
-                    for inherited in (channel.socket.detach(), *channel.fds):
-                        os.close(inherited)
-                    os.setsid()
-                    _become(role | {"fds": fds}, settings, dags)
-                names[pid] = role["name"]
-                for fd in fds:
-                    os.close(fd)
+                names[fork_child(role, fds, settings, dags, (channel.socket.fileno(), *channel.fds))] = role["name"]
             while names and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (name := names.pop(ended[0], None)) and ended[1]:
                     channel.send("exited", name, os.waitstatus_to_exitcode(ended[1]))
@@ -4025,6 +4053,8 @@ def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoRe
         channel = Channel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, role["fds"][0]))
         if role["kind"] == "worker":
             _work(channel, Spool(settings, role["name"]), role["fds"][1], role["fds"][2], dags)
+        elif "module" in role:  # A plugin's own kind of child.
+            getattr(importlib.import_module(role["module"]), role["kind"])(channel, settings, role)
         else:
             channel.send("started", os.getpid())
             link = Link.of_process = _SocketLink(settings, channel)
@@ -4196,6 +4226,7 @@ def _parse(link: _SocketLink, request: Json) -> None:
                 by_import = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
                 (folders if by_import else stamps).setdefault(path, _stamp(path))
 
+    extend_module_path(settings)  # This reads tinyflow.cfg, which `watch` needs and so must not see being opened.
     sys.addaudithook(watch)
     if (timeout := settings.getfloat("core", "dagbag_import_timeout")) > 0:
         signal.alarm(int(timeout) + 5)  # In case the engine, which would end us, dies first.
@@ -4360,31 +4391,20 @@ class _Peer:
     def on_close(self) -> None:
         """It has closed its socket or died. This may be called more than once."""
 
-    def cause_of_death(self) -> str:
-        if self.status >= 0:
-            return f"exited with status {self.status}" if self.status else "ended without a result"
-        hint = ", which is how the system ends a process when memory runs out" * (-self.status == signal.SIGKILL)
-        return (
-            f"was killed by {getattr(signal.Signals._value2member_map_.get(-self.status), 'name', -self.status)}{hint}"
-        )
+
+def cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}" if status else "ended without a result"
+    hint = ", which is how the system ends a process when memory runs out" * (-status == signal.SIGKILL)
+    return f"was killed by {next((one.name for one in signal.Signals if one == -status), -status)}{hint}"
 
 
 class _ForkServer(_Peer):
     """A clean, single-threaded process to fork from, whatever threads and connections the engine's process has."""
 
     def __init__(self, scheduler: Scheduler) -> None:
-        import subprocess
-
         super().__init__(scheduler)
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = _interpreter(
-                json.dumps({"kind": "server", "fds": [theirs.fileno()]}), *scheduler.settings.arguments
-            )
-            quiet = subprocess.DEVNULL
-            self.process = subprocess.Popen(
-                command, stdin=quiet, stdout=quiet, pass_fds=[theirs.fileno()], start_new_session=True
-            )
+        self.process, ours = start_fork_server(scheduler.settings)
         self.connect(ours)
 
     def on_close(self) -> None:
@@ -4394,7 +4414,7 @@ class _ForkServer(_Peer):
             )
 
 
-def _processes_of(spool: Spool, pid: int) -> list[int]:
+def processes_of(spool: Spool, pid: int) -> list[int]:
     """The live processes of a try: those in the session of `pid`, those that carry its marks, and their children."""
     if not os.path.exists("/proc/self/stat"):
         with suppress(OSError):
@@ -4413,7 +4433,7 @@ def _processes_of(spool: Spool, pid: int) -> list[int]:
     return [*{*found, *reach(found, lambda parent: children.get(parent, ()))}]
 
 
-def _signal(pids: Iterable[int], number: int) -> None:
+def signal_each(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, number)
@@ -4539,7 +4559,7 @@ class _Process(_Peer, Worker):
         if not job.succeeded and self._signal_all():
             return self.loop.later(0.02, self._poll)
         self.close()
-        job.end(f"The task's process {self.cause_of_death()}." if self.host else "The task's process is gone.")
+        job.end(f"The task's process {cause_of_death(self.status)}." if self.host else "The task's process is gone.")
         self.loop.post(self._poll)
 
     def stop(self) -> None:
@@ -4549,12 +4569,12 @@ class _Process(_Peer, Worker):
 
     def _signal_all(self) -> bool:
         """TERM the first time, and KILL once the grace period is over. False if there is nothing left."""
-        pids = _processes_of(self.spool, self.pid * self.witnessed) if self.pid else []
+        pids = processes_of(self.spool, self.pid * self.witnessed) if self.pid else []
         if self._kill_at is None:
             self._kill_at = time.monotonic() + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
-            _signal(pids, signal.SIGTERM)
+            signal_each(pids, signal.SIGTERM)
         elif time.monotonic() > self._kill_at:
-            _signal(pids, signal.SIGKILL)
+            signal_each(pids, signal.SIGKILL)
         return bool(pids)
 
 
@@ -4584,7 +4604,7 @@ class _Host(_Peer):
         timeout = self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
         if timeout > 0:
             self.loop.later(
-                timeout + 1, lambda: _signal([-pid] if self.channel and not self.loaded else [], signal.SIGKILL)
+                timeout + 1, lambda: signal_each([-pid] if self.channel and not self.loaded else [], signal.SIGKILL)
             )
 
     def on_loaded(self) -> None:
@@ -4635,7 +4655,7 @@ class _Host(_Peer):
         self.retired = True
         self.match()
         if self.channel and not self.loaded and self.pid:
-            _signal([-self.pid], signal.SIGKILL)
+            signal_each([-self.pid], signal.SIGKILL)
         self.close()
         self.scheduler.peers.pop(self.name, None)
 
@@ -4767,8 +4787,8 @@ class _Executors:
 
 
 def executor_name(given: str, settings: Settings) -> str:
-    """The name that an executor is registered under: "local" for "LocalExecutor"."""
-    name = given.strip().rpartition(".")[2].lower().removesuffix("executor")
+    """The name that an executor is registered under: "local" for "LocalExecutor". Of a list, the first."""
+    name = given.partition(",")[0].strip().rpartition(".")[2].lower().removesuffix("executor")
     name, known = "sequential" if name == "debug" else name, settings.merge("tinyflow_executors")
     if name not in known:
         raise TinyflowError(f"There is no executor called {given!r}. Use one of: {', '.join(sorted(known))}.")
@@ -5147,13 +5167,15 @@ class _Parser(_Peer):
 
     def _fail(self, error: str) -> None:
         if self.done:
-            _signal([-self.pid] if self.channel else [], signal.SIGKILL)
+            signal_each([-self.pid] if self.channel else [], signal.SIGKILL)
             self.on_parsed({"dags": [], "error": error})
 
     def on_close(self) -> None:
         if not self.pid:
             return self.on_parsed(None)  # The fork server died, which is no fault of the file.
-        self.loop.later(0 if self.status else 0.2, lambda: self._fail(f"The file's import {self.cause_of_death()}."))
+        self.loop.later(
+            0 if self.status else 0.2, lambda: self._fail(f"The file's import {cause_of_death(self.status)}.")
+        )
 
 
 class _Imports:
@@ -6480,7 +6502,7 @@ class Scheduler:
             if isinstance(peer, _Process) and not peer.job:
                 peer.spool.remove()  # With no spool, it has nothing to leave behind.
             elif isinstance(peer, _Parser) and peer.pid and peer.channel:
-                _signal([-peer.pid], signal.SIGKILL)
+                signal_each([-peer.pid], signal.SIGKILL)
             peer.close()
         if self._fork_server:
             self._fork_server.process.kill()
@@ -6956,7 +6978,9 @@ class Run:
                     or "it is ready, and waits for a free worker"
                 )
             else:
-                reason = _WAITS[one.state].format(when=when, queue=node.queue)
+                hook = self.engine.settings.plugins.hook
+                known = one.state == TaskState.QUEUED and hook.tinyflow_why_queued(engine=self.engine, node=node)
+                reason = known or _WAITS[one.state].format(when=when, queue=node.queue)
             reasons[task_label(*one.key)] = reason
         return reasons
 

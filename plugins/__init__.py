@@ -5,4 +5,4 @@ for what it imports.
 """
 
 PLUGINS: tuple[str, ...] = ("runtime", "operators", "sensors", "taskflow", "connections", "airflow_names", "display")
-PLUGINS += ("installed", "providers", "cron", "alerts", "upkeep", "web")
+PLUGINS += ("installed", "providers", "cron", "alerts", "upkeep", "web", "remote")
