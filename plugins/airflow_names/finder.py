@@ -14,7 +14,7 @@ from tinyflow import TinyflowError
 from tinyflow_plugins.airflow_names.table import MODULES, UNSUPPORTED
 from tinyflow_plugins.providers import catalog
 
-for _table in ("providers.table",):  # Each adds to MODULES.
+for _table in ("providers.table", "installed.airflow_table"):  # Each adds to MODULES.
     importlib.import_module(f"tinyflow_plugins.{_table}")
 
 _PACKAGES = {name.rsplit(".", depth)[0] for name in MODULES for depth in range(name.count(".") + 1)}

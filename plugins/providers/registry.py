@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any, NamedTuple
 
+from tinyflow import NOTSET
 from tinyflow_plugins.airflow_names.finder import install_airflow_names
+from tinyflow_plugins.providers.helpers import to_boolean
 
 _log = logging.getLogger("tinyflow")
 
@@ -80,3 +82,12 @@ class ProvidersManager:
             entry["dialect-type"]: DialectInfo(entry["dialect-type"], entry["dialect-class-name"], package)
             for package, entry in offered("dialects")
         }
+
+
+def default_setting(section: str, key: str, getter: str) -> Any:
+    """A provider's default for one of its options, as that method of `Settings` would read it, or NOTSET."""
+    parsers: dict[str, Any] = {"getint": int, "getfloat": float, "getboolean": to_boolean}
+    for info in installed().values():
+        if option := info.data.get("config", {}).get(section, {}).get("options", {}).get(key):
+            return option["default"] and parsers.get(getter, str)(option["default"])
+    return NOTSET

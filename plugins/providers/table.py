@@ -1,7 +1,151 @@
-"""The `airflow.*` names that provider packages need, beyond those that DAG files use."""
+"""The `airflow.*` names that provider packages need, and the names of providers' classes that have moved or gone."""
 
 from __future__ import annotations
 
 from tinyflow_plugins.airflow_names.table import serve
 
+_HELPERS, _BASES, _SERVICES = ".providers.helpers:", ".providers.bases:", ".providers.services:"
+
+# What providers import from Airflow's core
 serve("providers_manager", "ProvidersManager", ".providers.registry:")
+serve("sdk.providers_manager_runtime", "ProvidersManagerTaskRuntime=ProvidersManager", ".providers.registry:")
+serve(
+    "utils.helpers",
+    "as_flattened_list at_most_one chunks convert_camel_to_snake exactly_one merge_dicts prune_dict validate_key",
+    _HELPERS,
+)
+serve("utils.module_loading sdk.module_loading", "import_string iter_namespace qualname", _HELPERS)
+serve("utils.types sdk.definitions._internal.types", "ArgNotSet is_arg_set", _HELPERS)
+serve("sdk.definitions._internal.types", "SET_DURING_EXECUTION=NOTSET")
+serve("utils.strings", "to_boolean", _HELPERS)
+serve("utils.hashlib_wrapper", "md5", _HELPERS)
+serve("utils.process_utils", "patch_environ", _HELPERS)
+serve("security.utils", "get_components replace_hostname_pattern", _HELPERS)
+serve("utils.platform", "getuser", "getpass:")
+serve("utils.yaml", "safe_load safe_load_all safe_dump dump YAMLError", "yaml:")
+serve(
+    "exceptions sdk.exceptions",
+    "AirflowBadRequest AirflowOptionalProviderFeatureException AirflowProviderDeprecationWarning",
+    _BASES,
+)
+for _error in "DuplicateStateError ExternalDagFailedError ExternalTaskFailedError ExternalTaskGroupFailedError".split():
+    serve("providers.standard.exceptions", f"{_error}=ExternalStateError", _BASES)
+serve("models models.baseoperator models.baseoperatorlink sdk sdk.bases.operatorlink", "BaseOperatorLink", _BASES)
+serve("sdk sdk.bases.operator", "BaseAsyncOperator", _BASES)
+serve("sdk sdk.bases.resumablejobmixin", "ResumableJobMixin ResumeDecision", _BASES)
+serve("sdk.bases.decorator", "is_async_callable", _BASES)
+serve("triggers.base", "StartTriggerArgs", _BASES)
+serve("decorators.base sdk.bases.decorator", "get_unique_task_id", _SERVICES)
+serve("utils.context sdk.definitions.context", "context_merge", _SERVICES)
+serve(
+    "utils.operator_helpers sdk.execution_time.context",
+    "AIRFLOW_VAR_NAME_FORMAT_MAPPING context_to_airflow_vars",
+    _SERVICES,
+)
+serve("utils.timeout sdk.execution_time.timeout", "timeout", _SERVICES)
+serve("lineage.hook sdk.lineage", "NoOpCollector get_hook_lineage_collector=NoOpCollector", _SERVICES)
+serve("stats sdk.observability.stats", "Stats", _SERVICES)
+serve("settings", "pod_mutation_hook", _SERVICES)
+serve(
+    "utils.python_virtualenv providers.standard.utils.python_virtualenv",
+    "write_python_script",
+    ".providers.containers:",
+)
+serve("operators.python providers.standard.operators.python", "_SERIALIZERS=PICKLERS", ".providers.containers:")
+
+
+def moved(old_modules: str, names: str, module: str) -> None:
+    """Serve, at their old places, names that are now in this module under `airflow.providers`."""
+    serve(old_modules, names, f"airflow.providers.{module}:")
+
+
+def removed(module: str, name: str, adapter: str, old_modules: str) -> None:
+    """Put a class back into a provider's module, and into the places where it was before that."""
+    serve(f"providers.{module}", name, f".providers.{adapter}:")
+    moved(old_modules, name, module)  # Through the provider, so that its absence is what gets reported.
+
+
+# SQL
+removed("postgres.operators.postgres", "PostgresOperator", "old_sql", "operators.postgres_operator")
+removed("mysql.operators.mysql", "MySqlOperator", "old_sql", "operators.mysql_operator")
+removed("sqlite.operators.sqlite", "SqliteOperator", "old_sql", "operators.sqlite_operator")
+moved("hooks.postgres_hook", "PostgresHook", "postgres.hooks.postgres")
+moved("hooks.mysql_hook", "MySqlHook", "mysql.hooks.mysql")
+moved("hooks.sqlite_hook", "SqliteHook", "sqlite.hooks.sqlite")
+moved("hooks.mssql_hook", "MsSqlHook", "microsoft.mssql.hooks.mssql")
+moved("hooks.oracle_hook", "OracleHook", "oracle.hooks.oracle")
+moved("hooks.jdbc_hook", "JdbcHook", "jdbc.hooks.jdbc")
+moved("hooks.presto_hook", "PrestoHook", "presto.hooks.presto")
+moved("hooks.dbapi hooks.dbapi_hook", "DbApiHook", "common.sql.hooks.sql")
+moved("sensors.sql sensors.sql_sensor operators.sensors", "SqlSensor", "common.sql.sensors.sql")
+moved("operators.generic_transfer", "GenericTransfer", "common.sql.operators.generic_transfer")
+moved("operators.sql", "BaseSQLOperator BranchSQLOperator", "common.sql.operators.sql")
+for _check in ("Check", "ValueCheck", "IntervalCheck", "ThresholdCheck"):
+    moved("operators.sql", f"SQL{_check}Operator", "common.sql.operators.sql")
+    moved("operators.check_operator", f"{_check}Operator=SQL{_check}Operator", "common.sql.operators.sql")
+
+# HTTP, SSH, Slack and Docker
+moved("providers.http.operators.http operators.http_operator", "SimpleHttpOperator=HttpOperator", "http.operators.http")
+moved("hooks.http_hook", "HttpHook", "http.hooks.http")
+moved("sensors.http_sensor operators.sensors", "HttpSensor", "http.sensors.http")
+moved("contrib.hooks.ssh_hook", "SSHHook", "ssh.hooks.ssh")
+moved("contrib.operators.ssh_operator", "SSHOperator", "ssh.operators.ssh")
+moved("contrib.hooks.sftp_hook", "SFTPHook", "sftp.hooks.sftp")
+moved("contrib.operators.sftp_operator", "SFTPOperator SFTPOperation", "sftp.operators.sftp")
+moved("contrib.sensors.sftp_sensor", "SFTPSensor", "sftp.sensors.sftp")
+moved("contrib.hooks.ftp_hook", "FTPHook FTPSHook", "ftp.hooks.ftp")
+moved("hooks.slack_hook", "SlackHook", "slack.hooks.slack")
+moved("operators.slack_operator", "SlackAPIOperator SlackAPIPostOperator", "slack.operators.slack")
+moved("contrib.hooks.slack_webhook_hook", "SlackWebhookHook", "slack.hooks.slack_webhook")
+moved("contrib.operators.slack_webhook_operator", "SlackWebhookOperator", "slack.operators.slack_webhook")
+moved("hooks.docker_hook", "DockerHook", "docker.hooks.docker")
+moved("operators.docker_operator", "DockerOperator", "docker.operators.docker")
+moved(
+    "contrib.operators.kubernetes_pod_operator providers.cncf.kubernetes.operators.kubernetes_pod",
+    "KubernetesPodOperator",
+    "cncf.kubernetes.operators.pod",
+)
+moved("contrib.operators.qubole_operator", "QuboleOperator", "qubole.operators.qubole")
+
+# Amazon
+removed("amazon.aws.operators.batch", "AwsBatchOperator", "old_batch", "")
+moved("contrib.operators.awsbatch_operator", "AWSBatchOperator=AwsBatchOperator", "amazon.aws.operators.batch")
+moved("hooks.S3_hook", "S3Hook", "amazon.aws.hooks.s3")
+moved("contrib.hooks.aws_hook", "AwsHook=AwsBaseHook", "amazon.aws.hooks.base_aws")
+moved(
+    "sensors.s3_key_sensor operators.sensors providers.amazon.aws.sensors.s3_key",
+    "S3KeySensor",
+    "amazon.aws.sensors.s3",
+)
+moved("contrib.sensors.aws_athena_sensor", "AthenaSensor", "amazon.aws.sensors.athena")
+moved(
+    "contrib.operators.aws_athena_operator providers.amazon.aws.operators.athena",
+    "AWSAthenaOperator=AthenaOperator",
+    "amazon.aws.operators.athena",
+)
+
+# Google
+_BIGQUERY = "google.cloud.operators.bigquery"
+removed(_BIGQUERY, "BigQueryExecuteQueryOperator", "old_bigquery", "contrib.operators.bigquery_operator")
+moved(
+    f"contrib.operators.bigquery_operator providers.{_BIGQUERY}",
+    "BigQueryOperator=BigQueryExecuteQueryOperator",
+    _BIGQUERY,
+)
+moved("contrib.operators.bigquery_check_operator", "BigQueryCheckOperator BigQueryValueCheckOperator", _BIGQUERY)
+moved("contrib.hooks.bigquery_hook", "BigQueryHook", "google.cloud.hooks.bigquery")
+moved("contrib.hooks.gcs_hook", "GoogleCloudStorageHook=GCSHook", "google.cloud.hooks.gcs")
+moved(
+    "contrib.sensors.gcs_sensor providers.google.cloud.sensors.gcs",
+    "GoogleCloudStorageObjectSensor=GCSObjectExistenceSensor",
+    "google.cloud.sensors.gcs",
+)
+
+# Hadoop
+removed("apache.hdfs.sensors.hdfs", "HdfsSensor", "old_hdfs", "sensors.hdfs_sensor operators.sensors")
+moved("hooks.webhdfs_hook", "WebHDFSHook", "apache.hdfs.hooks.webhdfs")
+moved("sensors.web_hdfs_sensor operators.sensors", "WebHdfsSensor", "apache.hdfs.sensors.web_hdfs")
+moved("hooks.hive_hooks", "HiveCliHook HiveMetastoreHook HiveServer2Hook", "apache.hive.hooks.hive")
+moved("operators.hive_operator", "HiveOperator", "apache.hive.operators.hive")
+moved("sensors.hive_partition_sensor operators.sensors", "HivePartitionSensor", "apache.hive.sensors.hive_partition")
+moved("contrib.operators.spark_submit_operator", "SparkSubmitOperator", "apache.spark.operators.spark_submit")

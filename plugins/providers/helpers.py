@@ -1,0 +1,121 @@
+"""Small functions of Airflow's core that providers call. None of them knows of DAGs or tasks."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import pkgutil
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+from tinyflow import NOTSET, T
+
+ArgNotSet = type(NOTSET)
+md5 = functools.partial(hashlib.md5, usedforsecurity=False)
+
+
+def is_arg_set(value: Any) -> bool:
+    return not isinstance(value, ArgNotSet)
+
+
+def to_boolean(text: str | None) -> bool:
+    return (text or "").strip().lower() in ("true", "t", "yes", "y", "on", "1")
+
+
+def exactly_one(*values: Any) -> bool:
+    return sum(map(bool, values)) == 1
+
+
+def at_most_one(*values: Any) -> bool:
+    return sum(is_arg_set(value) and bool(value) for value in values) <= 1
+
+
+def merge_dicts(base: Mapping[Any, Any], other: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A copy of `base` with `other` laid over it, at every depth."""
+    merged = dict(base)
+    for key, value in other.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge_dicts(merged[key], value) if both else value
+    return merged
+
+
+def prune_dict(val: Any, mode: str = "strict") -> Any:
+    """Nested dicts and lists without None, or in the mode "truthy" without anything false."""
+    if mode not in ("strict", "truthy"):
+        raise ValueError(f"Bad mode {mode!r}. Use 'strict' or 'truthy'.")
+    if not isinstance(val, dict | list):
+        return val
+    pruned = {key: prune_dict(part, mode) for key, part in (val.items() if isinstance(val, dict) else enumerate(val))}
+    kept = {key: part for key, part in pruned.items() if (part if mode == "truthy" else part is not None)}
+    return kept if isinstance(val, dict) else list(kept.values())
+
+
+def chunks(items: Sequence[T], chunk_size: int) -> Iterator[Sequence[T]]:
+    if chunk_size < 1:
+        raise ValueError(f"Bad chunk_size {chunk_size!r}. It must be at least 1.")
+    return (items[start : start + chunk_size] for start in range(0, len(items), chunk_size))
+
+
+def as_flattened_list(iterable: Iterable[Iterable[T]]) -> list[T]:
+    return [item for part in iterable for item in part]
+
+
+def convert_camel_to_snake(name: str) -> str:
+    return re.sub(r"(?<=.)[A-Z]+", r"_\g<0>", name).lower()
+
+
+def validate_key(key: str, max_length: int = 250) -> None:
+    if len(key) > max_length or not re.fullmatch(r"[\w.-]+", key):
+        raise ValueError(f"Bad name {key!r}. Use up to {max_length} letters, digits, dashes, dots and underscores.")
+
+
+def import_string(dotted_path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(":".join(dotted_path.rsplit(".", 1)))
+    except (AttributeError, ValueError) as error:
+        raise ImportError(f"Cannot import {dotted_path!r}: {error}") from None
+
+
+def qualname(value: Any) -> str:
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def iter_namespace(package: ModuleType) -> Iterator[pkgutil.ModuleInfo]:
+    return pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+
+
+def _set_environment(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+@contextmanager
+def patch_environ(new_env_variables: Mapping[str, str | None]) -> Iterator[None]:
+    """Set these environment variables, or with None unset them, for the block."""
+    before = {name: os.environ.get(name) for name in new_env_variables}
+    try:
+        _set_environment(new_env_variables)
+        yield
+    finally:
+        _set_environment(before)
+
+
+def get_components(principal: str | None) -> list[str] | None:
+    """The parts of a Kerberos principal, "service/host@realm"."""
+    return re.split("[/@]", principal) if principal else None
+
+
+def replace_hostname_pattern(components: Sequence[str], host: str | None = None) -> str:
+    """The principal, with this machine's name unless a host is given."""
+    import socket
+
+    name = socket.getfqdn() if host in (None, "", "0.0.0.0") else host
+    return f"{components[0]}/{str(name).lower()}@{components[2]}"
