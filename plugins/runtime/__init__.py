@@ -18,7 +18,7 @@ NAMES = {
 
 @hookimpl
 def tinyflow_preload() -> Iterable[str]:
-    modules = ("context", "templates", "macros", "serializers")
+    modules = ("context", "templates", "macros", "serializers", "arrays")
     return ["pendulum", "jinja2.sandbox", "jinja2.ext", "croniter", *(f"{__name__}.{name}" for name in modules)]
 
 
@@ -38,9 +38,16 @@ def tinyflow_templates(dag: DAG | None) -> Any:
 
 @hookimpl(trylast=True)
 def tinyflow_serializers() -> Iterable[Serializer]:
-    from tinyflow_plugins.runtime.serializers import SERIALIZERS
+    from tinyflow_plugins.runtime import arrays, serializers
 
-    return SERIALIZERS
+    return [*arrays.SERIALIZERS, *serializers.SERIALIZERS]  # In this order, as a pandas Timestamp is a datetime too.
+
+
+@hookimpl
+def tinyflow_before_resume(dag: DAG, known: Iterable[DAG]) -> None:
+    from tinyflow_plugins.runtime.cells import use_latest_functions
+
+    use_latest_functions(dag, known)
 
 
 @hookimpl(trylast=True)

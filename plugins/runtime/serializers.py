@@ -8,12 +8,13 @@ import datetime as dates
 import decimal
 import enum
 import fnmatch
+import functools
 import pathlib
 import sys
 import uuid
 from typing import Any
 
-from tinyflow import AirflowException, Asset, Serializer, current_settings, to_zone
+from tinyflow import AirflowException, Asset, Serializer, current_settings, reach, to_zone
 
 
 def _is(kind: Any) -> Any:
@@ -62,6 +63,13 @@ def _encode_record(value: Any) -> list[Any]:
     return [kind.__module__, kind.__qualname__, _fields_of(value)]
 
 
+@functools.cache
+def _sent_class(name: str) -> type | None:
+    """A class from a script or cell. In a task process it came with the DAG, and no module holds it."""
+    kinds = reach([object], type.__subclasses__)
+    return next((kind for kind in kinds if kind.__qualname__ == name and kind.__module__ == "__main__"), None)
+
+
 def _decode_record(data: list[Any]) -> Any:
     """Only a record class that this process has loaded already, or that the settings allow, is built."""
     module, name, fields = data
@@ -71,7 +79,7 @@ def _decode_record(data: list[Any]) -> Any:
     kind: Any = sys.modules.get(module)
     for part in name.split("."):
         kind = getattr(kind, part, None)
-    if not _is_record_class(kind):
+    if not _is_record_class(kind := kind or (module == "__main__" and _sent_class(name))):
         raise AirflowException(
             f"Cannot read a stored {module}.{name}. Import its class at the top of the DAG file, or list it in "
             "[core] allowed_deserialization_classes."
@@ -90,6 +98,7 @@ SERIALIZERS = [
         lambda count: dates.timedelta(microseconds=count),
     ),
     Serializer("decimal", _is(decimal.Decimal), str, decimal.Decimal),
+    Serializer("complex", _is(complex), repr, complex),
     Serializer("uuid", _is(uuid.UUID), str, uuid.UUID),
     Serializer("path", _is((pathlib.PosixPath, pathlib.PurePosixPath)), str, pathlib.Path),
     Serializer("bytes", _is(bytes), lambda value: base64.b64encode(value).decode(), base64.b64decode),
