@@ -1,4 +1,4 @@
-"""Sends what a try in the caller's process prints and logs to its spool, and leaves the host as it was."""
+"""Sends what a try in the caller's process prints and logs to its spool, and shows it, masked, to the host."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from tinyflow import LOG_FORMAT, Spool
+from tinyflow_plugins.runtime.guest import HostState, LoopAside
 
-_current: ContextVar[Capture | None] = ContextVar("capture", default=None)
+_current: ContextVar[Capture | Literal["host"] | None] = ContextVar("capture", default=None)
+_PAUSE = 0.02  # Lines that come faster than this are shown in batches.
 
 
 class Capture:
@@ -23,87 +26,93 @@ class Capture:
 
     active: ClassVar[list[Capture]] = []
     lock: ClassVar[Any] = threading.RLock()
+    redirection: ClassVar[_Redirection]
 
     def __init__(self, spool: Spool, output: int, show: Callable[[str], None] | None) -> None:
         self._spool, self._output, self._show = spool, output, show
-        self._offset, self._showing = os.fstat(output).st_size, False
+        self._offset = self._trimmed = os.lseek(output, 0, os.SEEK_END)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._saved: list[int] = []
+        self._shown_at = 0.0
 
     @classmethod
     def of_caller(cls) -> Capture | None:
         """The try that the calling thread works for. A thread that a try started is taken to be the latest try's."""
         capture = _current.get()
-        if capture not in cls.active:
-            thread = threading.current_thread()
-            capture = next((one for one in reversed(cls.active) if thread not in one._threads_before), None)
-        return None if capture is None or capture._showing else capture
+        if capture == "host" or capture in cls.active:
+            return capture if isinstance(capture, Capture) else None
+        thread = threading.current_thread()
+        return next((one for one in reversed(cls.active) if thread not in one._threads_before), None)
+
+    @classmethod
+    def host_fd(cls, fd: int) -> int:
+        """Where the host's descriptor 1 or 2 is now."""
+        return next((one._saved[fd - 1] for one in cls.active if one._saved), fd)
 
     def __enter__(self) -> None:
         with self.lock:
-            self._threads_before, self._token = threading.enumerate(), _current.set(self)
+            self._outer, self._threads_before = self.of_caller(), threading.enumerate()
+            self._token, self._loop = _current.set(self), LoopAside()
             if not self.active:
-                _Redirection.install()
+                Capture.redirection = _Redirection()
             self.active.append(self)
             if threading.current_thread() is threading.main_thread():
-                _Redirection.flush()
+                self.redirection.flush()
                 with suppress(OSError):  # The host may have closed them.
                     self._saved = [os.dup(1), os.dup(2)]
-                self._point([self._output] * len(self._saved))
+                    os.dup2(self._output, 1)
+                    os.dup2(self._output, 2)
 
     def __exit__(self, *error: object) -> None:
         with self.lock:
-            _Redirection.flush()
-            self._point(self._saved)
-            for fd in self._saved:
-                os.close(fd)
-            self._saved = []
-            self._pass_on(final=True)
-            self.active.remove(self)
-            _current.reset(self._token)
-            if not self.active:
-                _Redirection.remove()
-
-    @staticmethod
-    def _point(targets: list[int]) -> None:
-        for fd, target in enumerate(targets, 1):
-            os.dup2(target, fd)
-
-    @classmethod
-    @contextmanager
-    def lifted(cls) -> Iterator[None]:
-        """Give the host its descriptors back for a moment."""
-        with cls.lock:
-            holders = [capture for capture in cls.active if capture._saved]
-            _Redirection.flush()
-            cls._point(holders[0]._saved if holders else [])
             try:
-                yield
+                self.redirection.flush()
+                self.pass_on(final=True)
             finally:
-                _Redirection.flush()
-                cls._point([holders[-1]._output] * 2 if holders else [])
+                for fd, saved in enumerate(self._saved, 1):
+                    os.dup2(saved, fd)
+                    os.close(saved)
+                self.active.remove(self)
+                _current.reset(self._token)
+                self._loop.restore()
+                if not self.active:
+                    self.redirection.remove()
 
     def write(self, data: bytes) -> None:
-        with self.lock:
-            view = memoryview(data)
-            while view:
-                view = view[os.write(self._output, view) :]
-            self._pass_on(final=False)
+        view = memoryview(data)
+        while view:
+            view = view[os.write(self._output, view) :]
+        if data.endswith(b"\n") and time.monotonic() > self._shown_at + _PAUSE:
+            self.pass_on()
 
-    def _pass_on(self, final: bool) -> None:
-        start = self._offset
-        while self._show and self._offset < os.fstat(self._output).st_size:
-            data, end = self._spool.read(self._offset, final)
-            if end == self._offset:
-                break
-            self._offset, self._showing = end, True
-            try:
-                with self.lifted():
+    def pass_on(self, final: bool = False) -> None:
+        """Show what has been written since the last time, by whichever thread or process."""
+        with self.lock:
+            size = os.lseek(self._output, 0, os.SEEK_END)
+            while self._show and self._offset < size:
+                data, end = self._spool.read(self._offset, final)
+                if end == self._offset:
+                    break
+                self._offset, token = end, _current.set(self._outer or "host")
+                try:
                     self._show(self._decoder.decode(data))
-            finally:
-                self._showing = False
-        if start >> 24 != self._offset >> 24:
-            self._spool.trim()
+                finally:
+                    _current.reset(token)
+            if size > self._trimmed + (1 << 24):
+                self._trimmed = size
+                self._spool.trim()
+            self._shown_at = time.monotonic() if size else 0
+
+    @classmethod
+    def _after_fork(cls) -> None:
+        """A task's fork only writes. Its parent does the showing, and one of that one's threads may hold the lock."""
+        cls.lock = threading.RLock()
+        for capture in cls.active:
+            capture._show = None
+            capture._output = os.open(capture._spool.path, os.O_WRONLY | os.O_APPEND)  # A fork closes the engine's.
+
+
+os.register_at_fork(after_in_child=Capture._after_fork)
 
 
 class _Bytes(io.RawIOBase):
@@ -112,6 +121,12 @@ class _Bytes(io.RawIOBase):
 
     def writable(self) -> bool:
         return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def close(self) -> None:
+        """A wrapper that a task puts around it closes it when it is dropped."""
 
     def write(self, data: Any) -> int:
         if capture := Capture.of_caller():
@@ -124,7 +139,7 @@ class _Bytes(io.RawIOBase):
 class _Stream(io.TextIOBase):
     """Stands in for `sys.stdout` or `sys.stderr`. The host's own threads still reach the real one."""
 
-    encoding = "utf-8"
+    encoding, errors, line_buffering = "utf-8", "backslashreplace", True
 
     def __init__(self, real: Any, fd: int) -> None:
         self.real, self._fd, self.buffer = real, fd, _Bytes(self)
@@ -136,26 +151,50 @@ class _Stream(io.TextIOBase):
         return self._fd
 
     def isatty(self) -> bool:
-        return not Capture.of_caller() and bool(self.real and self.real.isatty())
+        return not Capture.of_caller() and os.isatty(Capture.host_fd(self._fd))
+
+    def reconfigure(self, **options: Any) -> None:
+        """A log is always unbuffered UTF-8."""
+
+    def close(self) -> None:
+        """It is not the task's to close."""
+
+    def flush(self) -> None:
+        if capture := Capture.of_caller():
+            capture.pass_on()
+        elif self.real:
+            self.real.flush()
 
     def write(self, text: str) -> int:
         if capture := Capture.of_caller():
-            capture.write(text.encode(errors="backslashreplace"))
-        elif self.real and Capture.active and not any(one._showing for one in Capture.active):
-            with Capture.lifted():
-                self.real.write(text)
+            capture.write(str.encode(text, errors=self.errors))
         elif self.real:
-            self.real.write(text)
+            with Capture.lock:
+                self._write_for_host(text)
         return len(text)
+
+    def _write_for_host(self, text: str) -> None:
+        fd = None
+        with suppress(AttributeError, OSError, ValueError):
+            fd = self.real.fileno()
+        if fd in (1, 2) and (moved := Capture.host_fd(fd)) != fd:
+            with open(moved, "w", encoding=self.real.encoding, errors=self.errors, closefd=False) as file:
+                file.write(text)
+        else:
+            self.real.write(text)
 
 
 class _Handler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Takes no lock of its own, which showing a line could otherwise wait for."""
         if capture := Capture.of_caller():
             try:
                 capture.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
             except Exception:
                 self.handleError(record)
+        elif logging.root.handlers == [self] and logging.lastResort and record.levelno >= logging.lastResort.level:
+            logging.lastResort.handle(record)  # As would happen without us.
+        return True
 
 
 class _Redirection:
@@ -163,45 +202,38 @@ class _Redirection:
 
     handler = _Handler()
     handler.setFormatter(logging.Formatter(LOG_FORMAT))
-    streams: ClassVar[tuple[Any, Any]] = (None, None)
-    level = logging.WARNING
-    filters: ClassVar[list[tuple[logging.Handler, Any]]] = []
 
-    @classmethod
-    def install(cls) -> None:
-        cls.streams, cls.level = (sys.stdout, sys.stderr), logging.root.level
+    def __init__(self) -> None:
+        self.host = HostState()
+        self._streams = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
         sys.stdout, sys.stderr = _Stream(sys.stdout, 1), _Stream(sys.stderr, 2)
-        cls.filters = [(handler, cls._filter(handler)) for handler in logging.root.handlers]
-        for handler, keep in cls.filters:
-            handler.addFilter(keep)
-        logging.root.addHandler(cls.handler)
-        if cls.level > logging.INFO:
+        for handler in self.host.handlers:
+            console = getattr(handler, "stream", False) in self._streams
+            handler.addFilter(self._for_console if console else self._was_enabled)
+        logging.root.addHandler(self.handler)
+        if logging.root.level > logging.INFO:
             logging.root.setLevel(logging.INFO)
 
-    @classmethod
-    def _filter(cls, handler: logging.Handler) -> Callable[[logging.LogRecord], bool]:
-        """The host's handlers get no more than they did, and its console shows a task's lines only once, masked."""
-        console = getattr(handler, "stream", None) in (*cls.streams, sys.__stdout__, sys.__stderr__)
+    def _was_enabled(self, record: logging.LogRecord) -> bool:
+        """The host's handlers get no more than they did."""
+        logger: Any = logging.getLogger(record.name)
+        while logger.parent and not logger.level:
+            logger = logger.parent
+        return bool(logger.parent) or record.levelno >= self.host.level
 
-        def was_enabled(record: logging.LogRecord) -> bool:
-            logger: Any = logging.getLogger(record.name)
-            while logger.parent and not logger.level:
-                logger = logger.parent
-            return bool(logger.parent) or record.levelno >= cls.level
+    def _for_console(self, record: logging.LogRecord) -> bool:
+        """Its console shows a task's lines only once, masked."""
+        return self._was_enabled(record) and not Capture.of_caller()
 
-        return lambda record: was_enabled(record) and not (console and Capture.of_caller())
+    def flush(self) -> None:
+        """Empty the buffers in front of descriptors 1 and 2, before those are pointed elsewhere."""
+        for stream in self._streams:
+            if isinstance(stream, io.TextIOWrapper):
+                with suppress(OSError, ValueError):
+                    stream.flush()
 
-    @classmethod
-    def flush(cls) -> None:
-        for stream in cls.streams:
-            with suppress(AttributeError, OSError, ValueError):
-                stream.flush()
-
-    @classmethod
-    def remove(cls) -> None:
-        sys.stdout, sys.stderr = cls.streams
-        logging.root.removeHandler(cls.handler)
-        for handler, keep in cls.filters:
-            handler.removeFilter(keep)
-        if logging.root.level != cls.level:
-            logging.root.setLevel(cls.level)
+    def remove(self) -> None:
+        for handler in self.host.handlers:
+            handler.removeFilter(self._for_console)
+            handler.removeFilter(self._was_enabled)
+        self.host.restore()
