@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
+import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TextIO
 
 from tinyflow import FINISHED, Change, Job, Run, TaskState, Watcher, log, task_label
+from tinyflow_plugins.display.summary import Summary, cause, duration, some
+from tinyflow_plugins.runtime.capture import Capture
 
 _COLOURS = {"success": 32, "failed": 31, "upstream_failed": 33, "up_for_retry": 33, "skipped": 2}
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
-    return f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s" if seconds < 3600 else f"{seconds / 3600:.1f} h"
+_MOST_EXPLAINED = 12
 
 
 class SchedulerLog(Watcher):
@@ -25,92 +23,129 @@ class SchedulerLog(Watcher):
 
     def changed(self, changes: Sequence[Change]) -> None:
         for change in changes:
+            whose = f"{change.run.dag_id} {change.run.run_id}"
             if not change.task_id:
-                log.info("%s %s: %s", change.run.dag_id, change.run.run_id, change.state)
+                log.info("%s: %s", whose, change.state)
             elif change.state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
-                label, cause = (
-                    task_label(change.task_id, change.map_index),
-                    (change.error or "").strip().rpartition("\n")[2],
-                )
-                log.warning(
-                    "%s %s: task %s is %s. %s", change.run.dag_id, change.run.run_id, label, change.state, cause
-                )
+                label = task_label(change.task_id, change.map_index)
+                log.warning("%s: task %s is %s. %s", whose, label, change.state, cause(change.error))
 
 
-class RunProgress(Watcher):
+def _write(stream: TextIO | None, text: str) -> None:
+    """A reader that has gone away, as `head` does, or a narrow encoding is no reason to disturb the run."""
+    with suppress(AttributeError, OSError):
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))  # type: ignore[union-attr]
+        stream.flush()  # type: ignore[union-attr]
+
+
+class Progress(Watcher):
+    """Shows one run to its caller. A task may hold the caller's thread for long, so a second thread keeps up."""
+
     def __init__(self, run: Run) -> None:
-        self.run, self.began, self.live = (
-            run,
-            time.monotonic(),
-            sys.stderr.isatty() and os.environ.get("TERM") != "dumb",
-        )
+        self.run, self.began = run, time.monotonic()
+        self.echoed: set[tuple[str, int]] = set()  # The tasks whose output, traceback included, has been shown.
+        self.kept = sum(task.state == TaskState.SUCCESS for task in run.tasks()) if run.record.revision else 0
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, name="tinyflow-progress", daemon=True)
+        self._thread.start()
+
+    def _keep_up(self) -> None:
+        try:
+            while not self._over.wait(0.05):
+                with Capture.lock:
+                    for capture in Capture.active:
+                        capture.pass_on()
+                self.refresh()
+        finally:
+            self.run.engine.store.close()
+
+    def refresh(self) -> None:
+        """Called often, from the second thread."""
+
+    def output(self, job: Job, text: str) -> None:
+        _write(sys.stdout, text)
+        self.echoed.add(job.key)
+
+    def close(self) -> None:
+        self._over.set()
+        self._thread.join()
+
+    def headline(self, summary: Summary) -> str:
+        kept = f"; {self.kept} kept from before" * bool(self.kept)
+        took = duration(time.monotonic() - self.began)
+        return f"{summary.record.dag_id}: {summary.record.state} in {took} ({summary.counts}{kept})"
+
+
+class TextProgress(Progress):
+    """Progress goes to stderr, and what tasks print to stdout."""
+
+    def __init__(self, run: Run) -> None:
+        self.live = bool(sys.stderr and sys.stderr.isatty()) and os.environ.get("TERM") != "dumb"
+        self.one_place = False  # Whether stdout and stderr are the same terminal or file.
+        with suppress(AttributeError, OSError, ValueError):
+            self.one_place = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
         self.running: dict[str, float] = {}
-        self.done, self.status_shown, self.mid_line = 0, False, False
-        self.echoed: set[str] = set()
-        self._say([f"Running {run.dag_id} ({run.run_id})"])
+        self.done, self.status, self.mid_line = 0, "", False
+        super().__init__(run)
+        verb = "Resuming, with today's code," if run.record.revision and run.record.start_date else "Running"
+        self._say([f"{verb} {run.dag_id} ({run.run_id})"])
 
     def _state(self, state: str) -> str:
         text = f"{state:<15}"
         return f"\033[{_COLOURS.get(state, 0)}m{text}\033[0m" if self.live and "NO_COLOR" not in os.environ else text
 
-    def _say(self, lines: Sequence[str], status: bool = True) -> None:
-        text = (
-            "\r\033[K" * self.status_shown
-            + "\n" * (self.mid_line and bool(lines))
-            + "".join(f"{line}\n" for line in lines)
-        )
-        self.mid_line &= not lines
-        self.status_shown = self.live and status and bool(self.running) and not self.mid_line
-        if self.status_shown:
-            line = f"  {self.done} done, {duration(time.monotonic() - self.began)}; running {', '.join(self.running)}"
-            text += line[: (os.get_terminal_size(2).columns or 80) - 1] if os.isatty(2) else line[:79]
-        sys.stderr.write(text)
-        sys.stderr.flush()
+    def _status(self) -> str:
+        if not self.live or not self.running:
+            return ""
+        columns = 0
+        with suppress(OSError):
+            columns = os.get_terminal_size(Capture.host_fd(2)).columns
+        return f"  {'running':<15} {some(self.running)}  ({self.done} done)"[: (columns or 80) - 1]
+
+    def _say(self, lines: Sequence[str], live_line: bool = True) -> None:
+        """The live line is drawn again only when it changes, so that it wipes out no prompt."""
+        with Capture.lock:
+            text = "\n" * (self.mid_line and bool(lines)) + "".join(f"{line}\n" for line in lines)
+            self.mid_line &= not lines
+            status = self._status() if live_line and not self.mid_line else ""
+            if text or status != self.status:
+                _write(sys.stderr, "\r\033[K" * bool(self.status) + text + status)
+            self.status = status
 
     def changed(self, changes: Sequence[Change]) -> None:
-        lines = []
-        for change in (change for change in changes if change.task_id):
-            label = task_label(change.task_id, change.map_index)
-            label = label if change.run.id == self.run.record.id else f"{change.run.dag_id}.{label}"
-            if change.state == TaskState.RUNNING:
-                self.running[label] = change.at
-                continue
-            began = self.running.pop(label, None)
-            if change.state in FINISHED or change.state in (TaskState.UP_FOR_RETRY, TaskState.DEFERRED):
-                self.done += change.state in FINISHED
-                lines.append(
-                    f"  {self._state(change.state or '')} {label}"
-                    + (f"  {duration(change.at - began)}" if began else "")
-                )
-        if lines or self.live:
-            self._say(lines)
+        with Capture.lock:
+            self._say([line for change in changes if change.task_id and (line := self._note(change))])
+
+    def _note(self, change: Change) -> str:
+        label, ours = task_label(change.task_id, change.map_index), change.run.id == self.run.record.id
+        label = label if ours else f"{change.run.dag_id}.{label}"
+        if change.state == TaskState.RUNNING:
+            self.running[label] = change.at
+            return ""
+        took = f"  {duration(change.at - began)}" if (began := self.running.pop(label, None)) else ""
+        if change.state == TaskState.UP_FOR_RETRY and ours:
+            wait = self.run.graph.nodes[change.task_id].retry_after(change.try_number)
+            took += f"; next try in {duration(wait)}. {cause(change.error)}"
+        self.done += change.state in FINISHED
+        worth_a_line = change.state in FINISHED or change.state in (TaskState.UP_FOR_RETRY, TaskState.DEFERRED)
+        return f"  {self._state(change.state or '')} {label}{took}" * worth_a_line
 
     def output(self, job: Job, text: str) -> None:
-        if self.status_shown:
-            self._say([], status=False)
-        sys.stdout.write(text)
-        sys.stdout.flush()
-        self.mid_line = not text.endswith("\n") if text else self.mid_line
-        self.echoed.add(task_label(*job.key))
+        self._say([], live_line=False)
+        super().output(job, text)
+        self.mid_line = self.one_place and not text.endswith("\n") if text else self.mid_line
 
-    def tick(self) -> None:
-        if self.live:
-            self._say([])
+    def refresh(self) -> None:
+        self._say([])
 
     def close(self) -> None:
-        record, tasks = self.run.refresh(), self.run.tasks()
-        counts = ", ".join(
-            f"{count} {state or 'not run'}" for state, count in Counter(task.state for task in tasks).items()
-        )
-        lines = []
-        failed = [task for task in tasks if task.state == TaskState.FAILED]
-        for task in (task for task in failed[:5] if task.error and task.label not in self.echoed):
-            lines += ["", f"Task {task.label} failed:", str(task.error).rstrip(), ""]
-        lines.append(f"{record.dag_id}: {record.state} in {duration(time.monotonic() - self.began)} ({counts})")
-        if record.state == "failed" and record.reason != "task_failure":
-            lines.append(f"  Reason: {record.reason}")
-        if failed:
-            lines.append(
-                f"  Logs:   tinyflow tasks logs {record.dag_id} {failed[0].task_id} {shlex.quote(record.run_id)}"
-            )
-        self._say(lines, status=False)
+        super().close()
+        summary, lines = Summary(self.run), []
+        for task in summary.tracebacks(self.echoed if self.one_place else ()):
+            lines += ["", f"Task {task.label} failed:", str(task.error).rstrip()]
+        advice = summary.advice()
+        lines += [*[""] * bool(advice), self.headline(summary)]
+        explanations = summary.explanations()[:_MOST_EXPLAINED] if advice else []
+        lines += [f"  {self._state(state)} {tasks}: {why}" for state, tasks, why in explanations]
+        self._say(lines + [f"  {f'{name}:':<7} {text}" for name, text in advice.items()], live_line=False)

@@ -1,0 +1,119 @@
+"""What there is to say about a run: what ran, why the rest did not, and what to do next."""
+
+from __future__ import annotations
+
+import functools
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from tinyflow import FINISHED, Run, RunState, Settings, TaskRecord, TaskState
+
+_MOST_NAMED = 5
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    return f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s" if seconds < 3600 else f"{seconds / 3600:.1f} h"
+
+
+def cause(error: str | None) -> str:
+    """The line of a traceback that names the exception, or else the first line."""
+    frames = re.split(r"^  File .*\n(?:  .*\n)*", error or "", flags=re.MULTILINE)
+    line = frames[-1].strip().partition("\n")[0]
+    return "".join(char for char in line[:200] if char.isprintable())
+
+
+def some(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+
+
+class Summary:
+    """A run as it is now."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.record = run, run.refresh()
+        self.tasks = [task for task in run.tasks() if task.state != TaskState.REMOVED]
+        self.failed = [task for task in self.tasks if task.state == TaskState.FAILED]
+
+    @property
+    def states(self) -> dict[str, str | Counter[str | None] | None]:
+        """By task id, as `draw` takes them."""
+        counts: dict[str, Counter[str | None]] = defaultdict(Counter)
+        for task in (task for task in self.tasks if task.map_index >= 0):
+            counts[task.task_id][task.state] += 1
+        return {task.task_id: counts.get(task.task_id, task.state) for task in self.tasks}
+
+    @property
+    def counts(self) -> str:
+        counts = Counter(task.state or "not run" for task in self.tasks)
+        return ", ".join(f"{count} {state}" for state, count in counts.items()) or "no tasks"
+
+    @functools.cached_property
+    def _blockers(self) -> dict[str, list[str]]:
+        """For each task, the failed ones that it needs: itself, or those behind the upstream tasks that never ran."""
+        blocked = {task.task_id for task in self.tasks if task.state == TaskState.UPSTREAM_FAILED}
+        found = {task.task_id: [task.task_id] for task in self.failed}
+        for name, node in self.run.graph.nodes.items():
+            if name in blocked and name not in found:
+                roots = {root for above in (*node.upstream, *node.setups) for root in found.get(above, ())}
+                found[name] = sorted(roots)
+        return found
+
+    @functools.cached_property
+    def _skippers(self) -> dict[str, str]:
+        return {name: task.task_id for task in self.tasks for name in task.skips or ()}
+
+    def why(self, task: TaskRecord) -> str:
+        """Why a task is in its state, if that needs saying."""
+        if task.error:
+            return cause(task.error)
+        if task.state == TaskState.UPSTREAM_FAILED:
+            return f"because {some(self._blockers.get(task.task_id, ())) or 'an upstream task'} failed"
+        if task.state == TaskState.SKIPPED and task.start_date:
+            return "it chose to skip"
+        if task.state == TaskState.SKIPPED and task.task_id in self._skippers:
+            return f"{self._skippers[task.task_id]} chose to skip it"
+        if task.state == TaskState.SKIPPED:
+            node = self.run.graph.nodes[task.task_id]
+            return f"its trigger rule, {node.trigger_rule}, was not met" + " or it had nothing to map" * bool(node.size)
+        if task.state not in FINISHED and self.record.state == RunState.FAILED:
+            return f"the run was stopped: {self.record.reason}"
+        return ""
+
+    def explanations(self) -> list[tuple[str, str, str]]:
+        """The (state, tasks, reason) of those that did not succeed, with like ones together."""
+        alike = defaultdict(list)
+        for task in (*self.failed, *self.tasks):
+            if task.state != TaskState.SUCCESS:
+                alike[task.state or "not run", self.why(task)].append(task.label)
+        return [(state, some(dict.fromkeys(labels)), why) for (state, why), labels in alike.items()]
+
+    def tracebacks(self, shown: Collection[tuple[str, int]] = ()) -> list[TaskRecord]:
+        """The first few failed tasks that have more to tell than one line, and have not told it."""
+        untold = (task for task in self.failed if (task.task_id, task.map_index) not in shown)
+        return list({task.error: task for task in untold if "\n" in (task.error or "").strip()}.values())[:_MOST_NAMED]
+
+    def advice(self) -> dict[str, str]:
+        """How to read the log of the first failure, and how to resume."""
+        record, advice = self.record, {}
+        in_kernel = record.origin.removeprefix("test:").startswith("kernel:")
+        if self.failed:
+            task = self.failed[0]
+            index = ["--map-index", str(task.map_index)] * (task.map_index >= 0)
+            advice["Logs"] = self._command("tasks", "logs", record.dag_id, task.task_id, record.run_id, *index)
+        if self.failed or record.state == RunState.FAILED:
+            if not in_kernel:
+                advice["Resume"] = self._command("dags", "resume", record.dag_id, record.run_id)
+            elif self.run.engine.settings.database == Settings().database:
+                advice["Resume"] = "dag.run(resume=True)"
+            else:
+                advice["Resume"] = "engine.run(dag, resume=True)"
+        return advice
+
+    def _command(self, *arguments: str) -> str:
+        database = self.run.engine.settings.database
+        return shlex.join(["tinyflow", *["--home", str(database)] * (database != Settings().database), *arguments])
