@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tinyflow import Engine, Json, NoteRecord, current_link, mask_text
+from tinyflow import Engine, Json, NoteRecord, current_link
 from tinyflow_plugins.alerts.rules import Rules
 
 _TOPIC = "outbox"
@@ -59,12 +59,11 @@ def send_alert(subject: str, body: str = "", *, to: str | Sequence[str] | None =
 
     It is on disk when this returns, with secrets masked. It is retried until it is sent, and shows in status meanwhile.
     """
+    from tinyflow_plugins.connections.sensitive import masked
+
     link = current_link()
     run = link.attempt.order["run"] if link.attempt else {"dag_id": "", "run_id": ""}
-    known = [*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)]
-    subject, body = (
-        mask_text(text, {one.encode(errors="replace") for one in known if one}) for text in (subject, body)
-    )
+    subject, body = masked(subject), masked(body)
     if len(body) > _MOST_TEXT:
         body = f"[... {len(body) - _MOST_TEXT:,} characters left out ...]\n{body[-_MOST_TEXT:]}"
     addresses = [part.strip() for one in ([to] if isinstance(to, str) else to or ()) for part in one.split(",")]
@@ -109,3 +108,12 @@ def drop_undelivered(engine: Engine, before: float = math.inf) -> int:
     with engine.store.write():
         query = "DELETE FROM note WHERE topic = ? AND json_extract(value, '$.created') < ?"
         return engine.store.connection.execute(query, [_TOPIC, before]).rowcount
+
+
+def make_due(engine: Engine) -> None:
+    """End the wait of every letter that has been put off."""
+    keys = engine.store.values(NoteRecord, "key", topic=_TOPIC)
+    if waiting := [key for (key,) in keys if not key.startswith(_stamp(0))]:
+        with engine.store.write():
+            for letter in filter(None, (fetch(engine, key) for key in waiting)):
+                settle(engine, letter, letter._replace(due=0))

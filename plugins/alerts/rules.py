@@ -45,10 +45,6 @@ class Rules(Options):
         self.timeout: float = self.get("timeout", seconds) or 30
 
 
-def is_configured(settings: Settings) -> bool:
-    return any(section.startswith("alerts") for section, _ in settings.options())
-
-
 def problems(engine: Engine) -> list[str]:
     """Mistakes in the settings, and what went wrong with the last heartbeat."""
     settings, rules = engine.settings, Rules(engine.settings)

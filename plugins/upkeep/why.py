@@ -118,6 +118,8 @@ def _name(leaf: dict[str, str]) -> str:
 
 def _condition(condition: Json, outermost: bool = True) -> str:
     for key, word in (("all", " and "), ("any", " or ")):
+        if len(condition.get(key, ())) == 1:
+            return _condition(condition[key][0], outermost)
         if key in condition:
             text = word.join(_condition(part, False) for part in condition[key])
             return text if outermost else f"({text})"
