@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import logging
 import os
@@ -13,7 +14,7 @@ import click
 
 import tinyflow
 from tinyflow import DAG, RunFailed, Settings, TinyflowError, did_you_mean
-from tinyflow_plugins.cli.common import Session
+from tinyflow_plugins.cli.common import Group, Session
 
 # Each command as "module:attribute"; other bundled plugins have a table like it. Only the one in use is imported.
 # A name such as "dags show" adds a command to a group.
@@ -25,6 +26,22 @@ COMMANDS = {
     "pools": "cli.pools:pools",
     "check": "cli.check:check",
     "version": "cli:version",
+    "status": "cli.status:status",
+    "why": "cli.status:why",
+    "jobs": "cli.status:jobs",
+    "backfill": "cli.backfill:backfill",
+    "dags backfill": "cli.backfill:dags_backfill",
+    "dags cancel": "cli.changes:cancel",
+    "dags clear": "cli.changes:clear_runs",
+    "dags delete": "cli.changes:delete",
+    "dags mark": "cli.changes:mark_run",
+    "tasks clear": "cli.changes:clear_tasks",
+    "tasks mark": "cli.changes:mark_task",
+    "tasks run": "cli.changes:run_task",
+    "assets": "cli.assets:assets",
+    "config": "cli.setup:config",
+    "info": "cli.setup:info",
+    "completion": "cli.setup:completion",
 }
 
 
@@ -48,7 +65,10 @@ class _Commands(click.Group):
         if cmd_name in (bundled := bundled_commands()):
             command = _load(bundled[cmd_name])
             for name in (name for name in bundled if name.startswith(f"{cmd_name} ")):
-                command.add_command(_load(bundled[name]), name.split()[1])
+                if isinstance(command, Group):
+                    command.lazy[name.split()[1]] = functools.partial(_load, bundled[name])
+                else:
+                    command.add_command(_load(bundled[name]), name.split()[1])
             return command  # type: ignore[no-any-return]
         if ctx.resilient_parsing:
             return None

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import time
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 
-from tinyflow import NOTSET, DagRecord, Engine, Run, RunState, Schedule, to_aware
-from tinyflow_plugins.cli.common import Session, conf_option, note, output_option, pass_session, show, yes_option
+from tinyflow import NOTSET, DagRecord, Engine, Run, RunState, Schedule, Scheduler, did_you_mean
+from tinyflow_plugins.cli.common import (
+    Group,
+    Session,
+    conf_option,
+    dag_argument,
+    is_data,
+    matching,
+    note,
+    output_option,
+    pass_session,
+    printable,
+    run_argument,
+    show,
+    show_one,
+    yes_option,
+)
 
 date_option = click.option(
     "-l", "-e", "--logical-date", "--exec-date", "logical_date", help="The run's logical date; now by default."
@@ -17,7 +33,7 @@ run_id_option = click.option("-r", "--run-id", help="The run's id; made from its
 _MOST_COUNTED = 1000
 
 
-@click.group()
+@click.group(cls=Group)
 def dags() -> None:
     """List, run and manage DAGs."""
 
@@ -51,13 +67,20 @@ def _note_backlog(dag: DagRecord) -> None:
 
 
 @dags.command("list")
+@click.option("--columns", default="", help="Only these columns, with commas between.")
 @output_option
 @pass_session
-def list_(session: Session, output: str) -> None:
+def list_(session: Session, columns: str, output: str) -> None:
     """List the DAGs."""
     engine = session.discovered
     found = engine.dags()
-    show(list(map(_dag_row, found)), output, f"There are no DAGs in {engine.settings.folder('dags_folder')}.")
+    rows = list(map(_dag_row, found))
+    if rows and (names := columns.replace(",", " ").split()):
+        rows = [dag.details | row for dag, row in zip(found, rows, strict=True)]
+        for name in (name for name in names if name not in rows[0]):
+            raise click.BadParameter(f"There is no column {name!r}.{did_you_mean(name, rows[0])}")
+        rows = [{name: row[name] for name in names} for row in rows]
+    show(rows, output, f"There are no DAGs in {engine.settings.folder('dags_folder')}.")
     for dag in found:
         _note_backlog(dag)
     if errors := engine.import_errors():
@@ -65,7 +88,7 @@ def list_(session: Session, output: str) -> None:
 
 
 @dags.command()
-@click.argument("dag_id")
+@dag_argument
 @output_option
 @pass_session
 def details(session: Session, dag_id: str, output: str) -> None:
@@ -75,10 +98,7 @@ def details(session: Session, dag_id: str, output: str) -> None:
     row = {name: value for name, value in dag.details.items() if name not in hidden} | _dag_row(dag)
     row |= {name: row[name] and datetime.fromtimestamp(row[name], UTC) for name in ("start_date", "end_date")}
     row = {"dag_id": dag_id} | row | {"tasks": len(session.engine.graph(dag).nodes)}
-    show(
-        [row] if output in ("json", "yaml") else [{"property": name, "value": value} for name, value in row.items()],
-        output,
-    )
+    show_one(row, output)
     _note_backlog(dag)
 
 
@@ -88,10 +108,10 @@ def details(session: Session, dag_id: str, output: str) -> None:
 def list_import_errors(session: Session, output: str) -> int:
     """List the files that fail to import, and exit with 1 if there are any."""
     errors = session.discovered.import_errors()
-    if output in ("json", "yaml") or not errors:
+    if is_data(output) or not errors:
         show([{"filepath": path, "error": error} for path, error in errors.items()], output, "Every file imports.")
     else:
-        click.echo("\n\n".join(f"{path}\n{error.rstrip()}" for path, error in errors.items()))
+        click.echo(printable("\n\n".join(f"{path}\n{error.rstrip()}" for path, error in errors.items())))
     return int(bool(errors))
 
 
@@ -104,12 +124,7 @@ def reserialize(session: Session) -> None:
 
 
 def _matching(engine: Engine, dag_id: str, as_regexp: bool) -> list[str]:
-    import re
-
-    try:
-        return [dag.dag_id for dag in engine.dags() if re.search(dag_id, dag.dag_id)] if as_regexp else [dag_id]
-    except re.error as error:
-        raise click.BadParameter(f"{dag_id!r} is not a regular expression: {error}.") from None
+    return matching(dag_id, (dag.dag_id for dag in engine.dags())) if as_regexp else [dag_id]
 
 
 regexp_option = click.option(
@@ -118,7 +133,7 @@ regexp_option = click.option(
 
 
 @dags.command()
-@click.argument("dag_id")
+@dag_argument
 @regexp_option
 @yes_option
 @output_option
@@ -132,7 +147,7 @@ def pause(session: Session, dag_id: str, as_regexp: bool, yes: bool, output: str
 
 
 @dags.command()
-@click.argument("dag_id")
+@dag_argument
 @click.option("--skip-missed", is_flag=True, help="Pass over the slots that are already due.")
 @regexp_option
 @yes_option
@@ -154,7 +169,7 @@ def unpause(session: Session, dag_id: str, skip_missed: bool, as_regexp: bool, y
 
 
 @dags.command()
-@click.argument("dag_id")
+@dag_argument
 @conf_option
 @date_option
 @run_id_option
@@ -165,17 +180,17 @@ def trigger(
     session: Session, dag_id: str, conf: Any, logical_date: str | None, run_id: str | None, output: str, **_: bool
 ) -> None:
     """Queue a run for the scheduler."""
-    engine = session.discovered
-    row = run_row(engine.trigger(dag_id, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET))
-    show([row | {"dag_run_id": row["run_id"]}], output, columns=("dag_id", "run_id", "state", "logical_date"))
-    if engine.dag(dag_id).paused:
-        note(f"The DAG is paused, so the run waits for: tinyflow dags unpause {dag_id}")
-    elif not engine.scheduler_is_alive():
-        note("No scheduler is running, so the run waits for: tinyflow scheduler")
+    queued = session.discovered.trigger(dag_id, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET)
+    show_triggered(session, queued, output)
+
+
+def show_triggered(session: Session, run: Run, output: str) -> None:
+    show([run_row(run) | {"dag_run_id": run.run_id}], output, columns=("dag_id", "run_id", "state", "logical_date"))
+    session.note_if_stuck(run.dag_id)
 
 
 @dags.command()
-@click.argument("dag_id")
+@dag_argument
 @conf_option
 @date_option
 @run_id_option
@@ -187,7 +202,7 @@ def run(session: Session, dag_id: str, **options: Any) -> None:
 
 
 @dags.command()
-@click.argument("dag_id")
+@dag_argument
 @click.argument("logical_date", required=False)
 @conf_option
 @pass_session
@@ -208,7 +223,7 @@ def test(session: Session, dag_id: str, logical_date: str | None, conf: Any) -> 
 @pass_session
 def list_runs(session: Session, dag_id: str | None, named: str | None, output: str, **only: Any) -> None:
     """List the runs of a DAG, or of all, latest first."""
-    since, until = (only[name] and to_aware(only[name]) for name in ("start_date", "end_date"))
+    since, until = (session.date(only[name]) for name in ("start_date", "end_date"))
     states = [only["state"]] if only["state"] else []
     runs = session.engine.runs(dag_id := dag_id or named, states=states, since=since, until=until, limit=only["limit"])
     if dag_id and not runs:
@@ -220,7 +235,7 @@ def list_runs(session: Session, dag_id: str | None, named: str | None, output: s
 
 
 @dags.command("next-execution")
-@click.argument("dag_id")
+@dag_argument
 @click.option("-n", "--num-executions", "count", type=click.IntRange(1), default=1, help="How many runs to show.")
 @output_option
 @pass_session
@@ -233,3 +248,38 @@ def next_execution(session: Session, dag_id: str, count: int, output: str) -> No
     show(rows, output, f"{dag_id} has no further scheduled runs.")
     if rows and session.engine.dag(dag_id).paused:
         note(f"{dag_id} is paused.")
+
+
+@dags.command()
+@dag_argument
+@run_argument
+@pass_session
+def state(session: Session, dag_id: str, run: str | None) -> None:
+    """Print the state of a run. RUN is its id or logical date; by default, the latest run."""
+    click.echo(session.engine.get_run(dag_id, run).state)
+
+
+@dags.command()
+@output_option
+@pass_session
+def report(session: Session, output: str) -> None:
+    """Import each DAG file, and list how many seconds that takes and what it holds, slowest first."""
+    engine, files = session.discovered, dict[str, list[DagRecord]]()
+    for dag in engine.dags():
+        files.setdefault(dag.file, []).append(dag) if dag.file else None
+    files |= {path: [] for path in engine.import_errors()}
+    seconds = {}
+    with Scheduler(engine, "local") as scheduler:
+        for path in [*list(files)[:1], *files]:  # The first goes twice, so that it is not charged for starting up.
+            began = time.perf_counter()
+            scheduler.loop.post(scheduler.imports.request, [path])
+            while scheduler.loop.inbox or scheduler.imports.pending:
+                scheduler.step()
+            seconds[path] = time.perf_counter() - began
+    rows = [
+        {"file": path, "duration": round(seconds[path], 3), "dag_num": len(found)}
+        | {"task_num": sum(len(engine.graph(engine.dag(dag.dag_id, active=False)).nodes) for dag in found)}
+        | {"dags": [dag.dag_id for dag in found]}
+        for path, found in sorted(files.items(), key=lambda item: -seconds[item[0]])
+    ]
+    show(rows, output, "There are no DAG files.")

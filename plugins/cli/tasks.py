@@ -7,18 +7,29 @@ from typing import Any
 
 import click
 
-from tinyflow_plugins.cli.common import JsonObject, Session, note, output_option, pass_session, show
+from tinyflow import TinyflowError, Try, mask_text
+from tinyflow_plugins.cli.common import (
+    Group,
+    JsonObject,
+    Session,
+    dag_argument,
+    map_index_option,
+    note,
+    output_option,
+    pass_session,
+    printable,
+    run_argument,
+    show,
+)
 
-map_index_option = click.option("--map-index", type=int, default=-1, help="Which instance of a mapped task.")
 
-
-@click.group()
+@click.group(cls=Group)
 def tasks() -> None:
     """Look at tasks, and try them out. RUN is a run's id or logical date; by default, the latest run."""
 
 
 @tasks.command("list")
-@click.argument("dag_id")
+@dag_argument
 @output_option
 @pass_session
 def list_(session: Session, dag_id: str, output: str) -> None:
@@ -29,9 +40,9 @@ def list_(session: Session, dag_id: str, output: str) -> None:
 
 
 @tasks.command()
-@click.argument("dag_id")
+@dag_argument
 @click.argument("task_id")
-@click.argument("run", required=False)
+@run_argument
 @click.option("-t", "--task-params", type=JsonObject(), help="Params for the task, as a JSON object.")
 @click.option("--env-vars", type=JsonObject(), help="Environment variables for the task, as a JSON object.")
 @map_index_option
@@ -52,9 +63,9 @@ def test(session: Session, dag_id: str, task_id: str, run: str | None, **options
 
 
 @tasks.command()
-@click.argument("dag_id")
+@dag_argument
 @click.argument("task_id")
-@click.argument("run", required=False)
+@run_argument
 @click.option("--try-number", "--try", "try_number", type=click.IntRange(1), help="Which try; the latest by default.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the try ends.")
 @map_index_option
@@ -65,11 +76,12 @@ def logs(
     """Print a task's log. The task '' is the DAG's own callbacks."""
     found, position = session.engine.get_run(dag_id, run), 0
     while True:
+        is_live = follow and found.state in ("queued", "running")  # Asked first, so that the last output is not missed.
         try_number = try_number or (task_id and found.task(task_id, map_index).try_number) or None
         page = found.read_log(task_id, try_number, map_index, position)
         click.echo(page.text, nl=False, color=True)
         position = page.position
-        if page.finished or not (page.text or (follow and found.state in ("queued", "running"))):
+        if page.finished or not (page.text or is_live):
             break
         if not page.text:
             time.sleep(0.1)
@@ -79,9 +91,9 @@ def logs(
 
 
 @tasks.command()
-@click.argument("dag_id")
+@dag_argument
 @click.argument("task_id")
-@click.argument("run", required=False)
+@run_argument
 @map_index_option
 @pass_session
 def state(session: Session, dag_id: str, task_id: str, run: str | None, map_index: int) -> None:
@@ -90,8 +102,8 @@ def state(session: Session, dag_id: str, task_id: str, run: str | None, map_inde
 
 
 @tasks.command("states-for-dag-run")
-@click.argument("dag_id")
-@click.argument("run", required=False)
+@dag_argument
+@run_argument
 @output_option
 @pass_session
 def states_for_dag_run(session: Session, dag_id: str, run: str | None, output: str) -> None:
@@ -102,3 +114,43 @@ def states_for_dag_run(session: Session, dag_id: str, run: str | None, output: s
     rows = [whose | {name: getattr(task, name) for name in names} for task in found.tasks()]
     mapped = any(row["map_index"] >= 0 for row in rows)
     show(rows, output, "The run has no tasks.", [name for name in names if mapped or name != "map_index"])
+
+
+@tasks.command()
+@dag_argument
+@click.argument("task_id")
+@run_argument
+@map_index_option
+@pass_session
+def render(session: Session, dag_id: str, task_id: str, run: str | None, map_index: int) -> None:
+    """Print a task's templates as rendered for a run, or for any date, with secrets masked."""
+    from tinyflow_plugins.cli.trial import Trial
+
+    task = (session.dag or session.discovered.load(dag_id)).get_task(task_id)
+    run = run or next((latest.run_id for latest in session.engine.runs(dag_id, limit=1)), None)
+    trial = Trial(session.engine, task, run, map_index)
+    attempt = Try(task, trial.order, trial.link)
+    try:
+        with trial.link.current():
+            trial.link.attempt = attempt
+            attempt.prepare()
+        fields = attempt.task.template_fields
+        for name in [fields] if isinstance(fields, str) else fields:
+            click.echo(f"# {name}\n{printable(mask_text(str(getattr(attempt.task, name)), trial.spool.secrets()))}\n")
+    except Exception as error:
+        raise TinyflowError(mask_text(f"Cannot render {task_id}: {error}", trial.spool.secrets())) from None
+    finally:
+        trial.spool.remove()
+
+
+@tasks.command("failed-deps")
+@dag_argument
+@click.argument("task_id")
+@run_argument
+@click.option("--map-index", type=int, help="Which instance of a mapped task.")
+@pass_session
+def failed_deps(session: Session, dag_id: str, task_id: str, run: str | None, map_index: int | None) -> None:
+    """Say what keeps a task from running, as `why` does."""
+    from tinyflow_plugins.upkeep.why import why_task
+
+    click.echo(printable("\n".join(why_task(session.discovered.get_run(dag_id, run), task_id, map_index))))
