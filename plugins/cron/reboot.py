@@ -1,0 +1,63 @@
+"""Starts the @reboot jobs, once for each boot of the machine however often the scheduler starts."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tinyflow import DagRecord, Engine, Watcher
+from tinyflow_plugins.cron.timetable import REBOOT, RebootTimetable
+
+_TOPIC = "reboot"  # Of the notes that hold, by DAG, the last boot that was dealt with.
+_TICKS_BETWEEN_LOOKS = 30
+
+
+@functools.cache
+def boot_id() -> str:
+    """What tells this boot from others. It is not a time, which would change with the clock."""
+    if sys.platform == "darwin":
+        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
+    parts = [Path("/proc/sys/kernel/random/boot_id").read_text().strip()]
+    with suppress(OSError):  # A container shares its host's id, so add when its first process began.
+        parts.append(Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19])
+    return " ".join(parts)
+
+
+def _start_jobs(engine: Engine) -> None:
+    """Queue the jobs that were known in an earlier boot. A new or paused one waits for the next."""
+    query = DagRecord.select().where(
+        DagRecord.active, DagRecord.details.cast("text").contains(RebootTimetable.__name__)
+    )
+    for dag in engine.select(query):
+        served = dag.details["schedule"] == REBOOT and dag.origin.startswith(("file", "app:"))
+        if served and _last_boot(engine, dag) != boot_id():
+            with engine.store.edit():
+                # Read again under the lock, in case another scheduler was here first.
+                if _last_boot(engine, dag) not in (None, boot_id()) and not dag.paused:
+                    engine.trigger(dag, run_type="scheduled")
+                wait_for_next_boot(engine, dag.dag_id)
+
+
+def wait_for_next_boot(engine: Engine, dag_id: str) -> None:
+    engine.set_note(_TOPIC, dag_id, boot_id())
+
+
+def _last_boot(engine: Engine, dag: DagRecord) -> str | None:
+    return engine.notes(_TOPIC, dag.dag_id).get(dag.dag_id)
+
+
+class RebootWatcher(Watcher):
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._ticks = engine, itertools.count(1)
+        _start_jobs(engine)
+
+    def tick(self) -> None:
+        if next(self._ticks) % _TICKS_BETWEEN_LOOKS == 0:
+            _start_jobs(self._engine)
+
+    def close(self) -> None:
+        _start_jobs(self._engine)

@@ -1,0 +1,118 @@
+"""When cron runs a line. Its fields, days and clock changes all differ a little from those of a DAG's cron text."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from tinyflow import AirflowException, Cron, Timetable, TriggerTimetable, did_you_mean
+
+REBOOT = "@reboot"
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_ELEMENT = re.compile(r"(?P<single>\w+)|(?:\*|(?P<first>\w+)-(?P<last>\w+))(?:/0*(?P<step>[1-9]\d{0,8}))?", re.ASCII)
+
+
+class _Field(NamedTuple):
+    name: str
+    low: int
+    high: int
+    names: str = ""
+
+    def normalise(self, text: str) -> str:
+        """The field as plain numbers or `*`, since croniter reads some ranges and steps otherwise than cron does."""
+        values = {value for element in text.split(",") for value in self._values(element)}
+        every = set(range(self.low, self.high + 1))
+        if self.high == 7:  # Both 0 and 7 are Sunday.
+            values, every = {value % 7 for value in values}, every - {7}
+        return "*" if values == every else ",".join(map(str, sorted(values)))
+
+    def _values(self, element: str) -> range:
+        if not (parts := _ELEMENT.fullmatch(element)):
+            raise ValueError(f"cannot read {element!r} as the {self.name}. Use a form such as 5, 1-5, */5 or 1-9/2")
+        first = self._number(parts["single"] or parts["first"] or str(self.low))
+        last = self._number(parts["single"] or parts["last"] or str(self.high))
+        if first > last:
+            advice = "Split it in two" + ", or end it with 7 for Sunday" * (self.high == 7)
+            raise ValueError(f"the range {element!r} runs backwards, so cron never matches it. {advice}")
+        return range(first, last + 1, int(parts["step"] or 1))
+
+    def _number(self, word: str) -> int:
+        if word.lower() in (names := self.names.split()):
+            return self.low + names.index(word.lower())
+        if not (word.isdecimal() and len(word) < 9 and self.low <= int(word) <= self.high):
+            named = f" or {names[0]} to {names[-1]}" if names else ""
+            raise ValueError(f"{word!r} is no {self.name}. Use {self.low} to {self.high}{named}")
+        return int(word)
+
+
+_FIELDS = (
+    _Field("minute", 0, 59),
+    _Field("hour", 0, 23),
+    _Field("day of the month", 1, 31),
+    _Field("month", 1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"),
+    _Field("day of the week", 0, 7, "sun mon tue wed thu fri sat"),
+)
+
+
+class _CrontabTicks(Cron):
+    def __init__(self, schedule: str, zone: str) -> None:
+        given = _NICKNAMES.get(schedule.lower(), schedule).split()
+        if len(given) != len(_FIELDS):
+            hint = did_you_mean(schedule, [*_NICKNAMES, REBOOT]) if schedule.startswith("@") else ""
+            raise ValueError(f"give five fields, or one of {', '.join(_NICKNAMES)}, {REBOOT}.{hint}")
+        minute, hour, day, month, weekday = map(_Field.normalise, _FIELDS, given)
+        # Cron looks only at a field's first character: */2 counts as a star, and 1-31 does not.
+        starred = [field.startswith("*") for field in given]
+        self._fixed_time, self._either_day = not (starred[0] or starred[1]), not (starred[2] or starred[4])
+        if self._either_day and "*" in (day, weekday):
+            day = weekday = "*"
+        super().__init__([f"{minute} {hour} {day} {month} {weekday}"], zone)
+
+    def walls(self, expression: str, start: datetime) -> Any:
+        from croniter import croniter
+
+        return croniter(expression, start, day_or=self._either_day)
+
+    def instants(self, expression: str, wall: datetime) -> list[datetime]:
+        """A fixed time fires once: the first time it comes, or as soon as the clocks have jumped over it."""
+        folds = [wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
+        real = [instant for instant in folds if instant.astimezone(self.zone).replace(tzinfo=None) == wall]
+        return (real[:1] or self.instants(expression, wall + timedelta(minutes=1))) if self._fixed_time else real
+
+
+class CrontabTimetable(TriggerTimetable, built_in=True):
+    """Runs at the times at which cron would run a line with this schedule."""
+
+    def __init__(self, schedule: str, timezone: str = "system") -> None:
+        self.summary = " ".join(schedule.split())
+        try:
+            super().__init__(_CrontabTicks(self.summary, timezone), 0)
+        except ValueError as error:
+            reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
+            raise AirflowException(f"Bad schedule {schedule!r}: {reason}") from None
+        self.arguments = {"schedule": self.summary, "timezone": timezone}
+
+    def validate(self) -> None:
+        try:
+            self.ticks.after(datetime(2000, 1, 1, tzinfo=UTC))
+        except ValueError:
+            raise AirflowException(f"The date in {self.summary!r} never comes. Check its day and month.") from None
+
+
+class RebootTimetable(Timetable, built_in=True):
+    """Runs when a scheduler first starts after the machine has."""
+
+    summary = REBOOT
+
+
+def timetable_for(schedule: str, timezone: str) -> Timetable:
+    return RebootTimetable() if schedule.strip().lower() == REBOOT else CrontabTimetable(schedule, timezone)
