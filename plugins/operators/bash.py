@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
-from tinyflow import AirflowException, AirflowSkipException, BaseOperator, Context
+from tinyflow import AirflowException, AirflowSkipException, BaseOperator, Context, current_link
 from tinyflow_plugins.operators.shell import Finished, run_command
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
@@ -25,6 +25,14 @@ def run_bash(script: str, env: Mapping[str, Any] | None, cwd: str | None = None,
     with tempfile.NamedTemporaryFile("w", suffix=".sh", encoding="utf-8") as file:
         print(script, file=file, flush=True)
         return run_command([bash, file.name], variables, cwd, encoding)
+
+
+def guard(task: BaseOperator, env: Mapping[str, Any] | None) -> None:
+    """Refuse to start Bash if the run's conf would be code to it."""
+    if (attempt := current_link().attempt) and attempt.order["run"]["conf"]:
+        from tinyflow_plugins.operators.shell_guard import check_start
+
+        check_start(task, env, attempt.context)
 
 
 def check_exit(finished: Finished, skip_codes: int | Container[int] | None, what: str) -> None:
@@ -60,6 +68,7 @@ class BashOperator(BaseOperator):
         self.skip_on_exit_code = skip_on_exit_code if skip_exit_code is None else skip_exit_code
 
     def execute(self, context: Context) -> Any:
+        guard(self, self.env)
         env = {**os.environ, **self.env} if self.env is not None and self.append_env else self.env
         finished = run_bash(self.bash_command, env, self.cwd, self.output_encoding)
         check_exit(finished, self.skip_on_exit_code, "The command")

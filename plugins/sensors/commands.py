@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tinyflow import AirflowFailException, Context
-from tinyflow_plugins.operators.bash import run_bash
+from tinyflow_plugins.operators.bash import guard, run_bash
 from tinyflow_plugins.operators.python import CallsPython
 from tinyflow_plugins.sensors.base import BaseSensorOperator, PokeReturnValue
 
@@ -49,6 +49,7 @@ class BashSensor(BaseSensorOperator):
         self.output_encoding, self.retry_exit_code = output_encoding, retry_exit_code
 
     def poke(self, context: Context) -> bool:
+        guard(self, self.env)
         status = run_bash(self.bash_command, self.env, encoding=self.output_encoding).exit_code
         if status and self.retry_exit_code not in (None, status):
             raise AirflowFailException(f"The command exited with status {status}.")

@@ -7,7 +7,11 @@ from typing import Any
 
 from tinyflow import hookimpl
 
-NAMES = {"tasks": "task setup teardown", "dags": "dag task_group", "assets": "asset"}
+NAMES = {
+    "tasks": "task setup teardown DecoratedOperator TaskDecorator task_decorator_factory",
+    "dags": "dag task_group",
+    "assets": "asset",
+}
 
 _KINDS = {
     "python": "PythonOperator",

@@ -7,7 +7,6 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import tinyflow
@@ -24,6 +23,7 @@ from tinyflow import (
     current_settings,
     did_you_mean,
 )
+from tinyflow_plugins.operators.bash import BashOperator
 from tinyflow_plugins.operators.python import CallsPython, PythonOperator
 
 
@@ -49,43 +49,33 @@ class DecoratedOperator(BaseOperator):
         return partial | {"op_kwargs": partial["op_kwargs"] | picked}
 
 
-def _execute_bash(self: Any, context: Context) -> Any:
-    from tinyflow_plugins.operators.bash import BashOperator
-    from tinyflow_plugins.operators.shell_guard import check_command, check_trial
+class _BashFunction(BashOperator, CallsPython):
+    """Runs the command that its function returns."""
 
-    if not isinstance(template := self.call(context), str) or not template.strip():
-        raise TypeError(f"A @task.bash function must return the command as text, not {template!r}.")
-    authored = ""
-    with suppress(OSError, TypeError):
-        authored = inspect.getsource(self.python_callable)
-    check_command(template, authored, context)  # Before rendering too, or conf could smuggle in a template.
-    check_trial(self, template, context)
-    self.bash_command = context.attempt.rendered["bash_command"] = self.render_template(template, context)
-    check_command(self.bash_command, authored, context)
-    return BashOperator.execute(self, context)
+    template_fields: Sequence[str] = ("op_args", "op_kwargs", "env", "cwd")
+
+    def __init__(self, *, python_callable: Any, op_args: Any = None, op_kwargs: Any = None, **kwargs: Any) -> None:
+        super().__init__(bash_command=None, **kwargs)
+        self.set_call(python_callable, op_args, op_kwargs)
+
+    def execute(self, context: Context) -> Any:
+        from tinyflow_plugins.operators.shell_guard import check_field, check_returned
+
+        if not isinstance(template := self.call(context), str) or not template.strip():
+            raise TypeError(f"A @task.bash function must return the command as text, not {template!r}.")
+        check_returned(template, self.python_callable, context)
+        self.bash_command = context.attempt.rendered["bash_command"] = self.render_template(template, context)
+        check_field(self, "bash_command", template, context)
+        return super().execute(context)
 
 
 @functools.cache
 def _decorated_class(kind: str, operator: str) -> type[BaseOperator]:
-    base = getattr(tinyflow, operator)
-    name = f"_{kind.title().replace('_', '')}DecoratedOperator"
+    """The operator, with a name of its own and with `expand` going to the function's arguments."""
+    base = _BashFunction if kind == "bash" else getattr(tinyflow, operator)
     members: dict[str, Any] = {"custom_operator_name": "@task" if kind == "python" else f"@task.{kind}"}
     members |= {"__module__": __name__, "mapped_arguments": vars(DecoratedOperator)["mapped_arguments"]}
-    if kind != "bash":
-        return type(name, (base,), members)
-
-    def construct(
-        self: Any, *, python_callable: Any, op_args: Any = None, op_kwargs: Any = None, **kwargs: Any
-    ) -> None:
-        base.__init__(self, bash_command=None, **kwargs)
-        self.set_call(python_callable, op_args, op_kwargs)
-
-    members |= {
-        "template_fields": ("op_args", "op_kwargs", "env", "cwd"),
-        "__init__": construct,
-        "execute": _execute_bash,
-    }
-    return type(name, (base, CallsPython), members)
+    return type(f"_{kind.title().replace('_', '')}DecoratedOperator", (base,), members)
 
 
 def _returns_mapping(function: Callable[..., Any]) -> bool:
@@ -99,6 +89,16 @@ def _returns_mapping(function: Callable[..., Any]) -> bool:
         annotation = dict if head.rpartition(".")[2] in ("dict", "Dict", "Mapping") else named
     kind = getattr(annotation, "__origin__", annotation)
     return isinstance(kind, type) and issubclass(kind, Mapping)
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not variadic
+
+
+def _is_context_key(name: str) -> bool:
+    makers = current_settings().context_makers
+    return name == "templates_dict" or any(name in makers(dialect, True) for dialect in DIALECTS.values())
 
 
 class TaskDecorator:
@@ -146,17 +146,8 @@ class TaskDecorator:
             given = self.signature.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{self.kwargs['task_id']}(): {error}") from None
-        for name, one in (
-            self.signature.parameters.items() if complete and len(given) < len(self.signature.parameters) else ()
-        ):
-            required = (
-                name not in given and one.default is one.empty and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
-            )
-            if (
-                required
-                and name != "templates_dict"
-                and name not in current_settings().context_makers(DIALECTS["airflow2"], True)
-            ):
+        for name, one in self.signature.parameters.items() if complete else ():
+            if name not in given and _is_required(one) and not _is_context_key(name):
                 raise TypeError(f"{self.kwargs['task_id']}(): missing a required argument: {name!r}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
