@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable
 
-from tinyflow import BaseOperator, Context, hookimpl
+from tinyflow import BaseOperator, Context, Json, Try, hookimpl
 
 NAMES = {
     "empty": "EmptyOperator DummyOperator",
@@ -16,6 +16,7 @@ NAMES = {
     "isolated": "ExternalPythonOperator PythonVirtualenvOperator BranchExternalPythonOperator "
     "BranchPythonVirtualenvOperator",
     "trigger_dagrun": "TriggerDagRunOperator",
+    "retries": "RetryAction RetryDecision RetryPolicy RetryRule ExceptionRetryPolicy ChainRetryPolicy",
     "wiring": "chain chain_linear cross_downstream",
 }
 
@@ -46,3 +47,12 @@ def tinyflow_before_execute(task: BaseOperator, unrendered: BaseOperator, contex
         from tinyflow_plugins.operators.shell_guard import check_fields
 
         check_fields(task, unrendered, context)
+
+
+@hookimpl
+def tinyflow_after_error(attempt: Try, error: Exception) -> dict[str, Json] | None:
+    if not attempt.task.retry_policy:
+        return None
+    from tinyflow_plugins.operators.retries import apply_policy
+
+    return apply_policy(attempt, error)

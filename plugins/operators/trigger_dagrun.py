@@ -43,6 +43,8 @@ class TriggerDagRunOperator(BaseOperator):
         skip_when_already_exists: bool = False,
         fail_when_dag_is_paused: bool = False,
         deferrable: bool = False,
+        note: str | None = None,
+        openlineage_inject_parent_info: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -63,9 +65,8 @@ class TriggerDagRunOperator(BaseOperator):
             if self.fail_when_dag_is_paused:
                 raise AirflowException(paused)
             self.log.warning("The run will wait: %s", paused)
-        date: Any = (
-            time.time() if self.logical_date is NOTSET or (legacy and not self.logical_date) else self.logical_date
-        )
+        undated = self.logical_date is NOTSET or (legacy and not self.logical_date)
+        date: Any = time.time() if undated else self.logical_date
         try:
             run = link.ask(
                 "trigger",

@@ -11,6 +11,7 @@ from typing import Any
 from tinyflow import DataInterval, Dialect, ParamsDict, Try, from_timestamp, to_pendulum
 from tinyflow_plugins.runtime.assets import InletEvents, OutletEvents, triggering_events
 from tinyflow_plugins.runtime.instances import DagRun, TaskInstance
+from tinyflow_plugins.runtime.state_store import TaskStateStore
 
 Makers = dict[str, Callable[[Try], Any]]
 DATE_FORMATS = {
@@ -136,7 +137,9 @@ _AIRFLOW_2: Makers = {
     "triggering_dataset_events": triggering_events,
     **{f"{day}_{form}": _day(make, DATE_FORMATS[form]) for day, make in _DAYS.items() for form in ("ds", "ds_nodash")},
 }
+_NOT_AIRFLOW_2: Makers = {"task_state_store": TaskStateStore}
 
 
 def makers(dialect: Dialect, dated: bool) -> Makers:
-    return _ALWAYS | (_DATED if dated else {}) | (_AIRFLOW_2 if dated and dialect.legacy else {})
+    own = (_AIRFLOW_2 if dated else {}) if dialect.legacy else _NOT_AIRFLOW_2
+    return _ALWAYS | (_DATED if dated else {}) | own

@@ -44,9 +44,9 @@ class TaskInstanceKey(NamedTuple):
 
 
 def _many(value: Any) -> list[Any]:
-    return (
-        [] if value is None else list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    )
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _seconds(moment: datetime | str | None) -> float | None:
@@ -144,11 +144,15 @@ class TaskInstance(_Dates):
     log = logging.getLogger("airflow.task")
     test_mode = False
 
-    def __init__(self, facts: dict[str, Json], run: DagRun, attempt: Try | None = None) -> None:
-        if not isinstance(facts, dict):
-            raise AirflowException("A TaskInstance cannot be made by hand. Use dag_run.get_task_instance(task_id).")
+    def __init__(self, facts: Any = None, run: Any = None, attempt: Try | None = None, **by_hand: Any) -> None:
+        if by_hand or not isinstance(facts, dict):
+            raise AirflowException(
+                "A TaskInstance cannot be made by hand. Use dag_run.get_task_instance(task_id) in a task, and "
+                "dag.test() or task.execute(context) in a test."
+            )
         self._facts = {"logical_date": run._facts["logical_date"], "end_date": None} | facts
-        self.dag_run, self.attempt, self.dag_id, self.run_id = run, attempt, run.dag_id, run.run_id
+        self.dag_run: DagRun = run
+        self.attempt, self.dag_id, self.run_id = attempt, run.dag_id, run.run_id
         self.task_id, self.map_index = facts["task_id"], facts["map_index"]
         self.try_number, self.max_tries = facts["try_number"], facts["max_tries"]
 

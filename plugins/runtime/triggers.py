@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import importlib
 import logging
+import threading
+import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from tinyflow import AirflowException, Channel, Json, Link, format_error, mask_text
+from tinyflow import LOG_FORMAT, AirflowException, Channel, Json, Link, format_error, mask_text
 
 
 class TriggerEvent:
@@ -36,7 +40,10 @@ class BaseTrigger:
 
     @property
     def log(self) -> logging.Logger:
-        return logging.getLogger(f"airflow.task.triggers.{type(self).__name__}")
+        logger = logging.getLogger(f"airflow.task.triggers.{type(self).__name__}")
+        logger.setLevel(logger.level or logging.INFO)
+        logger.addFilter(_divert)
+        return logger
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         """The class's dotted path, and its constructor's arguments."""
@@ -61,6 +68,11 @@ def _rebuild(path: str, arguments: dict[str, Any]) -> Any:
         raise AirflowException(f"Cannot import the trigger {path}: {error}. {advice}") from None
 
 
+def _masked(text: str, link: Link) -> str:
+    secrets = [*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)]
+    return mask_text(text, {secret.encode(errors="replace") for secret in secrets if secret})
+
+
 async def first_event(order: Json, link: Link, killed: set[str]) -> dict[str, Json]:
     """Run one trigger, and give the arguments of the "fired" question."""
     trigger, codec = None, link.settings.codec
@@ -71,12 +83,41 @@ async def first_event(order: Json, link: Link, killed: set[str]) -> dict[str, Js
             return {"event": codec.guard(codec.dumps({"event": event.payload}), link.secrets)}
         return {"error": "The trigger ended without an event."}
     except (Exception, SystemExit) as error:
-        secrets = {secret.encode() for secret in link.secrets}
-        return {"error": mask_text(f"The trigger failed:\n{format_error(error)}", secrets)}
+        return {"error": _masked(f"The trigger failed:\n{format_error(error)}", link)}
     finally:
         for step in ("on_kill", "cleanup") if order["start"] in killed else ("cleanup",):
             with suppress(Exception):
                 await getattr(trigger, step)()
+
+
+class _TriggerLog:
+    """The lines that one trigger has logged, on their way to its task's log."""
+
+    def __init__(self, token: str, link: Link) -> None:
+        self._token, self._link = token, link
+        self._lines: deque[str] = deque(maxlen=10_000)
+        self._sending = threading.Lock()
+        self.add = self._lines.append
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def send(self) -> None:
+        with self._sending:
+            if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
+                text = _masked("".join(lines), self._link)
+                while not self._link.ask("log", token=self._token, text=text):
+                    time.sleep(0.05)  # The task's own output comes first.
+
+
+_log: ContextVar[_TriggerLog | None] = ContextVar("trigger_log", default=None)
+
+
+def _divert(record: logging.LogRecord) -> bool:
+    """A logging filter that takes a trigger's records for its task's log, and lets others pass."""
+    if (log := _log.get()) is not None:
+        log.add(logging.Formatter(LOG_FORMAT).format(record) + "\n")
+    return log is None
 
 
 def serve(orders: Channel, link: Link) -> None:
@@ -84,22 +125,37 @@ def serve(orders: Channel, link: Link) -> None:
     import asyncio
 
     running: dict[str, asyncio.Task[None]] = {}
+    logs: dict[str, _TriggerLog] = {}
     killed: set[str] = set()
 
     async def wait(order: Json) -> None:
+        token = order["start"]
+        _log.set(logs.setdefault(token, _TriggerLog(token, link)))
         try:
             result = await first_event(order, link, killed)
-            await asyncio.to_thread(link.ask, "fired", token=order["start"], **result)
+            await asyncio.to_thread(logs[token].send)
+            await asyncio.to_thread(link.ask, "fired", token=token, **result)
         finally:
-            del running[order["start"]]
-            killed.discard(order["start"])
+            del running[token], logs[token]
+            killed.discard(token)
+
+    async def send_logs() -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            for log in list(filter(None, logs.values())):
+                await asyncio.to_thread(log.send)
 
     async def main() -> None:
+        sender = asyncio.create_task(send_logs())
         while message := orders.messages.popleft() if orders.messages else await asyncio.to_thread(orders.receive):
             if "start" in (order := message[0]):
                 running[order["start"]] = asyncio.create_task(wait(order))
             elif task := running.get(order["cancel"]):
                 killed.add(order["cancel"])
                 task.cancel()
+        sender.cancel()
 
+    if threading.current_thread() is threading.main_thread():  # The process is ours, so take other loggers too.
+        for handler in logging.root.handlers:
+            handler.addFilter(_divert)
     asyncio.run(main())

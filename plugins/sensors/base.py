@@ -83,10 +83,8 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     def execute(self, context: Context) -> Any:
         link = current_link()
         order = link.attempt.order if link.attempt else {}
-        deadline, pokes = (
-            (order.get("start_date") or time.time()) + self.timeout,
-            context.get("task_reschedule_count", 0),
-        )
+        deadline = (order.get("start_date") or time.time()) + self.timeout
+        pokes = context.get("task_reschedule_count", 0)
         while not (result := self._poke_once(context)):
             if (now := time.time()) > deadline:
                 raise self._soften(AirflowSensorTimeout(f"The sensor gave up after its timeout of {self.timeout:g} s."))
@@ -138,9 +136,20 @@ def poke_mode_only(kind: type[BaseSensorOperator]) -> type[BaseSensorOperator]:
 
 
 class DeferrableSensor(BaseSensorOperator):
-    """A sensor whose `poke` keeps no state. With `deferrable`, it waits with neither a slot nor a process."""
+    """A sensor whose `poke` keeps no state. With `deferrable`, it waits with neither a slot nor a process.
 
-    def __init__(self, *, deferrable: bool | None = None, **kwargs: Any) -> None:
+    `start_from_trigger` and `end_from_trigger` save Airflow a process start, and change nothing here.
+    """
+
+    def __init__(
+        self,
+        *,
+        deferrable: bool | None = None,
+        start_from_trigger: bool = False,
+        end_from_trigger: bool = False,
+        trigger_kwargs: Any = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         by_default = current_link().settings.getboolean("operators", "default_deferrable", False)
         self.deferrable = by_default if deferrable is None else deferrable

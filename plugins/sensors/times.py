@@ -34,18 +34,6 @@ class TimeDeltaTrigger(DateTimeTrigger):
 
 
 class _MomentSensor(DeferrableSensor):
-    """`start_from_trigger` and `end_from_trigger` save Airflow a process start, and change nothing here."""
-
-    def __init__(
-        self,
-        *,
-        start_from_trigger: bool = False,
-        end_from_trigger: bool = False,
-        trigger_kwargs: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-
     def moment(self, context: Context) -> datetime:
         raise NotImplementedError
 
