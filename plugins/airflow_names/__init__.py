@@ -6,7 +6,13 @@ from collections.abc import Iterable
 
 from tinyflow import hookimpl
 
-NAMES = {"finder": "install_airflow_names", "habits": "days_ago", "dagbag": "DagBag"}
+NAMES = {
+    "finder": "install_airflow_names",
+    "habits": "days_ago apply_defaults conf get_parsing_context trigger_dag State TaskInstanceState DagRunState "
+    "WeightRule LoggingMixin",
+    "dagbag": "DagBag",
+    "dialects": "Dataset DatasetAlias DatasetOrTimeSchedule",
+}
 
 
 @hookimpl

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import os
+import time
+from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from tinyflow import (
     DAG,
     AirflowException,
-    current_settings,
+    Json,
+    Link,
+    current_link,
     dag_sources,
     describe,
     format_error,
     import_dags,
     list_files,
 )
+
+
+class FileLoadStat(NamedTuple):
+    file: str
+    duration: timedelta
+    dag_num: int
+    task_num: int
+    dags: str
 
 
 class DagBag:
@@ -27,23 +40,37 @@ class DagBag:
         safe_mode: bool = True,
         read_dags_from_db: bool = False,
         collect_dags: bool = True,
+        load_op_links: bool = True,
     ) -> None:
-        self._settings, self._safe_mode = current_settings(), safe_mode
+        self._link, self._safe_mode = current_link(), safe_mode
+        self._settings = self._link.settings
         self.dag_folder = os.path.abspath(dag_folder or self._settings.folder("dags_folder") or "dags")
         self.dags: dict[str, DAG] = {}
         self.import_errors: dict[str, str] = {}
+        self.dagbag_stats: list[FileLoadStat] = []
         if collect_dags:
             self.collect_dags()
 
     def collect_dags(self, dag_folder: str | os.PathLike[str] | None = None) -> None:
-        path = Path(dag_folder or self.dag_folder).absolute()
+        path = Path(os.path.abspath(dag_folder or self.dag_folder))
         for file in [str(path)] if path.is_file() else list_files(path, self._settings):
-            self.process_file(file)
+            began, found = time.monotonic(), self.process_file(file)
+            took, tasks = timedelta(seconds=time.monotonic() - began), sum(len(dag.tasks) for dag in found)
+            names = str([dag.dag_id for dag in found])
+            self.dagbag_stats.append(FileLoadStat(file.removeprefix(self.dag_folder), took, len(found), tasks, names))
 
-    def process_file(self, filepath: str) -> list[DAG]:
+    def _answer(self, question: str, arguments: Json) -> Json:
+        """Looking for a Variable must not leave a database in a checkout that had none."""
+        if question == "secret_get" and not self._settings.database.exists():
+            return {"value": None}
+        return {"value": self._link.ask(question, **arguments)}
+
+    def process_file(self, filepath: str, only_if_updated: bool = True, safe_mode: bool = True) -> list[DAG]:
+        link = self._link if self._link.attempt else Link(self._settings, self._answer)
         try:
-            sources = dag_sources(filepath, self._settings, self._safe_mode)
-            found = [dag for path, source in sources for dag in import_dags(path, source, self._settings)]
+            with link.current():
+                sources = dag_sources(filepath := os.fspath(filepath), self._settings, self._safe_mode and safe_mode)
+                found = [dag for path, source in sources for dag in import_dags(path, source, self._settings)]
             for dag in found:
                 describe(dag, self._settings)
                 if (other := self.dags.get(dag.dag_id, dag)).fileloc != dag.fileloc:

@@ -6,8 +6,9 @@ import functools
 import linecache
 import re
 import sys
-from datetime import datetime
-from typing import Any
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, NoReturn
 
 import pendulum
 
@@ -42,6 +43,14 @@ def _written_for_airflow_3() -> bool:
     return True
 
 
+def _in_utc(moment: datetime | None) -> Any:
+    """Not by way of a timestamp, which rounds `datetime.max` out of range."""
+    if moment is None:
+        return None
+    utc = datetime.astimezone(moment, UTC) if moment.utcoffset() else moment
+    return pendulum.DateTime.combine(utc.date(), utc.time(), pendulum.UTC)
+
+
 class _AnyDag(type):
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, tinyflow.DAG) if cls.__module__ == __name__ else super().__instancecheck__(instance)
@@ -56,7 +65,7 @@ class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
         super().__init__(dag_id, description, **options)
         if self.catchup and options.get("schedule") and not self.assets and not self.start_date:
             raise ValueError(f"DAG {dag_id!r} catches up but has no start_date. Give one, or set catchup=False.")
-        self.start_date, self.end_date = to_pendulum(self.start_date), to_pendulum(self.end_date)
+        self.start_date, self.end_date = _in_utc(self.start_date), _in_utc(self.end_date)
         self.timezone = pendulum.instance(datetime.now(self.timezone)).tzinfo or self.timezone
         self.tags = self.tags if self.dialect.legacy else set(self.tags)
 
@@ -77,6 +86,9 @@ class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
 
     def get_is_paused(self) -> bool:
         return bool(current_link().ask("dag", dag_id=self.dag_id)["paused"])
+
+    def create_dagrun(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise AirflowException("tinyflow has no create_dagrun. Use dag.test() in a test, or TriggerDagRunOperator.")
 
     def validate(self) -> None:
         describe(self, current_link().settings)
@@ -123,6 +135,17 @@ class SdkVariable(Variable):
     @classmethod
     def missing(cls, key: str) -> Exception:
         return AirflowRuntimeError(*super().missing(key).args)
+
+
+class AssetAccessControl(NamedTuple):
+    """It keeps teams apart in Airflow. There are no teams here, so it changes nothing."""
+
+    producer_teams: Collection[str] | None = None
+    consumer_teams: Collection[str] | None = None
+    allow_global: bool = True
+
+
+DatasetAlias, DatasetOrTimeSchedule = tinyflow.AssetAlias, tinyflow.AssetOrTimeSchedule
 
 
 class Dataset(tinyflow.Asset):

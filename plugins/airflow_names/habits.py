@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import logging
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from tinyflow import FINISHED, NOTSET, AirflowException, T, TaskState, current_settings, to_aware, to_pendulum, to_zone
+from tinyflow import (
+    FINISHED,
+    NOTSET,
+    AirflowException,
+    RunState,
+    T,
+    TaskState,
+    current_link,
+    current_settings,
+    to_aware,
+    to_pendulum,
+    to_zone,
+)
+from tinyflow_plugins.runtime.instances import DagRun
 
 VERSION = "3.4.1"  # The Airflow whose behaviour provider packages may count on.
 
@@ -28,6 +43,57 @@ def is_venv_installed() -> bool:
 
 def check_cycle(dag: Any) -> None:
     dag.topological_sort()
+
+
+def chunks(items: Sequence[T], chunk_size: int) -> Iterator[Sequence[T]]:
+    if chunk_size < 1:
+        raise ValueError(f"chunk_size must be at least 1, not {chunk_size}.")
+    return (items[start : start + chunk_size] for start in range(0, len(items), chunk_size))
+
+
+def merge_dicts(dict1: dict[Any, Any], dict2: dict[Any, Any]) -> dict[Any, Any]:
+    """A new dict with both, merged at every depth. The second wins."""
+    nested = (key for key in dict2 if isinstance(dict1.get(key), dict) and isinstance(dict2[key], dict))
+    return dict1 | dict2 | {key: merge_dicts(dict1[key], dict2[key]) for key in nested}
+
+
+class _ParsingContext(NamedTuple):
+    dag_id: str | None = None
+    task_id: str | None = None
+
+
+def get_parsing_context() -> _ParsingContext:
+    """One import serves many tasks, so a file is always asked for all of its DAGs."""
+    return _ParsingContext()
+
+
+def trigger_dag(
+    dag_id: str,
+    run_id: str | None = None,
+    conf: dict[str, Any] | str | None = None,
+    execution_date: datetime | None = None,
+    replace_microseconds: bool = True,
+    *,
+    logical_date: datetime | None = None,
+    triggered_by: Any = None,
+) -> DagRun:
+    """Queue a run of a DAG."""
+    date = to_aware(logical_date or execution_date or datetime.now(UTC))
+    date = date.replace(microsecond=0) if replace_microseconds else date
+    conf = json.loads(conf) if isinstance(conf, str) else conf
+    return DagRun(current_link().ask("trigger", dag_id=dag_id, run_id=run_id, conf=conf, logical_date=date.timestamp()))
+
+
+class _Places:
+    """The constants of `airflow.settings`."""
+
+    AIRFLOW_HOME = property(lambda self: str(current_settings().home))
+    DAGS_FOLDER = property(lambda self: conf.get("core", "dags_folder"))
+    PLUGINS_FOLDER = property(lambda self: conf.get("core", "plugins_folder"))
+    TIMEZONE = property(lambda self: to_zone(conf.get("core", "default_timezone")))
+
+
+places = _Places()
 
 
 class LoggingMixin:
@@ -57,6 +123,7 @@ class _States:
 
 
 State = type("State", (_States,), dict(TaskState.__members__))
+TaskInstanceState, DagRunState = TaskState, RunState
 
 
 class AirflowConfigException(AirflowException):
@@ -95,7 +162,7 @@ class _Configuration:
         return self.get(section, key, None) is not None
 
 
-conf = _Configuration()
+conf: _Configuration = _Configuration()
 
 
 class Timezone:

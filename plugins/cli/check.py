@@ -3,94 +3,168 @@
 from __future__ import annotations
 
 import os
-import re
+import shutil
+import sqlite3
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tinyflow import Engine, Settings, list_files
+from tinyflow import (
+    DagRecord,
+    Engine,
+    Link,
+    PoolRecord,
+    Schedule,
+    SecretRecord,
+    Settings,
+    StorageError,
+    TaskService,
+    extend_module_path,
+    from_timestamp,
+    list_files,
+)
+from tinyflow_plugins.airflow_names.needs import Need, import_problem, needs_of
 from tinyflow_plugins.cli.common import note, output_option, show
 
-_ADVICE = {
-    r"No module named '(airflow[\w.]*)'|cannot import name .* from 'airflow": "tinyflow has no such Airflow name. "
-    "See docs/airflow.md for what it has instead.",
-    r"No module named '(\w+)": "Install the package that has the module {0} beside tinyflow, or put the module in the "
-    "DAG folder.",
-    r"There is no Variable": "Set the Variable, or give Variable.get a default.",
+_LARGEST_BACKLOG = 1000
+_HOW_TO_SET = {
+    "variable": "tinyflow variables set {} VALUE",
+    "connection": "tinyflow connections add {} --conn-uri URI",
 }
-
-
-def _advice(error: str) -> str:
-    cause = error.strip().rpartition("\n")[2]
-    found = ((re.search(pattern, cause), advice) for pattern, advice in _ADVICE.items())
-    return next((advice.format(*match.groups()) for match, advice in found if match), "")
 
 
 def _home_and_folder(path: Path | None) -> tuple[Path, Path]:
     """The home that a path belongs to, and its DAG folder."""
-    if path is None or (path / "dags").is_dir():
+    if path is None or (path / "dags").is_dir() or any(path.glob("*flow.cfg")):
         settings = Settings(path)
-        return settings.home, settings.folder("dags_folder") or settings.home
-    folder = next((one for one in (path, *path.parents) if one.name == "dags"), None)
-    return (folder.parent, folder) if folder else (path if path.is_dir() else path.parent,) * 2
+        home, folder = settings.home, settings.folder("dags_folder") or settings.home
+        if folder.is_dir():
+            return home, folder
+        if settings.lookup("core", "dags_folder"):  # Often a path inside Airflow's container.
+            note(f"[core] dags_folder is {folder}, which does not exist. Set it in tinyflow.cfg before you run DAGs.")
+        return home, home / "dags" if path is None or (home / "dags").is_dir() else home
+    if folder := next((one for one in (path, *path.parents) if one.name == "dags"), None):  # type: ignore[assignment]
+        return folder.parent, folder
+    return (path if path.is_dir() else path.parent,) * 2
 
 
-def _report(engine: Engine, files: list[str], folder: Path) -> list[dict[str, Any]]:
-    errors, rows, pools = engine.import_errors(), [], {pool.name for pool in engine.pools()}
-    dags: dict[str | None, list[Any]] = {}
-    for dag in engine.dags():
-        dags.setdefault(dag.file, []).append(dag)
-    for file in (file for file in files if file in errors or file in dags):
-        found, error = dags.get(file, []), errors.get(file, "")
-        missing = {node.pool for dag in found for node in engine.graph(dag).nodes.values()} - pools
-        advice = _advice(error) or " ".join(
-            f"Make its pool: tinyflow pools set {name} SLOTS" for name in sorted(missing)
-        )
-        row = {"file": os.path.relpath(file, folder), "loads": not error, "dags": [dag.dag_id for dag in found]}
-        rows.append(
-            row | {"dialects": sorted({dag.details["dialect"] for dag in found}), "error": error, "advice": advice}
-        )
-    return rows
+def _borrow(real: Settings, scratch: Engine) -> None:
+    """Copy the home's Variables, Connections and pools. An `Engine` on the home would write to it."""
+    # A plain reader would leave -wal and -shm files behind, if nobody has the database open.
+    mode = "mode=ro" if Path(f"{real.database}-wal").exists() else "immutable=1"
+    try:
+        with closing(sqlite3.connect(f"{real.database.as_uri()}?{mode}", uri=True)) as database, scratch.store.write():
+            database.row_factory = sqlite3.Row
+            for table in (SecretRecord, PoolRecord):
+                for row in database.execute(f"SELECT * FROM {table._meta.table_name}"):
+                    scratch.store.replace(table, **row)
+    except sqlite3.Error as error:
+        raise StorageError(f"Cannot read {real.database}: {error}. Check a copy of the DAG folder instead.") from None
+    if real.key_file.exists():
+        shutil.copy(real.key_file, scratch.settings.key_file)
+
+
+class _Checker:
+    def __init__(self, engine: Engine, folder: Path, is_new: bool) -> None:
+        self.engine, self.folder, self.is_new = engine, folder, is_new
+        self.errors, self.pools = engine.import_errors(), {pool.name for pool in engine.pools()}
+        self.dags: dict[str | None, list[DagRecord]] = {}
+        for dag in engine.dags():
+            self.dags.setdefault(dag.file, []).append(dag)
+
+    def row(self, file: str) -> dict[str, Any]:
+        dags, error = self.dags.get(file, []), self.errors.get(file, "")
+        advice = [*self._unmet(file, error), *(line for dag in dags for line in self._before_running(dag))]
+        return {
+            "file": os.path.relpath(file, self.folder),
+            "loads": not error,
+            "dags": [dag.dag_id for dag in dags],
+            "dialects": sorted({dag.details["dialect"] for dag in dags}),
+            "error": error.strip(),
+            "advice": list(dict.fromkeys(advice)),
+        }
+
+    def _unmet(self, file: str, error: str) -> Iterator[str]:
+        """What the file lacks, besides what its error has said. Names with the same remedy get one line."""
+        remedies = set()
+        for need in needs_of(Path(file).read_bytes()) if file.endswith(".py") and os.access(file, os.R_OK) else ():
+            proven = not error and need.kind == "import" and not need.in_function
+            if not proven and (problem := self._problem(need)):
+                remedy = problem.partition(". ")[2] if "does not support" in problem else problem
+                if remedy not in remedies and remedy not in error:
+                    remedies.add(remedy)
+                    yield f"line {need.line}: {problem}"
+
+    def _problem(self, need: Need) -> str | None:
+        if need.kind == "import":
+            return import_problem(need.name)
+        if need.name in self.engine.secret_keys(need.kind):
+            return None
+        hooks = self.engine.settings.plugins.hook
+        if need.kind == "variable":
+            found = hooks.tinyflow_variable(key=need.name)
+        else:
+            found = hooks.tinyflow_connection(conn_id=need.name)
+        command = _HOW_TO_SET[need.kind].format(need.name)
+        return f"There is no {need.kind.title()} {need.name!r}. Set it with: {command}" if found is None else None
+
+    def _before_running(self, dag: DagRecord) -> Iterator[str]:
+        for pool in sorted({node.pool for node in self.engine.graph(dag).nodes.values()} - self.pools):
+            yield f"There is no pool {pool!r}. Make it with: tinyflow pools set {pool} SLOTS"
+        count = Schedule(dag).backlog(from_timestamp(self.engine.clock()), _LARGEST_BACKLOG) if self.is_new else 0
+        if count > 1:
+            yield (
+                f"{dag.dag_id} would catch up on {count:,}{' or more' * (count == _LARGEST_BACKLOG)} runs, "
+                "whatever Airflow has run. If it should not, set catchup=False."
+            )
+
+
+def _print(row: dict[str, Any]) -> None:
+    if row["loads"]:
+        label = click.style("note", "yellow") if row["advice"] else click.style("ok  ", "green")
+        names = ", ".join(row["dags"][:5]) + f" and {len(row['dags']) - 5} more" * (len(row["dags"]) > 5)
+        click.echo(f"{label}  {row['file']}: {names} ({', '.join(row['dialects'])})")
+    else:
+        click.echo(f"{click.style('FAIL', 'red')}  {row['file']}")
+    error = row["error"].removeprefix("Traceback (most recent call last):\n").splitlines()
+    for line in [line for line in error if line.strip(" ^~")] + [f"- {line}" for line in row["advice"]]:
+        click.echo("      " + "".join(char if char.isprintable() else repr(char)[1:-1] for char in line))
 
 
 @click.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path, resolve_path=True), required=False)
 @output_option
 def check(path: Path | None, output: str) -> int:
-    """Say which DAG files under PATH load, in which dialect, and what the others need. It changes nothing.
+    """Say which DAG files under PATH load, in which dialect, and what they still need. It changes nothing.
 
-    PATH is an Airflow home, a DAG folder or one file; by default, this home. Exits with 1 if a file cannot run.
+    PATH is an Airflow home, a DAG folder or one file; by default, this home. Exits with 1 if a file does not load.
     """
     home, folder = _home_and_folder(path)
+    inside = str(folder if path in (None, home) else path)
     os.environ |= {"TINYFLOW__CORE__DAGS_FOLDER": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
-    with (
-        tempfile.TemporaryDirectory(prefix="tinyflow-check-") as scratch,
-        Engine(Settings(home, state=scratch)) as engine,
-    ):
-        if Settings(home).database.exists():
-            _copy_settings(Settings(home), engine)
-        inside = str(path if path and path != home else folder)
+    sys.dont_write_bytecode = True
+    with tempfile.TemporaryDirectory(prefix="tinyflow-check-") as scratch, Engine(Settings(home, scratch)) as engine:
+        if is_in_use := (real := Settings(home)).database.exists():
+            _borrow(real, engine)
         files = [file for file in list_files(folder, engine.settings) if f"{file}/".startswith(f"{inside}/")]
         engine.discover(only=files)
-        rows = _report(engine, files, folder)
+        extend_module_path(engine.settings)
+        checker = _Checker(engine, folder, is_new=not is_in_use)
+        with Link(engine.settings, TaskService(engine).answer).current():
+            rows = [checker.row(file) for file in files if file in checker.errors or file in checker.dags]
     if output in ("json", "yaml"):
         show(rows, output)
-    for row in rows if output not in ("json", "yaml") else ():
-        loaded = f"{', '.join(row['dags'])} ({', '.join(row['dialects'])})"
-        click.echo(f"ok    {row['file']}: {loaded}" if row["loads"] else f"FAIL  {row['file']}")
-        click.echo("".join(f"      {line}\n" for line in (row["error"] + row["advice"]).splitlines()), nl=False)
-    failed = sum(not row["loads"] for row in rows)
-    note(f"{len(rows) - failed} of {len(rows)} DAG files load; {len(files) - len(rows)} other files define no DAG.")
-    return int(bool(failed))
-
-
-def _copy_settings(real: Settings, scratch: Engine) -> None:
-    """Let files see the home's Variables, Connections and pools, without being able to change them."""
-    with Engine(real) as engine:
-        for kind in ("variable", "connection"):
-            for key in engine.secret_keys(kind):
-                scratch.set_secret(kind, key, engine.get_secret(kind, key))
-        for pool in engine.pools():
-            scratch.set_pool(pool.name, pool.slots)
+    else:
+        for row in rows:
+            _print(row)
+    loaded, others = sum(row["loads"] for row in rows), len(files) - len(rows)
+    if rows:
+        note(f"{loaded} of {len(rows)} DAG files load." + f" Files that define no DAG: {others}." * bool(others))
+    else:
+        note(f"Found no DAG in {inside}. A DAG file mentions airflow or tinyflow, and no .airflowignore names it.")
+    return int(loaded < len(rows))

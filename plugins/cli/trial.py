@@ -42,6 +42,8 @@ class _ScratchService(TaskService):
         if not rows:
             raise TinyflowError(f"Task {task_id!r} has no stored result to expand over. Name a run in which it has.")
         elements = Codec.elements(rows[0][3]) if rows[0][1] < 0 else [row[3] for row in rows]
+        if index is not None and index >= len(elements):
+            raise TinyflowError(f"The task has no instance {index}: {task_id!r} gave {len(elements)} elements.")
         return [len(elements), None if index is None else elements[index]]
 
     def ask_wait(self) -> bool:
@@ -77,16 +79,15 @@ class Trial:
     def run(self) -> str:
         """Run the task to its end, through any reschedules and deferrals, and give its state."""
         lock, output = self.spool.open()
+        capture = self.engine.settings.plugins.hook.tinyflow_capture
         try:
             while True:
                 attempt = Try(self.task, self.order, self.link)
-                with self.engine.settings.plugins.hook.tinyflow_capture(
-                    spool=self.spool, output=output.fd, show=self._show
-                ):
+                with capture(spool=self.spool, output=output.fd, show=self._show):
                     if "resume" not in (outcome := attempt.run()):
                         attempt.call_back()
                         return str(outcome["state"])
-                self._wait(outcome)
+                    self._wait(outcome)
         finally:
             self.spool.remove()
             lock.close()
