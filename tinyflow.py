@@ -32,7 +32,6 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
-import io
 import itertools
 import json
 import linecache
@@ -57,7 +56,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, ParamSpec, Self, TypeVar
 
 import peewee
 import pluggy
@@ -98,6 +97,7 @@ __all__ = [  # noqa: RUF022 (in reading order)
 
 Json = Any
 T = TypeVar("T")
+_P = ParamSpec("_P")
 log = logging.getLogger("tinyflow")
 
 
@@ -145,6 +145,24 @@ class RunFailed(TinyflowError):
         cause = f"failed tasks: {', '.join(failed[:10])}" if failed else run.record.reason
         super().__init__(f"Run {run.run_id} of DAG {run.dag_id} failed ({cause}).")
         self.run = run
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback. The task's own has been shown."""
+        return [f"RunFailed: {self}"]
+
+
+def _for_callers(method: Callable[_P, T]) -> Callable[_P, T]:
+    """Leave our frames out of the traceback of a run that failed or was interrupted."""
+
+    @functools.wraps(method)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except (RunFailed, KeyboardInterrupt) as error:
+            error.__traceback__ = None
+            raise
+
+    return call
 
 
 class AirflowSkipException(AirflowException):
@@ -269,7 +287,8 @@ def format_error(error: BaseException) -> str:
     ours = (__file__, "<frozen ", *(package.__path__[0] + os.sep for package in packages))
     pending = [summary := traceback.TracebackException.from_exception(error)]
     for part in pending:
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(ours)]
+        theirs = (frame for frame in part.stack if not frame.filename.startswith(ours))
+        part.stack[:] = itertools.dropwhile(lambda frame: Path(frame.filename).parent.name == "asyncio", theirs)
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
     return "".join(summary.format()).replace(f"\n{__name__}.", "\n").removeprefix(f"{__name__}.")
 
@@ -328,6 +347,10 @@ class PluginHooks:
     def tinyflow_commands(self) -> Iterable[Any] | None:
         """click commands and groups for the command line."""
 
+    @_hookspec
+    def tinyflow_listeners(self) -> Iterable[Any] | None:
+        """Modules or objects with functions named as Airflow's listener events, such as `on_task_instance_failed`."""
+
     @_hookspec(firstresult=True)
     def tinyflow_variable(self, key: str) -> str | None:
         """The text of a Variable, or None to let the next plugin, and last the store, answer."""
@@ -347,6 +370,10 @@ class PluginHooks:
     @_hookspec
     def tinyflow_before_import(self, settings: Settings) -> None:
         """Prepare a process in which a DAG file is about to be imported."""
+
+    @_hookspec
+    def tinyflow_import_failed(self, error: Exception) -> None:
+        """A DAG file's import has raised this. What is added with `error.add_note` is shown with it."""
 
     @_hookspec
     def tinyflow_preload(self) -> Iterable[str] | None:
@@ -371,6 +398,10 @@ class PluginHooks:
     @_hookspec(firstresult=True)
     def tinyflow_serve_triggers(self, orders: Channel, link: Link) -> Any:
         """Run triggers until `orders` closes, reporting each end with `link.ask("fired", ...)`."""
+
+    @_hookspec
+    def tinyflow_before_resume(self, dag: DAG, known: Iterable[DAG]) -> None:
+        """Bring a DAG object up to today's code before a run of it is resumed. `known`: this process's DAGs."""
 
     @_hookspec
     def tinyflow_run_ended(self, engine: Engine, run: RunRecord) -> None:
@@ -596,13 +627,17 @@ def to_zone(zone: str | int | tzinfo) -> tzinfo:
         return zone
     if isinstance(zone, int):
         return timezone(timedelta(seconds=zone))
-    if zone.lower() == "system":
-        zone = (os.environ.get("TZ") or os.path.realpath("/etc/localtime")).lstrip(":").split("zoneinfo/")[-1]
-    if zone.lower() in ("utc", "/etc/localtime"):
+    if is_system := zone.lower() == "system":
+        zone = (os.environ.get("TZ") or "/etc/localtime").lstrip(":")
+        zone = os.path.realpath(zone).split("zoneinfo/")[-1] if zone.startswith("/") else zone
+    if zone.lower() == "utc" or (zone == "/etc/localtime" and not os.path.exists(zone)):
         return UTC
     import zoneinfo
 
     try:
+        if is_system and zone.startswith("/"):  # A copy of a zone's file, as containers have, does not tell its name.
+            with open(zone, "rb") as file:
+                return zoneinfo.ZoneInfo.from_file(file, "system")
         return zoneinfo.ZoneInfo(zone)
     except (KeyError, ValueError, OSError):
         raise AirflowException(f"Unknown time zone {zone!r}. Use a name such as 'Europe/Berlin'.") from None
@@ -1881,7 +1916,16 @@ class BaseOperator(_Tasks):
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
         computed = context.attempt.computed if getattr(context, "attempt", None) else None
-        Renderer(self._dag, self.template_ext, context, computed).render_fields(self)
+        self._do_render_template_fields(self, _template_fields(self), context, jinja_env, computed)
+
+    # Providers call and override these two. Kubernetes, for one, names the fields of its library's objects this way.
+    def _do_render_template_fields(
+        self, parent: Any, template_fields: Any, context: Any, jinja_env: Any, seen_oids: Any
+    ) -> None:
+        Renderer(self._dag, self.template_ext, context, seen_oids, self).render_fields(parent, template_fields)
+
+    def _render_nested_template_fields(self, content: Any, context: Any, jinja_env: Any, seen_oids: Any) -> None:
+        pass
 
 
 _PLACE_IN_DAG = {"task_id", "_dag", "task_group", "upstream_task_ids", "downstream_task_ids", "is_setup", "is_teardown"}
@@ -1995,8 +2039,10 @@ _templates: weakref.WeakKeyDictionary[DAG, Any] = weakref.WeakKeyDictionary()
 class Renderer:
     """Renders the text and resolves the results inside a value, into a copy. Objects in `done` are left alone."""
 
-    def __init__(self, dag: DAG | None, extensions: Sequence[str], context: Any, done: Iterable[int] | None) -> None:
+    def __init__(self, dag: DAG | None, extensions: Sequence[str], context: Any, done: Any, task: Any = None) -> None:
         self.dag, self.context, self.done = dag, context, set(done or ())
+        nested = getattr(type(task), "_render_nested_template_fields", BaseOperator._render_nested_template_fields)
+        self._nested = nested is not BaseOperator._render_nested_template_fields and functools.partial(nested, task)
         self.extensions = (extensions,) if isinstance(extensions, str) else tuple(extensions)
 
     def render(self, value: Any) -> Any:
@@ -2013,6 +2059,8 @@ class Renderer:
             self.render_fields(rendered := copy.copy(value))
             self.done.remove(id(value))
             return rendered
+        if self._nested and hasattr(value, "__dict__"):
+            self._nested(value := copy.copy(value), self.context, None, set(self.done))
         return value
 
     def _render_items(self, value: Any) -> Any:
@@ -2027,8 +2075,8 @@ class Renderer:
             return value._make(items)
         return items if isinstance(value, list) else set(items) if isinstance(value, set) else tuple(items)
 
-    def render_fields(self, owner: Any) -> None:
-        for name in _template_fields(owner):
+    def render_fields(self, owner: Any, names: Iterable[str] | None = None) -> None:
+        for name in _template_fields(owner) if names is None else names:
             value = getattr(owner, name)
             if (rendered := self.render(value)) is not value:
                 setattr(owner, name, rendered)
@@ -2238,6 +2286,7 @@ class DAG:
             raise AirflowException(f"DAG {self.dag_id!r} has a cycle: {ring}. Remove one of these edges.")
         return order
 
+    @_for_callers
     def run(
         self,
         *,
@@ -2251,15 +2300,15 @@ class DAG:
         with _default_engine() as engine:
             return engine.run(self, conf=conf, logical_date=logical_date, executor=executor, resume=resume, check=check)
 
-    def test(
-        self, logical_date: datetime | None = None, run_conf: Any = None, *, execution_date: datetime | None = None
-    ) -> Run:
-        """Run the DAG in this process, replacing an earlier test at the same date. A failure does not raise."""
+    def test(self, *args: Any, **options: Any) -> Any:
+        """Run the DAG with Airflow's arguments, replacing an earlier test at that date. A failure does not raise."""
         with _default_engine() as engine:
-            return engine.run(self, conf=run_conf, logical_date=logical_date or execution_date, check=False, test=True)
+            rehearsal = importlib.import_module("tinyflow_plugins.runtime.rehearsal")
+            return rehearsal.rehearse(engine, self, *args, **options)
 
     def cli(self) -> None:
         """Run the command line with this DAG as its subject."""
+        _refuse_in_import("dag.cli()")
         importlib.import_module("tinyflow_plugins.cli.own_dag").main(self)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
@@ -2280,12 +2329,16 @@ _latest_dags: weakref.WeakValueDictionary[str, DAG] = weakref.WeakValueDictionar
 _importing: ContextVar[list[DAG] | None] = ContextVar("importing", default=None)
 
 
-def _default_engine() -> Engine:
+def _refuse_in_import(call: str) -> None:
     if _importing.get() is not None:
         raise AirflowException(
             "This file runs a DAG while it is imported, which would happen at every scan of the DAG folder. "
-            'Guard the call:\n\nif __name__ == "__main__":\n    dag.run()'
+            f'Guard the call:\n\nif __name__ == "__main__":\n    {call}'
         )
+
+
+def _default_engine() -> Engine:
+    _refuse_in_import("dag.run()")
     return Engine(current_settings())
 
 
@@ -2763,6 +2816,7 @@ class AssetEventRecord(_OfTask):
 class MissedRecord(Record):
     """Slots that were passed over: those due from `first` until before `until`."""
 
+    id = peewee.AutoField()
     dag_id = peewee.TextField(index=True)
     first = _MomentField()
     until = _MomentField()
@@ -3653,11 +3707,12 @@ class Try:
 
     def run(self) -> Json:
         """Run the task, and give the outcome to record."""
-        self.link.attempt, limit = self, self.task.execution_timeout
+        self.link.attempt = self
+        limit = self.order.get("limit") or f"its execution_timeout of {self.task.execution_timeout}"
         with self.link.current():
             try:
                 try:
-                    with _time_limit(self.order["time_left"], f"The task ran past its execution_timeout of {limit}."):
+                    with _time_limit(self.order["time_left"], f"The task ran past {limit}."):
                         self._execute()
                     if self.asset_events:
                         json.dumps(list(self.asset_events.values()))  # Their extras must be JSON.
@@ -3854,6 +3909,9 @@ def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
     tokens = _importing.set(registered), _open_groups.set(())
     try:
         exec(code, vars(module))
+    except Exception as error:
+        settings.plugins.hook.tinyflow_import_failed(error=error)
+        raise
     finally:
         _importing.reset(tokens[0])
         _open_groups.reset(tokens[1])
@@ -4224,7 +4282,8 @@ def _parse(link: _SocketLink, request: Json) -> None:
                 if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
                     written.add(path)
                 by_import = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
-                (folders if by_import else stamps).setdefault(path, _stamp(path))
+                is_home = path == str(settings.home)  # Its time changes whenever the database is opened.
+                (folders if by_import or is_home else stamps).setdefault(path, _stamp(path))
 
     extend_module_path(settings)  # This reads tinyflow.cfg, which `watch` needs and so must not see being opened.
     sys.addaudithook(watch)
@@ -4238,7 +4297,8 @@ def _parse(link: _SocketLink, request: Json) -> None:
                 if found["details"]["timetable"] is None:
                     found |= _plan_custom(dag, found["details"], link, request)
                 else:  # What the scheduler cannot work out is this file's error.
-                    limits = TimeRestriction(dag.start_date and _utc(dag.start_date), None, dag.catchup)
+                    earliest = found["details"]["start_date"]
+                    limits = TimeRestriction(None if earliest is None else from_timestamp(earliest), None, dag.catchup)
                     dag.timetable.plan(None, limits, datetime.now(UTC))
                 report["dags"].append(found)
                 report["sources"][path] = source.decode("latin-1")
@@ -4708,6 +4768,8 @@ class SequentialExecutor(LocalExecutor):
             return super().submit(job)
         # Most tries print nothing, and then the next can use the same spool.
         spare = self._caller if self._caller and self._caller.job.over and self._caller.is_clean else None
+        if self._caller and not spare:
+            self._caller.close()
         self._caller = _Caller(self, job, spare)
         job.start(self._caller, {})
 
@@ -4728,6 +4790,7 @@ class SequentialExecutor(LocalExecutor):
         self.export({})
         if self._caller and self._caller.job.over:
             self._caller.spool.remove()
+            self._caller.close()
 
 
 class _Caller(Worker):
@@ -4759,11 +4822,19 @@ class _Caller(Worker):
             return self.acknowledge(True)
         if operator := self.executor.paused.pop(key := (job.flow, job.key, job.try_number), None):
             attempt.task, attempt.prepared = operator, True
+        if limit := job.flow.graph.timeout:  # The loop cannot stop this try, so the try must stop itself.
+            left = job.flow.run.start_date.timestamp() + limit - self.scheduler.clock()
+            if order["time_left"] is None or left < order["time_left"]:
+                order["time_left"], order["limit"] = left, f"its DAG's dagrun_timeout of {dag.dagrun_timeout}"
         outcome = self._call(attempt.run)
         if getattr(attempt.error, "keep_operator", False):
             self.executor.paused[key] = attempt.task
         self._rest()
         self.scheduler.loop.post(job.finish, outcome)
+
+    def close(self) -> None:
+        for file in self._files if self.job.over else ():
+            file.close()
 
     def _rest(self) -> None:
         self.is_clean = not self.attempt.link.secrets and not os.fstat(self._files[1].fd).st_size
@@ -5004,6 +5075,15 @@ class Schedule:
             return self.upcoming(slot, now)
         return slot
 
+    def rewound(self, now: datetime) -> tuple[DataInterval, DagRunInfo] | None:
+        """The last interval and the next slot as of `now`, if the clock went back over slots that may not have run."""
+        if self.stored and isinstance(self.timetable, TickTimetable) and not (self.limits.catchup and self.last):
+            tick = self.timetable.ticks.latest(now, self.stored.run_after)
+            slot = self.after(last := DataInterval(self.timetable.ticks.before(tick), tick), now)
+            if slot and slot.run_after < self.stored.run_after:
+                return last, slot
+        return None
+
     def backlog(self, now: datetime, most: int) -> int:
         """How many slots are due, counting up to `most`."""
         slot, count = self.next(now), 0
@@ -5032,8 +5112,9 @@ def _register(store: Store, found: Json, now: datetime, unchanged: bool = False,
     kept = old.__data__ if old else {"first_seen": now, "paused": bool(details["paused_at_creation"])}
     graph = store.put_blob(json.dumps(found["graph"], default=str).encode())
     dag = DagRecord(**kept | place | {"dag_id": found["dag_id"], "active": True, "details": details, "graph": graph})
-    if old and old.active and old.origin == "file" and dag.origin != "file":
-        return dag  # A script may run a DAG under the id of a file's DAG, but does not replace it.
+    outranked_by = () if dag.origin == "file" else "file" if dag.origin.startswith("app:") else ("file", "app:")
+    if old and old.active and old.origin.startswith(outranked_by):
+        return dag  # A script may run a DAG under the id of a scheduled DAG, but does not replace it.
     if unchanged and old and old.next_start and not old.paused and details["start_date"] != old.details["start_date"]:
         # A start date such as now() moves at each import, and would keep its first slot from ever coming.
         details["start_date"] = min(details["start_date"] or math.inf, old.next_start.timestamp())
@@ -6091,7 +6172,7 @@ class Job:
         self.executor_name = self.scheduler.executor_for(flow, self.node)
         self.worker: Worker | None = None
         self.try_number = callback.try_number if callback else 0
-        self.finished = self.succeeded = self.over = self.waits = False
+        self.finished = self.succeeded = self.over = self.waits = self._warned = False
         self.link_is_sound = True  # It has not had to fall back on asking through files.
         self._why_stopped = ""
         flow.jobs[key] = self
@@ -6230,7 +6311,23 @@ class Job:
             self.store.update(
                 TaskRecord, where, due=scheduler.clock()
             )  # So that other schedulers do not count it either.
+        if self.node and self.node.pool != "default_pool" and not self._warned:
+            self._name_deadlock(self.node.pool)
         return True
+
+    def _name_deadlock(self, pool: str) -> None:
+        """A sensor keeps the slots of a pool that its author chose. Say so if only waiting sensors stand in the way."""
+        flows, key = self.scheduler.flows.values(), ("pool", pool)
+        holders = (job for flow in flows for job in flow.jobs.values() if any(one.key == key for one in job.claims))
+        wanted = (one for flow in flows for claims in flow.lanes for one in claims if one.key == key)
+        if self.worker and self.scheduler.slots.obstacle(wanted) and all(job.waits for job in holders):
+            self._warned = True
+            text = (
+                f"Possible deadlock: waiting sensors fill the pool {pool}, and other tasks need it. "
+                'Give the sensors mode="reschedule" or another pool, or the pool more slots.'
+            )
+            log.warning("%s.%s: %s", self.flow.run.dag_id, self.key[0], text)
+            self.worker.spool.append(text + "\n")
 
     def finish(self, outcome: Json) -> None:
         """Record how the try ended. The outcome of a try that has been stopped or superseded is dropped."""
@@ -6352,7 +6449,7 @@ class Planner:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler, self.store, self.engine = scheduler, scheduler.store, scheduler.engine
-        self.dirty, self.next_look = True, math.inf
+        self.dirty, self.last_look, self.next_look = True, math.inf, math.inf
         self._seen_events: dict[str, int] = {}
 
     def plan(self) -> None:
@@ -6361,7 +6458,10 @@ class Planner:
             DagRecord.active, ~DagRecord.paused, DagRecord.origin.in_(self.scheduler.serves)
         )
         self.next_look, last_event = math.inf, _last_event(self.store)
+        stepped_back, self.last_look = now.timestamp() < self.last_look, now.timestamp() - 1
         if self.scheduler.serves:
+            if stepped_back:  # Or it may have, before this scheduler began.
+                self._rewind(now)
             for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.next_run_after <= now))):
                 self._create_scheduled(dag, now)
             for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.asset_cursor < last_event))):
@@ -6372,6 +6472,22 @@ class Planner:
             )
         for dag_id in {row[0] for row in self.store.values(RunRecord, "dag_id", state=RunState.QUEUED)}:
             self._start_queued(dag_id, now)
+
+    def _rewind(self, now: datetime) -> None:
+        """Bring back the schedules that a wrong clock took into the future. A slot that ran there keeps its one run."""
+        passed = MissedRecord.select(MissedRecord.dag_id).where(MissedRecord.until > now)
+        ahead = (DagRecord.last_end > now) | (DagRecord.first_seen > now) | DagRecord.dag_id.in_(passed)
+        for dag in self.store.select(DagRecord.select().where(DagRecord.active, ahead)):
+            if rewound := Schedule(dag).rewound(now):
+                (start, end), slot = rewound
+                cursor = {"last_start": start, "last_end": end} if dag.last_end else {}
+                cursor["first_seen"] = min(dag.first_seen, now)
+                self.store.update(DagRecord, {"dag_id": dag.dag_id}, **cursor, **_slot_columns(slot))
+                for missed in self.store.all(MissedRecord, dag_id=dag.dag_id):
+                    if missed.first >= slot.run_after:
+                        self.store.delete(MissedRecord, id=missed.id)
+                    elif missed.until > slot.run_after:
+                        self.store.update(MissedRecord, {"id": missed.id}, until=slot.run_after)
 
     def _is_ours(self, dag: DagRecord) -> bool:
         """Whether we can run this DAG's present code. If its file has changed, that is imported first."""
@@ -6394,7 +6510,8 @@ class Planner:
         if room <= 0:
             return
         slot = schedule.next(now)
-        if slot != schedule.stored and schedule.last and dag.details["schedule"] != "@continuous":
+        began = schedule.last or dag.details["missed_runs"]
+        if slot != schedule.stored and began and dag.details["schedule"] != "@continuous":
             self.store.insert(
                 MissedRecord, dag_id=dag.dag_id, first=dag.next_run_after, until=slot.run_after if slot else now
             )
@@ -6434,8 +6551,8 @@ class Planner:
         scheduler, dag = self.scheduler, self.store.get(DagRecord, dag_id=dag_id)
         served = dag and dag.origin in scheduler.serves and dag.active and not dag.paused
         room = self._room(dag, RunState.RUNNING) if dag else 0
-        for key, origin, owner, due in sorted(
-            self.store.values(RunRecord, "id origin owner run_after", state="queued", dag_id=dag_id)
+        for _, key, origin, owner, due in sorted(
+            self.store.values(RunRecord, "queued_at id origin owner run_after", state="queued", dag_id=dag_id)
         ):
             ours, shares_limit = key in scheduler.foreground, dag and origin == dag.origin
             if not (ours or (served and shares_limit)) or owner not in (None, scheduler.name):
@@ -6456,6 +6573,8 @@ class Scheduler:
     """The loop. It serves the DAGs of some origins, sees some runs through for a caller who waits, or both."""
 
     def __init__(self, engine: Engine, executor: str | None = None, passive: bool = False) -> None:
+        if not passive:
+            _refuse_in_import("...")
         self.engine, self.store, self.settings, self.clock = engine, engine.store, engine.settings, engine.clock
         self.executor_name = executor_name(executor or self.settings.get("core", "executor"), self.settings)
         self.parallelism = self.settings.getint("core", "parallelism") or math.inf
@@ -6492,6 +6611,10 @@ class Scheduler:
         self.loop.selector.register(self._bell, selectors.EVENT_READ, self._hear_bell)
 
     def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.push(self)
+            self.executor(self.executor_name)  # One that cannot work says so before any run is made.
+            stack.pop_all()
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -6698,7 +6821,8 @@ class Scheduler:
         while self._alarms and self._alarms[0][0] <= now:
             heapq.heappop(self._alarms)[2]()
         self._settle()
-        if (self.planner.dirty or now >= self.planner.next_look) and not (self.stopping or self.passive):
+        self.planner.dirty |= not self.planner.last_look <= now < self.planner.next_look
+        if self.planner.dirty and not (self.stopping or self.passive):
             self.planner.plan()
             self._settle()
         self.planner.dirty &= not (self.stopping or self.passive)
@@ -6956,9 +7080,10 @@ class Run:
         """All that a try has printed so far."""
         return self.read_log(task_id, try_number, map_index, limit=sys.maxsize).text
 
+    @_for_callers
     def resume(self, *, executor: str | None = None, check: bool = True) -> Run:
         """Run again what did not succeed, with today's code and the stored results."""
-        dag = self._dag and _latest_dags.get(self.dag_id, self._dag)
+        dag = _latest_dags.get(self.dag_id, self._dag) if self.record.origin.endswith(_kernel()) else self._dag
         return self.engine.run(dag or self.dag_id, resume=self, executor=executor or self._executor, check=check)
 
     def waiting(self) -> dict[str, str]:
@@ -7007,40 +7132,29 @@ def _script_origin() -> str:
     """The program that is running a DAG object. Only the same program may resume its run."""
     if path := getattr(sys.modules["__main__"], "__file__", None) if "ipykernel" not in sys.modules else None:
         return f"script:{os.path.realpath(path)}"
+    return _kernel()
+
+
+def _starting_folder() -> str:
+    """Where the script was started, which its path tells even if it has moved to another folder since."""
+    folder = getattr(sys.modules["__main__"], "__file__", "").removesuffix(sys.argv[0])
+    return folder if os.path.isdir(folder) else os.getcwd()
+
+
+@functools.cache
+def _kernel() -> str:
     return f"kernel:{os.environ.get('JPY_SESSION_NAME') or os.getcwd()}"
 
 
-def _pickle(dag: DAG) -> bytes:
-    """A DAG as task processes get it. What cannot be sent is named before anything starts."""
-    import cloudpickle
+# `tinyflow dags resume` starts a script again as the launch that it was. Its calls then go on with that launch's runs.
+_RELAUNCH = os.environ.pop("TINYFLOW_RESUME", None)
+_LAUNCH = _RELAUNCH or os.urandom(8).hex()
+_taken_up: set[tuple[str, str]] = set()
 
-    def can_send(value: Any) -> bool:
-        pickler = cloudpickle.Pickler(io.BytesIO())
-        pickler.persistent_id = lambda part: 0 if isinstance(part, DAG | TaskGroup | XComArg) else None
-        try:
-            pickler.dump(value)
-        except Exception:
-            return False
-        return True
 
-    try:
-        return bytes(cloudpickle.dumps(dag))
-    except Exception as error:
-        culprit = f"DAG {dag.dag_id!r}"
-        for task, name, value in ((one, *item) for one in dag.tasks for item in vars(one).items()):
-            if not can_send(value):
-                used = inspect.getclosurevars(value) if inspect.isfunction(value) else None
-                names = (
-                    [name for name, part in {**used.globals, **used.nonlocals}.items() if not can_send(part)]
-                    if used
-                    else []
-                )
-                culprit = f"Task {task.task_id!r}, which uses {', '.join(map(repr, names or [name]))},"
-                break
-        raise TinyflowError(
-            f"{culprit} cannot be sent to another process: {error}. "
-            'Make it inside the task, or use executor="sequential".'
-        ) from None
+def _time_limits(dag: DAG) -> list[str]:
+    timed = [f"Task {task.task_id!r} has an execution_timeout" for task in dag.tasks if task.execution_timeout]
+    return timed + [f"DAG {dag.dag_id!r} has a dagrun_timeout"] * bool(dag.dagrun_timeout)
 
 
 class Engine:
@@ -7138,6 +7252,10 @@ class Engine:
         for dag in (dag for dag in dags if dag.dag_id == dag_id):
             return dag
         raise AirflowNotFoundException(f"{record.fileloc} did not make the DAG {dag_id!r} this time.")
+
+    def register(self, dag: DAG) -> DagRecord:
+        """Store a DAG object, as running it would, so that it can be looked at."""
+        return self._describe(dag, _script_origin())
 
     def _describe(self, dag: DAG, origin: str) -> DagRecord:
         with Link(self.settings, TaskService(self).answer).current():
@@ -7320,6 +7438,7 @@ class Engine:
                 Param(param.get("default", NOTSET), schema=param["schema"]).resolve(conf.get(name, NOTSET), name)
         return json.loads(text)
 
+    @_for_callers
     def run(
         self,
         dag: DAG | str,
@@ -7331,18 +7450,22 @@ class Engine:
         resume: bool | Run = False,
         check: bool = True,
         test: bool = False,
+        mark_success: Collection[str] = (),
     ) -> Run:
         """Run a DAG object, or a DAG of the DAG folder by its id, and wait for it. No scheduler is needed.
 
         A DAG object runs in this process unless `executor` says otherwise. With `resume`, the latest run from the
         same program goes on if it did not succeed. A `test` ignores pools and past runs, and replaces an earlier test
-        at the same date. A failed run raises `RunFailed`, unless `check` is false.
+        at the same date. The tasks in `mark_success` succeed without running. A failed run raises `RunFailed`, unless
+        `check` is false.
         """
         if isinstance(dag, str):
             self.discover()
         subject = self.load(dag) if test and isinstance(dag, str) else None if isinstance(dag, str) else dag
         with Scheduler(self, executor or ("sequential" if subject else None)) as scheduler:
             if subject:
+                if resume:
+                    self.settings.plugins.hook.tinyflow_before_resume(dag=subject, known=list(_latest_dags.values()))
                 self._admit(scheduler, subject, background=threading.current_thread() is not threading.main_thread())
                 record = self._describe(
                     subject, "test:file" if isinstance(dag, str) else "test:" * test + _script_origin()
@@ -7352,10 +7475,16 @@ class Engine:
             with self.store.edit():
                 options = {"conf": conf, "run_id": run_id, "logical_date": logical_date or NOTSET}
                 row = self._reopen(record, resume, **options) or self._open(record, test, **options)
+                run = Run(self, row, None if isinstance(dag, str) else dag, executor)
+                if _RELAUNCH:
+                    _taken_up.add((row.dag_id, row.run_id))
+                if row.state == RunState.SUCCESS:
+                    return run
+                if mark_success:
+                    self.mark(run, TaskState.SUCCESS, [one for one in run.tasks() if one.task_id in mark_success])
                 scheduler.foreground.add(row.id)
                 self.store.update(RunRecord, {"id": row.id}, owner=scheduler.name)
                 scheduler.take(row) if row.state == RunState.RUNNING or row.owner else None
-            run = Run(self, row, None if isinstance(dag, str) else dag, executor)
             self._see_through(scheduler, run)
         if check and run.state == RunState.FAILED:
             raise RunFailed(run)
@@ -7375,10 +7504,10 @@ class Engine:
     def _admit(self, scheduler: Scheduler, dag: DAG, background: bool) -> None:
         """Refuse up front what the scheduler's executor could not do with this DAG object."""
         if scheduler.executor_name != "sequential":
-            scheduler.pickled[dag.dag_id] = _pickle(dag)
-        elif background and (timed := [task.task_id for task in dag.tasks if task.execution_timeout]):
+            scheduler.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.runtime.sending").pack(dag)
+        elif background and (limits := _time_limits(dag)):
             raise TinyflowError(
-                f"Task {timed[0]!r} has an execution_timeout, which cannot interrupt a task in a background thread. "
+                f"{limits[0]}, which cannot interrupt a task in a background thread. "
                 'Use executor="local", or run the DAG from the main thread.'
             )
         scheduler.dag_objects[dag.dag_id] = dag
@@ -7387,15 +7516,27 @@ class Engine:
         if test and options["logical_date"] is not NOTSET:
             earlier = self.runs(dag.dag_id, logical_dates=[self._date(options["logical_date"])])
             self.delete_runs([run for run in earlier if run.record.origin.startswith("test:")])
-        command = {"command": [sys.executable, *sys.orig_argv[1:]], "folder": os.getcwd()}
-        return self.trigger(dag, cause=command if dag.origin.startswith("script:") else None, **options).record
+        command = {"command": [sys.executable, *sys.orig_argv[1:]], "folder": _starting_folder(), "launch": _LAUNCH}
+        by_script = dag.origin.removeprefix("test:").startswith("script:")
+        return self.trigger(dag, cause=command if by_script else None, **options).record
+
+    def _run_of_launch(self, dag: DagRecord, conf: Any, run_id: Any, logical_date: Any) -> Run | None:
+        """The run that this call made when the script was first started: one like it, or else one that failed."""
+        runs = self.store.all(RunRecord, dag_id=dag.dag_id, origin=dag.origin)
+        runs = [run for run in runs if (run.cause or {}).get("launch") == _LAUNCH]
+        runs = sorted((run for run in runs if (run.dag_id, run.run_id) not in _taken_up), key=lambda run: run.id)
+        asked = {"conf": self._check_conf(dag, conf), "run_id": run_id}
+        asked["logical_date"] = None if logical_date is NOTSET else self._date(logical_date)
+        alike = (run for run in runs if all(value in (None, getattr(run, name)) for name, value in asked.items()))
+        failed = (run for run in runs if run.state != RunState.SUCCESS)
+        return next((Run(self, run) for run in itertools.chain(alike, failed)), None)
 
     def _reopen(
         self, dag: DagRecord, resume: bool | Run, conf: Any, run_id: Any, logical_date: Any
     ) -> RunRecord | None:
         """The run to resume, made ready to go on; None if a new one should start."""
-        if os.environ.get("TINYFLOW_RESUME", "").partition(" ")[0] == dag.dag_id:  # From `tinyflow dags resume`.
-            resume, conf = self.get_run(dag.dag_id, os.environ.pop("TINYFLOW_RESUME").partition(" ")[2]), None
+        if _RELAUNCH and (earlier := self._run_of_launch(dag, conf, run_id, logical_date)):
+            resume, conf = earlier, None
         if resume is True:
             same = [RunRecord.dag_id == dag.dag_id, RunRecord.origin == dag.origin]
             same += [RunRecord.run_id == run_id] if run_id else []
@@ -7414,10 +7555,14 @@ class Engine:
             raise TinyflowError(
                 f"Run {run.run_id} has another conf, and its stored results rest on that. Start a new run."
             )
+        if dag.origin == "file" and run.origin not in ("file", "test:file"):
+            raise TinyflowError(f"Run {run.run_id} is not the DAG file's. Use: tinyflow dags resume {run.dag_id} RUN")
         run.origin = dag.origin
         self.store.update(RunRecord, {"id": run.id}, origin=dag.origin)
-        self._runs.use_code(run, dag)
-        self._runs.clear(run, self._runs.unsuccessful(run))
+        is_whole = run.state == RunState.SUCCESS and not self.store.get(TaskRecord, run=run.id, state="failed")
+        if not is_whole or run.graph != dag.graph:
+            self._runs.use_code(run, dag)
+            self._runs.clear(run, self._runs.unsuccessful(run))
         return run
 
     def _see_through(self, scheduler: Scheduler, run: Run | None) -> None:
@@ -7439,6 +7584,8 @@ class Engine:
         unfinished = self.select(RunRecord.select().where(RunRecord.state.in_([RunState.QUEUED, RunState.RUNNING])))
         if not (ours := [run for run in unfinished if run.id in scheduler.foreground]):
             return False
+        if scheduler.stopping or scheduler._epoch != self.store.epoch():  # Another may just have made room.
+            return True
         owners = {run.owner for run in unfinished if run.owner != scheduler.name and run.state == RunState.RUNNING}
         if not any(Lock.is_held(self.settings.run_folder / f"{owner}.lock") for owner in owners):
             with self.store.edit():
@@ -7524,6 +7671,8 @@ class Engine:
                     while not scheduler.has_stopped:
                         if "file" not in scheduler.serves and not self.settings.standalone and lead.acquire():
                             scheduler.serve("file")
+                            if not until_idle:
+                                scheduler.fork_server()  # Now, so that the first tick does not wait for it to start.
                         scheduler.step()
                         if self._closing.is_set() and not scheduler.stopping:
                             scheduler.stop("drain")

@@ -3,8 +3,11 @@
 from tinyflow_plugins.airflow_names.dagbag import DagBag as DagBag
 from tinyflow_plugins.airflow_names.finder import install_airflow_names as install_airflow_names
 from tinyflow_plugins.airflow_names.habits import days_ago as days_ago
+from tinyflow_plugins.alerts.outbox import send_alert as send_alert
 from tinyflow_plugins.connections.connection import Connection as Connection
 from tinyflow_plugins.connections.variable import Variable as Variable
+from tinyflow_plugins.cron.job import CronOperator as CronOperator, cron_dag as cron_dag
+from tinyflow_plugins.cron.timetable import CrontabTimetable as CrontabTimetable, RebootTimetable as RebootTimetable
 from tinyflow_plugins.operators.bash import BashOperator as BashOperator
 from tinyflow_plugins.operators.branch import (
     BaseBranchOperator as BaseBranchOperator,

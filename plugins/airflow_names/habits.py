@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Iterator, Sequence
+import pkgutil
 from datetime import UTC, datetime, timedelta, tzinfo
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
@@ -135,6 +136,7 @@ class _Configuration:
 
     FALLBACKS: ClassVar[dict[tuple[str, str], str]] = {
         ("core", "security"): "",
+        ("email", "ssl_context"): "default",
         ("operators", "default_queue"): "default",
     }
 
@@ -143,6 +145,10 @@ class _Configuration:
         if option[1] in ("dags_folder", "plugins_folder"):
             return str(settings.folder(option[1]))
         if (value := getattr(settings, getter)(*option, self.FALLBACKS.get(option, fallback))) is NOTSET:
+            from tinyflow_plugins.providers.registry import default_setting
+
+            value = default_setting(*option, getter)
+        if value is NOTSET:
             raise AirflowConfigException(f"[{section}] {key} is not set. Set it in tinyflow.cfg, or pass fallback=.")
         return value
 
@@ -157,6 +163,14 @@ class _Configuration:
 
     def getboolean(self, section: str, key: str, fallback: Any = NOTSET) -> Any:
         return self._read("getboolean", section, key, fallback)
+
+    def getjson(self, section: str, key: str, fallback: Any = None, **options: Any) -> Any:
+        return json.loads(text) if (text := self.get(section, key, None)) else fallback
+
+    def getimport(self, section: str, key: str, fallback: Any = NOTSET, **options: Any) -> Any:
+        return pkgutil.resolve_name(path) if (path := self.get(section, key, fallback)) else None
+
+    get_mandatory_value = get
 
     def has_option(self, section: str, key: str) -> bool:
         return self.get(section, key, None) is not None

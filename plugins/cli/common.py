@@ -30,6 +30,8 @@ class Session:
     def discovered(self) -> Engine:
         """The engine, once it has imported the DAG files that have changed."""
         self.engine.discover()
+        if self.dag:
+            self.engine.register(self.dag)
         return self.engine
 
     def date(self, text: str | None) -> datetime | None:

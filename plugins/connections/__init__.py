@@ -11,7 +11,7 @@ from tinyflow import hookimpl
 NAMES = {"variable": "Variable", "connection": "Connection"}
 
 
-def _from_environment(kind: str, key: str) -> str | None:
+def from_environment(kind: str, key: str) -> str | None:
     names = (f"{owner}_{kind}_{key.upper()}" for owner in ("TINYFLOW", "AIRFLOW"))
     return next((os.environ[name] for name in names if name in os.environ), None)
 
@@ -23,12 +23,12 @@ def tinyflow_preload() -> Iterable[str]:
 
 @hookimpl(trylast=True)
 def tinyflow_variable(key: str) -> str | None:
-    return _from_environment("VAR", key)
+    return from_environment("VAR", key)
 
 
 @hookimpl(trylast=True)
 def tinyflow_connection(conn_id: str) -> Any:
     from tinyflow_plugins.connections.connection import Connection
 
-    text = _from_environment("CONN", conn_id)
+    text = from_environment("CONN", conn_id)
     return Connection.parse(conn_id, text) if text else None

@@ -36,7 +36,7 @@ with open(_sys.argv[2], "wb") as _file:
 """
 
 
-def _source_of(function: Any) -> str:
+def source_of(function: Any) -> str:
     """A function's definition without its decorators, which the other interpreter does not have."""
     try:
         source = inspect.getsource(function)
@@ -99,7 +99,7 @@ class _IsolatedPython(PythonOperator):
             if name in self.op_kwargs or name in ("params", "templates_dict") or isinstance(value, plain)
         }
         script = _SCRIPT.format(
-            pickler=self.serializer, string_args=self.string_args, source=_source_of(function), name=function.__name__
+            pickler=self.serializer, string_args=self.string_args, source=source_of(function), name=function.__name__
         )
         with tempfile.TemporaryDirectory(prefix="tinyflow-") as scratch:
             code, given, returned = (Path(scratch, name) for name in ("task.py", "arguments", "result"))

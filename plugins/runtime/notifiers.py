@@ -30,7 +30,11 @@ class BaseNotifier:
         return templates_of(dag).environment
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
-        Renderer(context.get("dag"), self.template_ext, context, None).render_fields(self)
+        self._do_render_template_fields(self, None, context, jinja_env, None)
+
+    def _do_render_template_fields(self, parent: Any, names: Any, context: Any, jinja_env: Any, seen_oids: Any) -> None:
+        """The smtp provider's notifier calls this for fields that it fills in late."""
+        Renderer(context.get("dag"), self.template_ext, context, seen_oids).render_fields(parent, names)
 
     def __call__(self, context: Any) -> None:
         notifier, context = copy.copy(self), context.copy()  # One notifier often serves many tasks.

@@ -48,6 +48,12 @@ class DecoratedOperator(BaseOperator):
     def mapped_arguments(cls, partial: dict[str, Any], picked: dict[str, Any]) -> dict[str, Any]:
         return partial | {"op_kwargs": partial["op_kwargs"] | picked}
 
+    def get_python_source(self) -> str:
+        """For decorators that send the function elsewhere, such as `@task.docker`."""
+        from tinyflow_plugins.operators.isolated import source_of
+
+        return source_of(self.python_callable)
+
 
 class _BashFunction(BashOperator, CallsPython):
     """Runs the command that its function returns."""
