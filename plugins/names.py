@@ -1,8 +1,24 @@
 """For type checkers: the names that `tinyflow` loads on first use. A test keeps it in step with the `NAMES` tables."""
 
 from tinyflow_plugins.airflow_names.dagbag import DagBag as DagBag
+from tinyflow_plugins.airflow_names.dialects import (
+    Dataset as Dataset,
+    DatasetAlias as DatasetAlias,
+    DatasetOrTimeSchedule as DatasetOrTimeSchedule,
+)
 from tinyflow_plugins.airflow_names.finder import install_airflow_names as install_airflow_names
-from tinyflow_plugins.airflow_names.habits import days_ago as days_ago
+from tinyflow_plugins.airflow_names.habits import (
+    DagRunState as DagRunState,
+    LoggingMixin as LoggingMixin,
+    State as State,
+    TaskInstanceState as TaskInstanceState,
+    WeightRule as WeightRule,
+    apply_defaults as apply_defaults,
+    conf as conf,
+    days_ago as days_ago,
+    get_parsing_context as get_parsing_context,
+    trigger_dag as trigger_dag,
+)
 from tinyflow_plugins.alerts.outbox import send_alert as send_alert
 from tinyflow_plugins.connections.connection import Connection as Connection
 from tinyflow_plugins.connections.variable import Variable as Variable
@@ -29,6 +45,14 @@ from tinyflow_plugins.operators.isolated import (
     PythonVirtualenvOperator as PythonVirtualenvOperator,
 )
 from tinyflow_plugins.operators.python import PythonOperator as PythonOperator
+from tinyflow_plugins.operators.retries import (
+    ChainRetryPolicy as ChainRetryPolicy,
+    ExceptionRetryPolicy as ExceptionRetryPolicy,
+    RetryAction as RetryAction,
+    RetryDecision as RetryDecision,
+    RetryPolicy as RetryPolicy,
+    RetryRule as RetryRule,
+)
 from tinyflow_plugins.operators.trigger_dagrun import TriggerDagRunOperator as TriggerDagRunOperator
 from tinyflow_plugins.operators.wiring import (
     chain as chain,
@@ -66,4 +90,11 @@ from tinyflow_plugins.sensors.times import (
 )
 from tinyflow_plugins.taskflow.assets import asset as asset
 from tinyflow_plugins.taskflow.dags import dag as dag, task_group as task_group
-from tinyflow_plugins.taskflow.tasks import setup as setup, task as task, teardown as teardown
+from tinyflow_plugins.taskflow.tasks import (
+    DecoratedOperator as DecoratedOperator,
+    TaskDecorator as TaskDecorator,
+    setup as setup,
+    task as task,
+    task_decorator_factory as task_decorator_factory,
+    teardown as teardown,
+)

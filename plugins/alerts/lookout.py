@@ -23,7 +23,7 @@ from tinyflow import (
 )
 from tinyflow_plugins.alerts.outbox import post
 from tinyflow_plugins.alerts.rules import Rules
-from tinyflow_plugins.display.progress import duration
+from tinyflow_plugins.display.summary import duration
 from tinyflow_plugins.upkeep.why import why_dag, why_run
 
 _BY_A_PERSON = ("cancelled", "interrupted", "marked as failed")
