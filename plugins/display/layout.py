@@ -71,6 +71,7 @@ class Layout:
             lane = self.lanes.get((left, right))
             self.links[left.first][left, lane or right] = self.links[right.first - 1][lane or left, right] = None
         self._place_down(self._order())
+        self._label_ends = _label_ends([edge for edge, width in edges.items() if width])
         self._place_across(edges)
 
     def route(self, edge: Edge) -> list[Point]:
@@ -80,6 +81,17 @@ class Layout:
         if lane := self.lanes.get((left, right)):
             points += [(self.gutters[left.first][1], lane.middle), (self.gutters[right.first - 1][0], lane.middle)]
         return [*points, (self.gutters[right.first - 1][1], right.middle), (right.x, right.middle)]
+
+    def label_places(self) -> dict[Edge, Point]:
+        """The middle of each label's baseline: above a level end of its edge, and above any label already there."""
+        places, stacked = {}, Counter[tuple[Item, bool]]()
+        for edge, (box, is_before) in self._label_ends.items():
+            frames = PADDING * sum(box.first == (one.first if is_before else one.last) for one in box.ancestors()[1:])
+            near = box.x - frames if is_before else box.x + box.width + frames
+            far = self.gutters[box.first - 1][1] if is_before else self.gutters[box.first][0]
+            places[edge] = (near + far) / 2, box.middle - 6 - 12 * stacked[box, is_before]
+            stacked[box, is_before] += 1
+        return places
 
     def _add_lanes(self, edges: Mapping[Edge, float]) -> None:
         """Long edges from one box, or to one, share a lane: it reads the same, and the picture stays small."""
@@ -167,17 +179,19 @@ class Layout:
     def _place_across(self, edges: Mapping[Edge, float]) -> None:
         count = self.root.last + 1
         widths, gutters = [0.0] * count, [float(GUTTER)] * count
-        opening, closing = [0] * count, [0] * count  # The room for frames on each side of each column.
+        opening, closing = [0] * count, [0] * count  # The room for frames and labels on each side of each column.
         for box in self.boxes:
             frames, column = box.ancestors(), box.first
             titles = [frame.width for frame in frames if frame.first == frame.last]
             widths[column] = max(widths[column], box.width, *titles)
             opening[column] = max(opening[column], PADDING * sum(frame.first == column for frame in frames))
             closing[column] = max(closing[column], PADDING * sum(frame.last == column for frame in frames))
-        for edge, label in edges.items():
-            left, right = _forwards(edge)
-            steep = min(abs(left.middle - right.middle) / 4, 4 * GUTTER)
-            gutters[right.first - 1] = max(gutters[right.first - 1], label + GUTTER / 2, steep)
+        for left, right in itertools.chain(*self.links):
+            column = left.first if left.width else right.first - 1
+            gutters[column] = max(gutters[column], min(abs(left.middle - right.middle) / 4, 4 * GUTTER))
+        for edge, (box, is_before) in self._label_ends.items():
+            room = opening if is_before else closing
+            room[box.first] = max(room[box.first], edges[edge] + PADDING * len(box.ancestors()))
         lefts, x = [], 0.0
         self.gutters: list[tuple[float, float]] = []
         for column in range(count):
@@ -220,6 +234,13 @@ class _Stack:
 
 def _forwards(edge: Edge) -> Edge:
     return edge if edge[0].first < edge[1].first else (edge[1], edge[0])
+
+
+def _label_ends(edges: list[Edge]) -> dict[Edge, tuple[Item, bool]]:
+    """For each label, the end that it shares with fewer others, and whether it goes before that box or after it."""
+    ends = {edge: [(_forwards(edge)[1], True), (_forwards(edge)[0], False)] for edge in edges}
+    crowds = Counter(itertools.chain(*ends.values()))
+    return {edge: min(both, key=crowds.__getitem__) for edge, both in ends.items()}
 
 
 def _assign_columns(boxes: list[Item], edges: list[Edge]) -> None:

@@ -15,7 +15,7 @@ from tinyflow_plugins.display.progress import Progress
 from tinyflow_plugins.display.summary import Summary, duration
 from tinyflow_plugins.display.svg import State, draw, escape, status
 
-_MOST_UNFOLDED, _MOST_ROWS = 60, 30
+_MOST_UNFOLDED, _MOST_DRAWN, _MOST_ROWS = 60, 2000, 30
 _STYLE = (
     "<style>"
     ".tf-view .tf-scroll{overflow:auto;max-height:480px}"
@@ -32,9 +32,11 @@ _shown_in: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
 
 def _view(name: str, text: str, graph: Graph, states: Mapping[str, State] | None = None, rest: str = "") -> str:
     folded = [group["id"] for group in graph.groups if len(graph.nodes) > _MOST_UNFOLDED]
+    too_big = f"{len(graph.nodes):,} tasks are too many to draw here. Use: tinyflow dags show --save"
+    picture = too_big if len(graph.nodes) > _MOST_DRAWN else draw(graph, states, folded=folded, title=name)
     return (
         f'<div class="tf-view tex2jax_ignore mathjax_ignore">{_STYLE}<div><b>{escape(name)}</b> {escape(text)}</div>'
-        f'<div class="tf-scroll">{draw(graph, states, folded=folded, title=name)}</div>{rest}</div>'
+        f'<div class="tf-scroll">{picture}</div>{rest}</div>'
     )
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import re
 import shlex
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
-from tinyflow import FINISHED, Run, RunState, Settings, TaskRecord, TaskState
+from tinyflow import DAG, FINISHED, Run, RunState, Settings, TaskRecord, TaskState
 
 _MOST_NAMED = 5
 
@@ -76,7 +77,7 @@ class Summary:
         if task.state == TaskState.SKIPPED and task.start_date:
             return "it chose to skip"
         if task.state == TaskState.SKIPPED and task.task_id in self._skippers:
-            return f"{self._skippers[task.task_id]} chose to skip it"
+            return f"skipped by {self._skippers[task.task_id]}"
         if task.state == TaskState.SKIPPED:
             node = self.run.graph.nodes[task.task_id]
             return f"its trigger rule, {node.trigger_rule}, was not met" + " or it had nothing to map" * bool(node.size)
@@ -106,13 +107,19 @@ class Summary:
             index = ["--map-index", str(task.map_index)] * (task.map_index >= 0)
             advice["Logs"] = self._command("tasks", "logs", record.dag_id, task.task_id, record.run_id, *index)
         if self.failed or record.state == RunState.FAILED:
-            if not in_kernel:
-                advice["Resume"] = self._command("dags", "resume", record.dag_id, record.run_id)
-            elif self.run.engine.settings.database == Settings().database:
-                advice["Resume"] = "dag.run(resume=True)"
-            else:
-                advice["Resume"] = "engine.run(dag, resume=True)"
+            command = self._command("dags", "resume", record.dag_id, record.run_id)
+            advice["Resume"] = self._call() if in_kernel else command
         return advice
+
+    def _call(self) -> str:
+        """The call that resumes it, with the names that the user's own cells gave things."""
+        names = [item for item in vars(sys.modules["__main__"]).copy().items() if not item[0].startswith("_")]
+        dags = (name for name, value in names if issubclass(type(value), DAG) and value.dag_id == self.record.dag_id)
+        database = self.run.engine.settings.database
+        unnamed = database != Settings().database and f"Engine({str(database)!r})"
+        engine = next((name for name, value in names if value is self.run.engine), unnamed)
+        dag = next(dags, "YOUR_DAG")
+        return f"{engine}.run({dag}, resume=True)" if engine else f"{dag}.run(resume=True)"
 
     def _command(self, *arguments: str) -> str:
         database = self.run.engine.settings.database

@@ -162,7 +162,11 @@ class _Drawing:
         layout = Layout(self.root, {edge: _width(label, 10) for edge, label in labels.items()})
         return [
             *map(self._frame, layout.frames[1:]),
-            *(self._edge(edge, label, layout) for edge, label in labels.items()),
+            *(self._edge(edge, layout) for edge in labels),
+            *(
+                f'<text class="tf-label" x="{x:.0f}" y="{y:.0f}" text-anchor="middle">{escape(labels[edge])}</text>'
+                for edge, (x, y) in layout.label_places().items()
+            ),
             *map(self._box, layout.boxes),
         ]
 
@@ -198,13 +202,8 @@ class _Drawing:
         )
         return self._element(box, "task" if is_task else "group", classes, tip, texts)
 
-    def _edge(self, edge: Edge, label: str, layout: Layout) -> str:
+    def _edge(self, edge: Edge, layout: Layout) -> str:
         points = layout.route(edge)
-        (left, above), (right, below) = points[-3:-1]
-        text = (
-            f'<text class="tf-label" x="{(left + right) / 2:.0f}" y="{(above + below) / 2 - 5:.0f}" '
-            f'text-anchor="middle">{escape(label)}</text>'
-        )
         way = 1 if edge[0].x < edge[1].x else -1
         points = points[::way]
         path = f"M{points[0][0]:.0f} {points[0][1]:.1f}"
@@ -213,4 +212,4 @@ class _Drawing:
             path += f"C{half:.0f} {y0:.1f} {half:.0f} {y1:.1f} {x1:.0f} {y1:.1f}" if step % 2 else f"H{x1:.0f}"
         source, target = (escape(self.names[end][0]) for end in edge)
         arrow = f"m{-7 * way} -4l{6 * way} 4l{-6 * way} 4"
-        return f'<path class="tf-edge" data-from="{source}" data-to="{target}" d="{path}{arrow}"/>' + text * bool(label)
+        return f'<path class="tf-edge" data-from="{source}" data-to="{target}" d="{path}{arrow}"/>'
