@@ -24,7 +24,7 @@ def cause(error: str | None) -> str:
     """The line of a traceback that names the exception, or else the first line."""
     frames = re.split(r"^  File .*\n(?:  .*\n)*", error or "", flags=re.MULTILINE)
     line = frames[-1].strip().partition("\n")[0]
-    return "".join(char for char in line[:200] if char.isprintable())
+    return "".join(char for char in line[:400] if char.isprintable())
 
 
 def some(names: Iterable[str]) -> str:
@@ -101,7 +101,7 @@ class Summary:
     def advice(self) -> dict[str, str]:
         """How to read the log of the first failure, and how to resume."""
         record, advice = self.record, {}
-        in_kernel = record.origin.removeprefix("test:").startswith("kernel:")
+        in_kernel = record.origin.removeprefix("test:").startswith("kernel:") or record.origin.endswith("<stdin>")
         if self.failed:
             task = self.failed[0]
             index = ["--map-index", str(task.map_index)] * (task.map_index >= 0)

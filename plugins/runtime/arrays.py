@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tinyflow import AirflowException, Serializer, to_zone
+from tinyflow import AirflowException, Serializer
 
 
 def _library(name: str) -> Any:
@@ -78,7 +78,7 @@ def _encode_zone(zone: Any) -> Any:
 def _in_zone(utc: Any, zone: Any) -> Any:
     if zone is None:
         return utc
-    return utc.tz_localize("UTC").tz_convert(to_zone(zone) if isinstance(zone, str) else dates.timezone(zone))
+    return utc.tz_localize("UTC").tz_convert(zone if isinstance(zone, str) else dates.timezone(zone))
 
 
 def _encode_masked(array: Any) -> list[Any]:

@@ -227,7 +227,7 @@ class _Redirection:
 
     def flush(self) -> None:
         """Empty the buffers in front of descriptors 1 and 2, before those are pointed elsewhere."""
-        for stream in self._streams:
+        for stream in (*self._streams, sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 with suppress(OSError, ValueError):
                     stream.flush()

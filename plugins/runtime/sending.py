@@ -7,7 +7,6 @@ import io
 import linecache
 import marshal
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
@@ -42,7 +41,8 @@ def pack(dag: DAG) -> bytes:
     try:
         _Pickler(file := io.BytesIO()).dump(dag)
     except Exception as error:
-        culprits = (f"Task {task.task_id!r}, which uses {name!r}," for task in dag.tasks for name in _unsendable(task))
+        found = ((task.task_id, names) for task in dag.tasks if (names := _unsendable(task)))
+        culprits = (f"Task {task_id!r}, which uses {', '.join(map(repr, names))}," for task_id, names in found)
         raise TinyflowError(
             f"{next(culprits, f'DAG {dag.dag_id!r}')} cannot be sent to another process: {error}. "
             'Make it inside the task, or use executor="sequential".'
@@ -50,15 +50,15 @@ def pack(dag: DAG) -> bytes:
     return file.getvalue()
 
 
-def _unsendable(task: BaseOperator) -> Iterator[str]:
-    """The names of its arguments that cannot be sent or, for a function, of the variables in it."""
+def _unsendable(task: BaseOperator) -> list[str]:
+    """The name of an argument that cannot be sent or, for a function, those of the variables to blame."""
     arguments = task.partial_kwargs if isinstance(task, MappedOperator) else {}
     for name, value in (arguments | vars(task)).items():
         if not _can_send(value):
-            if inspect.isfunction(value):
-                used = inspect.getclosurevars(value)
-                yield from (name for name, part in {**used.globals, **used.nonlocals}.items() if not _can_send(part))
-            yield name
+            used = inspect.getclosurevars(value) if inspect.isfunction(value) else None
+            variables = {**used.globals, **used.nonlocals} if used else {}
+            return sorted(key for key, part in variables.items() if not _can_send(part)) or [name]
+    return []
 
 
 def _can_send(value: Any) -> bool:
