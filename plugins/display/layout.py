@@ -179,7 +179,7 @@ class Layout:
     def _place_across(self, edges: Mapping[Edge, float]) -> None:
         count = self.root.last + 1
         widths, gutters = [0.0] * count, [float(GUTTER)] * count
-        opening, closing = [0] * count, [0] * count  # The room for frames and labels on each side of each column.
+        opening, closing = [0.0] * count, [0.0] * count  # The room for frames and labels on each side of each column.
         for box in self.boxes:
             frames, column = box.ancestors(), box.first
             titles = [frame.width for frame in frames if frame.first == frame.last]
