@@ -2,8 +2,12 @@
 
 import os
 import plistlib
+import re
+import shlex
 import shutil
 import signal
+import socket
+import tempfile
 
 import pytest
 from conftest import TINYFLOW, wait_until
@@ -34,6 +38,16 @@ def test_systemd_accepts_the_unit(home, folder):
     understood = home.run("systemd-analyze", "--user", "verify", str(unit)).stdout
     assert f"WorkingDirectory: {home.path / folder}\n" in understood
     assert "KillMode: process" in understood
+
+
+def test_the_units_command_reports_to_the_watchdog(home):
+    command = re.search("^ExecStart=(.*)", service(home, "install", "--print").stdout, re.MULTILINE)[1]
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        home.env["NOTIFY_SOCKET"] = f"{folder}/notify"
+        manager.bind(home.env["NOTIFY_SOCKET"])
+        manager.settimeout(60)
+        home.start(*shlex.split(command))
+        assert [manager.recv(100), manager.recv(100)] == [b"READY=1", b"WATCHDOG=1"]
 
 
 def test_install_and_uninstall(home, calls):
