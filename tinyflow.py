@@ -4010,7 +4010,7 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     if role["kind"] != "server":
         signal.signal(signal.SIGTERM, _terminate)
-        os.register_at_fork(after_in_child=_leave_try)
+        _prepare_tries()
         _become(role, settings, None)
     for name in itertools.chain(*_bundled_plugins().hook.tinyflow_preload()):
         importlib.import_module(name)
@@ -4067,7 +4067,7 @@ def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | No
     names: dict[int, str] = {}
     (poll := select.poll()).register(channel.socket, select.POLLIN)
     signal.signal(signal.SIGTERM, _terminate)
-    os.register_at_fork(after_in_child=_leave_try)
+    _prepare_tries()
     gc.freeze()  # Or each child's first collection would copy every page.
     with suppress(OSError):
         while not poll.poll(100 if names else None) or channel.fill():
@@ -4092,12 +4092,26 @@ def _terminate(number: int, frame: object) -> None:
         raise AirflowTaskTerminated("The task was told to stop.")
 
 
-def _leave_try() -> None:
-    """A fork of a try must not keep its lock or its socket, by which the try is known to be alive."""
-    if isinstance(link := Link.of_process, _SocketLink) and link.lock is not None:
-        os.close(link.lock)
-        link.channel.socket.close()
-        link.lock = None
+@functools.cache
+def _prepare_tries() -> None:
+    """Set up, once and before they are forked, what the forks of a try inherit."""
+
+    def hold_term(how: int) -> None:
+        if getattr(Link.of_process, "lock", None) is not None:
+            signal.pthread_sigmask(how, [signal.SIGTERM])
+
+    def leave_try() -> None:
+        # A fork must not keep the lock or socket by which the try is known to be alive. And Python drops a signal
+        # that comes just after a fork, so a pool that ends its workers at once would hang without the default action.
+        if isinstance(link := Link.of_process, _SocketLink) and link.lock is not None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            hold_term(signal.SIG_UNBLOCK)
+            os.close(link.lock)
+            link.channel.socket.close()
+            link.lock = None
+
+    hold, release = (functools.partial(hold_term, how) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK))
+    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=leave_try)
 
 
 def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
@@ -4114,6 +4128,7 @@ def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoRe
         elif "module" in role:  # A plugin's own kind of child.
             getattr(importlib.import_module(role["module"]), role["kind"])(channel, settings, role)
         else:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             channel.send("started", os.getpid())
             link = Link.of_process = _SocketLink(settings, channel)
             {"parser": _parse, "host": _host, "triggers": _run_triggers}[role["kind"]](link, channel.receive()[0])
@@ -4578,6 +4593,9 @@ class _Process(_Peer, Worker):
 
     def on_ask(self, question: str, arguments: Json) -> None:
         self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.job).answer(question, arguments))
+
+    def on_exited(self, name: str, status: int) -> None:
+        """A task has no say on other processes."""
 
     def on_finish(self, outcome: Json) -> None:
         if self.job:
@@ -5859,13 +5877,11 @@ class Flow(RunView):
         self.scheduler.touched[self] = None
 
     def reload(self, run: RunRecord | None = None) -> None:
-        code, self.run = (self.run.source, self.run.graph), run or self.run
-        if code != (self.run.source, self.run.graph) or self.run.state == RunState.QUEUED:
-            self.ready_since = self.scheduler.clock()
+        if run:  # Someone has changed it. What runs from here on imports the DAG afresh.
+            self.run, self.ready_since = run, self.scheduler.clock()
             for job in [job for job in self.jobs.values() if not job.worker]:
                 job.end("")
-            if not self.jobs:
-                self.scheduler.release_workers(self)
+            self.scheduler.release_workers(self)
         self.read()
         self.begin()
 

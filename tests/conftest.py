@@ -1,10 +1,12 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 import time
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -31,8 +33,6 @@ class Clock:
         return self.now
 
     def advance(self, **delta):
-        from datetime import timedelta
-
         self.now += timedelta(**delta).total_seconds()
 
 
@@ -86,6 +86,17 @@ class Home:
             process.wait()
         for engine in self._engines:
             engine.close()
+        for pid in self.processes():  # Tasks outlive their scheduler.
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+    def processes(self):
+        """The other processes that were started for this home, where /proc tells."""
+        marker, found = f"TINYFLOW_HOME={self.path}\0".encode(), []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                found += [int(entry.name)] * (marker in (entry / "environ").read_bytes())
+        return found
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 import ledger
-from sweep import faulty, leftovers, make_home, processes_in, wait_until
+from sweep import faulty, leftovers, make_home, wait_until
 
 TASKS = {f"t{lane}_{depth}" for lane in range(10) for depth in range(10)}
 
@@ -82,7 +82,7 @@ class Soak:
     def kill_one(self):
         """Kill a process of a random kind, and time how long it takes until a task starts again."""
         by_role = defaultdict(list)
-        for pid in processes_in(self.home):
+        for pid in self.home.processes():
             by_role[role(pid, self.home)].append(pid)
         kind = self.random.choice(["task"] * 4 + ["scheduler", "fork server", "host", "trigger process"])
         with suppress(IndexError, ProcessLookupError):
@@ -144,7 +144,5 @@ if __name__ == "__main__":
     found, done = soak(*(int(word) if word.isdigit() else word for word in sys.argv[1:]))
     print(*found[:20], f"{len(found)} violations in {done.commands['trigger'] * 100:,} tasks", sep="\n")
     print(f"kills: {dict(done.kills)}; commands: {dict(done.commands)}")
-    print(
-        f"kill to next start: median {statistics.median(done.recoveries):.2f} s, most {max(done.recoveries):.2f} s"
-    )
+    print(f"kill to next start: median {statistics.median(done.recoveries):.2f} s, most {max(done.recoveries):.2f} s")
     sys.exit(bool(found))

@@ -40,26 +40,15 @@ def faulty(point, guard, *arguments):
     return sys.executable, str(HERE / "faulty.py"), str(point), guard, *arguments
 
 
-def processes_in(home):
-    """The processes that were started for this home."""
-    marker, found = f"TINYFLOW_HOME={home.path}\0".encode(), []
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            found += [int(entry.name)] * (marker in (entry / "environ").read_bytes())
-        except OSError:
-            continue
-    return found
-
-
 def leftovers(home):
     """What is wrong with a home once all is over."""
     with closing(sqlite3.connect(home.path / "tinyflow.db")) as database:
         if (verdict := database.execute("PRAGMA integrity_check").fetchall()) != [("ok",)]:
             yield f"integrity: {verdict}"
     try:
-        wait_until(lambda: not processes_in(home), 10)
+        wait_until(lambda: not home.processes(), 10)
     except AssertionError:
-        yield f"processes left: {processes_in(home)}"
+        yield f"processes left: {home.processes()}"
     home.cli("scheduler", "--until-idle")  # Spares of the dead scheduler may have been slower than its successor.
     if files := [path.name for path in (home.path / ".run").iterdir() if path.name[0].isdigit()]:
         yield f"files left: {files}"

@@ -1,0 +1,132 @@
+"""Finding DAG files, and noticing when they need importing again."""
+
+import random
+import shutil
+import subprocess
+
+import pytest
+from conftest import settle
+
+from tinyflow import Settings, list_files
+
+COUNTED = """
+    import os
+    from tinyflow import DAG, Variable
+    from shared import SUFFIX
+    with open(os.environ["TINYFLOW_HOME"] + "/imports", "a") as file:
+        file.write(".")
+    name = open(os.path.dirname(__file__) + "/name.txt").read()
+    dag = DAG(name + SUFFIX + Variable.get("more", ""))
+"""
+
+
+def ids(engine):
+    engine.discover()
+    return [dag.dag_id for dag in engine.dags()]
+
+
+def test_a_file_is_imported_again_only_when_something_that_it_read_changes(home):
+    home.write("dags/job.py", COUNTED)
+    home.write("dags/shared.py", "SUFFIX = '_1'")
+    home.write("dags/name.txt", "a")
+    engine = home.engine()
+    assert ids(engine) == ids(engine) == ["a_1"]
+    home.cli("dags", "list")
+    assert (home.path / "imports").read_text() == "."
+    home.write("dags/shared.py", "SUFFIX = '_2'")
+    assert ids(engine) == ["a_2"]
+    home.write("dags/name.txt", "b")
+    assert ids(engine) == ["b_2"]
+    engine.set_secret("variable", "more", "_x")
+    assert ids(engine) == ["b_2_x"]
+    (home.path / "dags/job.py").unlink()
+    assert ids(engine) == []
+
+
+def test_a_missing_module_is_found_once_it_is_added(home):
+    home.write("dags/job.py", "from tinyflow import DAG\nfrom later import NAME\ndag = DAG(NAME)")
+    engine = home.engine()
+    assert ids(engine) == []
+    home.write("dags/later.py", "NAME = 'found'")
+    assert ids(engine) == ["found"]
+
+
+def test_a_dag_can_move_between_files_and_be_imported_by_another(home):
+    home.write("dags/z.py", "from tinyflow import DAG\ndag = DAG('moved')")
+    engine = home.engine()
+    assert ids(engine) == ["moved"]
+    home.write("dags/z.py", "from a import dag  # tinyflow")
+    home.write("dags/a.py", "from tinyflow import DAG\ndag = DAG('moved')")
+    assert (ids(engine), engine.import_errors()) == (["moved"], {})
+    assert engine.dag("moved").fileloc.endswith("a.py")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("def f():\n    1 / 0\nf()", "line 3, in f\n    1 / 0"),
+        ("import os; os._exit(3)", "exited with status 3"),
+        ("import ctypes; ctypes.string_at(0)", "killed by SIGSEGV"),
+        ("import signal\nsignal.signal(14, signal.SIG_IGN)\nwhile True: pass", "took over 2 s"),
+        ("from tinyflow import DAG\nDAG('x').run()", 'if __name__ == "__main__"'),
+        ("import datetime, tinyflow\nd = tinyflow.DAG('x', schedule=datetime.timedelta(3e6))", "OverflowError"),
+    ],
+    ids=["raises", "exits", "crashes", "hangs", "runs", "overflows"],
+)
+def test_a_bad_file_is_an_import_error_and_harms_no_other(home, monkeypatch, body, message):
+    if "while True" in body:
+        monkeypatch.setenv("TINYFLOW__CORE__DAGBAG_IMPORT_TIMEOUT", "2")
+    home.write("dags/bad.py", f"# tinyflow dag\n{body}")
+    home.write("dags/good.py", "from tinyflow import DAG\ndag = DAG('good')")
+    engine = home.engine()
+    assert ids(engine) == ["good"]
+    (error,) = engine.import_errors().values()
+    assert message in error and "tinyflow.py" not in error
+
+
+def test_settings_move_the_folders(home):
+    home.write("tinyflow.cfg", "\ufeff[Core]\r\nDAGS_FOLDER = flows\r\nplugins_folder = extras \r\n")
+    home.write("extras/naming.py", "NAME = 'moved'")
+    home.write("flows/job.py", "from tinyflow import DAG\nfrom naming import NAME\nd = DAG(NAME)")
+    assert ids(home.engine()) == ["moved"]
+
+
+def test_no_run_starts_on_code_that_has_been_edited(home, clock):
+    source = "from tinyflow import DAG, task\nwith DAG('job'):\n    task(lambda: {}, task_id='t')()"
+    home.write("dags/job.py", source.format(1))
+    engine = home.engine(clock=clock)
+    with engine.scheduler() as scheduler:
+        scheduler.serve("file")
+        settle(scheduler)
+        run = engine.trigger("job")
+        home.write("dags/job.py", source.format(22))
+        settle(scheduler)
+    assert run.result("t") == 22
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="It compares with git.")
+@pytest.mark.parametrize("seed", range(30))
+def test_glob_rules_agree_with_git(tmp_path, monkeypatch, seed):
+    monkeypatch.setenv("TINYFLOW__CORE__DAG_IGNORE_FILE_SYNTAX", "glob")
+    choices, names = random.Random(seed), ["a", "b", "ab"]
+    for _ in range(25):
+        (
+            file := tmp_path.joinpath(*choices.choices(names, k=choices.randrange(3)), choices.choice(names) + ".py")
+        ).parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    pieces = ["a", "b", "*", "**", "a*", "?", "*.py", "a.py", "[ab].py", "[!a]*"]
+    rules = [
+        choices.choice(["", "", "!", "/"])
+        + "/".join(choices.choices(pieces, k=choices.randint(1, 3)))
+        + choices.choice(["", "", "/"])
+        for _ in range(3)
+    ]
+    for name in (".airflowignore", ".gitignore"):
+        (tmp_path / name).write_text("\n".join(rules))
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    kept = subprocess.check_output(
+        ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore", "*.py"], cwd=tmp_path, text=True
+    )
+    assert sorted(list_files(tmp_path, Settings(tmp_path))) == sorted(str(tmp_path / line) for line in kept.split()), (
+        rules
+    )
