@@ -22,11 +22,13 @@ snowflake sqlite ssh tableau tabular telegram teradata trino vertica vespa weavi
 
 # Packages, such as airflow.providers.apache, that only hold providers.
 NAMESPACES = {ROOT, *(f"{ROOT}.{name.partition('-')[0]}" for name in KNOWN if "-" in name)}
+# These are ours even when they are installed, because the real ones reach into Airflow's scheduler or its API server.
+_OURS = (f"{ROOT}.standard.", f"{ROOT}.common.compat.assets.")
 
 
 def is_hosted(module: str) -> bool:
-    """Whether a module belongs to a provider package. The standard provider is always our own."""
-    return module.startswith(f"{ROOT}.") and module not in NAMESPACES and module.split(".")[2] != "standard"
+    """Whether a module is to come from a provider package."""
+    return module.startswith(f"{ROOT}.") and module not in NAMESPACES and not f"{module}.".startswith(_OURS)
 
 
 def _short_name(module: str) -> str:

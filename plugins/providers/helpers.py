@@ -34,15 +34,6 @@ def at_most_one(*values: Any) -> bool:
     return sum(is_arg_set(value) and bool(value) for value in values) <= 1
 
 
-def merge_dicts(base: Mapping[Any, Any], other: Mapping[Any, Any]) -> dict[Any, Any]:
-    """A copy of `base` with `other` laid over it, at every depth."""
-    merged = dict(base)
-    for key, value in other.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge_dicts(merged[key], value) if both else value
-    return merged
-
-
 def prune_dict(val: Any, mode: str = "strict") -> Any:
     """Nested dicts and lists without None, or in the mode "truthy" without anything false."""
     if mode not in ("strict", "truthy"):
@@ -52,12 +43,6 @@ def prune_dict(val: Any, mode: str = "strict") -> Any:
     pruned = {key: prune_dict(part, mode) for key, part in (val.items() if isinstance(val, dict) else enumerate(val))}
     kept = {key: part for key, part in pruned.items() if (part if mode == "truthy" else part is not None)}
     return kept if isinstance(val, dict) else list(kept.values())
-
-
-def chunks(items: Sequence[T], chunk_size: int) -> Iterator[Sequence[T]]:
-    if chunk_size < 1:
-        raise ValueError(f"Bad chunk_size {chunk_size!r}. It must be at least 1.")
-    return (items[start : start + chunk_size] for start in range(0, len(items), chunk_size))
 
 
 def as_flattened_list(iterable: Iterable[Iterable[T]]) -> list[T]:

@@ -21,6 +21,7 @@ from tinyflow_plugins.providers.catalog import KNOWN, PREFIX
 AIRFLOW = ("apache-airflow", "apache-airflow-core", "apache-airflow-task-sdk")
 # Providers import these without declaring them, because Airflow brings them.
 UNDECLARED = ("asgiref", "attrs", "deprecated", "packaging", "python-slugify", "sqlalchemy", "tenacity")
+_ALSO = {f"{PREFIX}qubole": "setuptools<81"}  # The last with pkg_resources.
 _COMPILED = {
     "mysql": "mysqlclient needs a C compiler, pkg-config and MySQL's or MariaDB's headers. Install those, or add "
     '--without mysqlclient and put {"client": "mysql-connector-python"} in the extra of your connections.',
@@ -100,6 +101,7 @@ def install(
     packages = [_split(one)[0] for one in requirements]
     options = [] if not upgrade else ["--upgrade"] if tool == "pip" else [f"-P{package}" for package in packages]
     requirements += [name for name in UNDECLARED if name not in left_out]
+    requirements += [_ALSO[package] for package in packages if package in _ALSO]
     with tempfile.TemporaryDirectory(prefix="tinyflow-") as scratch:
         try:
             (_with_pip if tool == "pip" else _with_uv)(requirements, left_out, options, Path(scratch))

@@ -9,7 +9,8 @@ from typing import Any
 from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
 
 from tinyflow import BaseOperator, Context
-from tinyflow_plugins.providers.helpers import merge_dicts, prune_dict
+from tinyflow_plugins.airflow_names.habits import merge_dicts
+from tinyflow_plugins.providers.helpers import prune_dict
 
 
 class BigQueryExecuteQueryOperator(BaseOperator):

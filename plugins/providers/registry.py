@@ -54,7 +54,11 @@ def _describe(entry: metadata.EntryPoint, version: str) -> ProviderInfo:
 def installed() -> dict[str, ProviderInfo]:
     """By the name of the package. This imports no hook or operator."""
     entries = metadata.entry_points(group="apache_airflow_provider")
-    return {entry.dist.name: _describe(entry, entry.dist.version) for entry in entries if entry.dist}
+    return {
+        entry.dist.name: _describe(entry, entry.dist.version)
+        for entry in entries
+        if entry.dist and not entry.module.startswith("airflow.providers.standard.")  # That one is always our own.
+    }
 
 
 def offered(kind: str) -> Iterator[tuple[str, Any]]:

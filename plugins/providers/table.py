@@ -11,7 +11,7 @@ serve("providers_manager", "ProvidersManager", ".providers.registry:")
 serve("sdk.providers_manager_runtime", "ProvidersManagerTaskRuntime=ProvidersManager", ".providers.registry:")
 serve(
     "utils.helpers",
-    "as_flattened_list at_most_one chunks convert_camel_to_snake exactly_one merge_dicts prune_dict validate_key",
+    "as_flattened_list at_most_one convert_camel_to_snake exactly_one prune_dict validate_key",
     _HELPERS,
 )
 serve("utils.module_loading sdk.module_loading", "import_string iter_namespace qualname", _HELPERS)
@@ -44,6 +44,7 @@ serve(
 )
 serve("utils.timeout sdk.execution_time.timeout", "timeout", _SERVICES)
 serve("lineage.hook sdk.lineage", "NoOpCollector get_hook_lineage_collector=NoOpCollector", _SERVICES)
+serve("providers.common.compat.assets", "Asset AssetAlias AssetAll AssetAny")
 serve("stats sdk.observability.stats", "Stats", _SERVICES)
 serve("settings", "pod_mutation_hook", _SERVICES)
 serve(
