@@ -41,7 +41,7 @@ class BigQueryExecuteQueryOperator(BaseOperator):
         time_partitioning: Mapping[str, Any] | None = None,
         cluster_fields: Sequence[str] | None = None,
         encryption_configuration: Any = None,
-        api_resource_configs: Mapping[str, Any] | None = None,
+        api_resource_configs: dict[str, Any] | None = None,
         location: str | None = None,
         gcp_conn_id: str = "google_cloud_default",
         bigquery_conn_id: str | None = None,
