@@ -3,16 +3,54 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tinyflow import DAG, BaseOperator, Context, current_settings, hookimpl
+from tinyflow import DAG, BaseOperator, Context, Serializer, current_settings, hookimpl
 
 NAMES = {
     "base": "BaseHook",
+    "files": "FSHook FileTransferOperator",
+    "storage": "ObjectStoragePath",
+    "process": "SubprocessHook",
+    "sql": "SqlHook SQLExecuteQueryOperator SqlSensor",
+    "databases": "SqliteHook PostgresHook MySqlHook",
     "http": "HttpHook HttpOperator HttpSensor",
     "smtp": "SmtpHook EmailOperator send_email",
 }
+_BY_TYPE = {
+    "fs": "files:FSHook",
+    "sqlite": "databases:SqliteHook",
+    "postgres": "databases:PostgresHook",
+    "mysql": "databases:MySqlHook",
+    "http": "http:HttpHook",
+    "https": "http:HttpHook",
+    "smtp": "smtp:SmtpHook",
+    "email": "smtp:SmtpHook",
+}
+
+
+def _load(target: str) -> Any:
+    module, _, name = target.partition(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def hook_class(conn_type: str) -> Any:
+    """The bundled connection hook class for this type of connection, or None."""
+    return _load(_BY_TYPE[conn_type]) if conn_type in _BY_TYPE else None
+
+
+@hookimpl
+def tinyflow_serializers() -> Iterable[Serializer]:
+    def accepts(value: Any) -> bool:
+        return f"{__name__}.storage" in sys.modules and isinstance(value, _load("storage:ObjectStoragePath"))
+
+    def encode(path: Any) -> list[Any]:
+        return [path.url, {"conn_id": path.conn_id, **path.storage_options}]
+
+    return [Serializer("storage", accepts, encode, lambda data: _load("storage:ObjectStoragePath")(data[0], **data[1]))]
 
 
 @hookimpl

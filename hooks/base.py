@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from tinyflow import AirflowNotFoundException
 from tinyflow_plugins.connections.connection import Connection
 
 
@@ -35,12 +34,8 @@ class BaseHook:
     @classmethod
     def connection_or_blank(cls, conn_id: str) -> Connection:
         """As `get_connection`, but the `default_conn_name` need not exist."""
-        try:
-            return cls.get_connection(conn_id)
-        except AirflowNotFoundException:
-            if conn_id != getattr(cls, "default_conn_name", None):
-                raise
-            return Connection(conn_id)
+        is_default = conn_id == getattr(cls, "default_conn_name", None)
+        return (Connection.find(conn_id) or Connection(conn_id)) if is_default else cls.get_connection(conn_id)
 
     @classmethod
     def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""Variables and Connections, from the environment, other plugins and the store."""
+"""Variables and Connections, from other plugins, a secrets backend, the environment and the store, in that order."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tinyflow import hookimpl
+from tinyflow import Settings, current_settings, hookimpl
 
-NAMES = {"variable": "Variable", "connection": "Connection"}
+NAMES = {"variable": "Variable", "connection": "Connection", "backends": "BaseSecretsBackend"}
+COMMANDS = {
+    "connections": "connections.connections_cli:connections",
+    "variables": "connections.variables_cli:variables",
+}
 
 
 def from_environment(kind: str, key: str) -> str | None:
@@ -16,19 +20,36 @@ def from_environment(kind: str, key: str) -> str | None:
     return next((os.environ[name] for name in names if name in os.environ), None)
 
 
+def _from_backend(method: str, key: str) -> Any:
+    if not (settings := current_settings()).get("secrets", "backend"):
+        return None
+    from tinyflow_plugins.connections.backends import configured_backend
+
+    return getattr(configured_backend(settings, os.getpid()), method)(key)
+
+
 @hookimpl
 def tinyflow_preload() -> Iterable[str]:
-    return [f"{__name__}.accessors"]
+    return ["html", f"{__name__}.accessors", f"{__name__}.ambient"]
 
 
 @hookimpl(trylast=True)
 def tinyflow_variable(key: str) -> str | None:
-    return from_environment("VAR", key)
+    return from_environment("VAR", key) if (text := _from_backend("get_variable", key)) is None else str(text)
 
 
 @hookimpl(trylast=True)
 def tinyflow_connection(conn_id: str) -> Any:
     from tinyflow_plugins.connections.connection import Connection
 
+    if found := _from_backend("get_connection", conn_id):
+        return found
     text = from_environment("CONN", conn_id)
     return Connection.parse(conn_id, text) if text else None
+
+
+@hookimpl
+def tinyflow_secrets(settings: Settings) -> Iterable[str]:
+    from tinyflow_plugins.connections.ambient import ambient_secrets
+
+    return ambient_secrets(settings)

@@ -10,7 +10,7 @@ from tinyflow import Settings, current_link, mask_text
 
 _WORDS = "api_key apikey authorization passphrase passwd password private_key secret token keyfile_dict service_account"
 _WORDS += " access_key account_key connection_string credential webhook"
-_SHORTEST = 5  # Masking "1" or "true" would garble every log, and hide nothing.
+SHORTEST = 4  # Masking "1" or "true" would garble every log, and hide nothing.
 
 
 def is_sensitive(name: str, settings: Settings) -> bool:
@@ -30,13 +30,13 @@ def spellings(secret: str) -> set[str]:
 
 def secrets_in(value: Any, name: str, settings: Settings, is_secret: bool = False) -> Iterator[str]:
     """The text in a value whose name is sensitive, and in any part of it that is under such a name."""
-    is_secret = is_secret or is_sensitive(name, settings)
+    is_secret = is_secret or (bool(name) and is_sensitive(name, settings))
     if isinstance(value, dict | list):
         for key, part in value.items() if isinstance(value, dict) else (("", part) for part in value):
             yield from secrets_in(part, str(key), settings, is_secret)
     elif isinstance(value, str | int) and not isinstance(value, bool):
         text = str(value)
-        if is_secret and len(text) >= _SHORTEST and text.lower() != "false":
+        if is_secret and len(text) >= SHORTEST and text.lower() not in ("true", "false", "none", "null"):
             yield from spellings(text)
             if text.startswith(("Bearer ", "Basic ", "Token ")):
                 yield from secrets_in(text.partition(" ")[2], "", settings, True)
@@ -58,7 +58,7 @@ def _passwords_in_urls(text: str) -> Iterator[str]:
         from urllib.parse import unquote
 
         for password in re.findall(r"://[^\s/:@\"]*:([^\s/\"]+)@", text):
-            yield from {password, *spellings(unquote(password))} if len(password) >= _SHORTEST else ()
+            yield from {password, *spellings(unquote(password))} if len(password) >= SHORTEST else ()
 
 
 def mask_sensitive(value: Any, name: str = "") -> None:
@@ -74,3 +74,16 @@ def masked(text: str) -> str:
     secrets = {*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)}
     known = link.spool.secrets() if link.spool else set()
     return mask_text(text, known | {secret.encode(errors="replace") for secret in secrets if secret})
+
+
+def hidden(value: Any, settings: Settings, name: str = "") -> Any:
+    """A value that is fit to show: with *** for all that is under a sensitive name, and for passwords inside text."""
+    if value not in (None, "") and name and is_sensitive(name, settings):
+        return "***"
+    if isinstance(value, dict):
+        return {key: hidden(part, settings, str(key)) for key, part in value.items()}
+    if isinstance(value, list):
+        return [hidden(part, settings) for part in value]
+    if isinstance(value, str):
+        return mask_text(value, {secret.encode(errors="replace") for secret in secrets_in(value, "", settings)})
+    return value

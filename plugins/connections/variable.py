@@ -8,6 +8,8 @@ from typing import Any
 from tinyflow import NOTSET, current_link
 from tinyflow_plugins.connections.sensitive import mask_sensitive
 
+DESCRIPTION = "variable description"  # The kind of secret under which the store keeps one.
+
 
 class Variable:
     """Plugins and the environment answer first, then the store. Only the store is written to."""
@@ -24,13 +26,15 @@ class Variable:
             if default is NOTSET and default_var is NOTSET:
                 raise cls.missing(key)
             return default_var if default is NOTSET else default
-        mask_sensitive(text, key)
+        mask_sensitive(text := str(text), key)
         return json.loads(text) if deserialize_json else text
 
     @classmethod
     def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
         mask_sensitive(text := json.dumps(value, indent=2) if serialize_json else str(value), key)
         current_link().ask("secret_set", kind="variable", key=key, value=text)
+        if description is not None:
+            current_link().ask("secret_set", kind=DESCRIPTION, key=key, value=description or None)
 
     @classmethod
     def setdefault(cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False) -> Any:
@@ -45,4 +49,5 @@ class Variable:
 
     @classmethod
     def delete(cls, key: str) -> int:
+        current_link().ask("secret_set", kind=DESCRIPTION, key=key, value=None)
         return int(current_link().ask("secret_set", kind="variable", key=key, value=None))

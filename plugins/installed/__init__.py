@@ -1,1 +1,26 @@
 """Plugins that pip has installed, and those in the home's plugins folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pluggy
+
+from tinyflow import Settings, hookimpl
+from tinyflow_plugins.installed.sources import find_sources
+
+NAMES = {"airflow_plugin": "AirflowPlugin"}
+COMMANDS = {"plugins": "installed.command:plugins"}
+
+
+@hookimpl
+def tinyflow_register(manager: pluggy.PluginManager, settings: Settings) -> None:
+    if sources := find_sources(settings):
+        from tinyflow_plugins.installed.loader import register
+
+        register(sources, manager, settings)
+
+
+@hookimpl
+def tinyflow_preload() -> Iterable[str]:
+    return [f"{__name__}.loader"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinyflow_plugins.airflow_names.table import serve
+from tinyflow_plugins.airflow_names.table import serve, standard
 
 serve(
     "utils.email",
@@ -10,3 +10,12 @@ serve(
     "tinyflow_hooks.smtp:",
 )
 serve("operators.email operators.email_operator", "EmailOperator")
+standard("hooks.filesystem contrib.hooks.fs_hook", "FSHook")
+standard("hooks.subprocess", "SubprocessHook")
+standard("hooks.subprocess", "SubprocessResult=Finished", ".operators.shell:")
+serve("io.path sdk sdk.io sdk.io.path", "ObjectStoragePath")
+
+serve("plugins_manager sdk.plugins_manager", "AirflowPlugin")
+serve("listeners", "hookimpl=listener_hookimpl", ".installed.airflow_plugin:")
+serve("secrets secrets.base_secrets sdk.bases.secrets_backend", "BaseSecretsBackend")
+serve("secrets.local_filesystem", "LocalFilesystemBackend", ".connections.backends:")

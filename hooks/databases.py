@@ -1,0 +1,140 @@
+"""SQLite, PostgreSQL and MySQL."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import re
+import shutil
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from tinyflow import AirflowException
+from tinyflow_hooks.base import is_true
+from tinyflow_hooks.sql import COMMENT, SqlHook
+
+_CONNECT_SECONDS = 30
+
+
+def _driver(module: str, requirement: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise AirflowException(f"Cannot import {module}: {error}. Install it with: pip install {requirement}") from None
+
+
+class SqliteHook(SqlHook):
+    """The file at the connection's host, or at the path of a URI such as `sqlite:///data/shop.db`."""
+
+    conn_type, conn_name_attr, default_conn_name = "sqlite", "sqlite_conn_id", "sqlite_default"
+    placeholder = "?"
+    quoted = rf"{SqlHook.quoted}|`[^`]*`|\[[^\]]*\]"
+
+    def get_conn(self, **options: str) -> sqlite3.Connection:
+        given = self.get_connection(self.conn_id)
+        path = self.database or (given.host or "") + (f"/{given.schema.lstrip('/')}" if given.schema else "")
+        if not path:
+            raise AirflowException(
+                f"Connection {self.conn_id!r} names no file. Give a URI like sqlite:///data/shop.db."
+            )
+        location = path if path.startswith("file:") else f"file:{quote(path)}"
+        query = urlencode(options | given.extra_dejson)
+        try:
+            return sqlite3.connect(location + "?&"["?" in location] + query, _CONNECT_SECONDS, uri=True)
+        except sqlite3.OperationalError as error:
+            raise AirflowException(f"Cannot open {path} for connection {self.conn_id!r}: {error}.") from None
+
+    def set_autocommit(self, conn: Any, autocommit: bool) -> None:
+        conn.isolation_level = None if autocommit else ""
+
+    def begin(self, conn: Any, statements: Sequence[str]) -> None:
+        """The driver would commit each CREATE or DROP at once, so that a script could stop half way."""
+        parts = [one for statement in statements for one in self.split(statement)]
+        own = re.compile(rf"(?:\s|(?>{COMMENT}))*+(begin|commit|end|vacuum|pragma|attach|detach)\b", re.DOTALL | re.I)
+        if len(parts) > 1 and not any(map(own.match, parts)):
+            conn.execute("BEGIN" if all(one.upper().startswith("SELECT") for one in parts) else "BEGIN IMMEDIATE")
+
+    def execute(self, cursor: Any, statement: str, parameters: Any) -> None:
+        for one in self.split(statement):  # The driver takes one at a time.
+            super().execute(cursor, one, parameters)
+
+    def is_complete(self, statement: str) -> bool:
+        return sqlite3.complete_statement(statement)
+
+    def probe(self) -> None:
+        with closing(self.get_conn(mode="ro")) as conn:
+            conn.execute("SELECT count(*) FROM sqlite_master")
+
+
+class PostgresHook(SqlHook):
+    """Through psycopg 3. The connection's extra holds further libpq options, such as `sslmode`."""
+
+    conn_type, conn_name_attr, default_conn_name = "postgres", "postgres_conn_id", "postgres_default"
+    quoted = rf"\b[eE]'(?:[^'\\]|\\.|'')*'|{SqlHook.quoted}|(?<!\w)(?P<tag>\$\w*\$).*?(?P=tag)"
+
+    def get_conn(self) -> Any:
+        psycopg, given = _driver("psycopg", "'psycopg[binary]'"), self.get_connection(self.conn_id)
+        place = {"host": given.host, "port": given.port, "dbname": self.database or given.schema}
+        options = place | {"user": given.login, "password": given.password, "connect_timeout": _CONNECT_SECONDS}
+        options = {name: value for name, value in options.items() if value} | given.extra_dejson
+        # Binding in the client, as psycopg2 does, lets any statement have parameters, and a script have many.
+        return psycopg.connect(cursor_factory=psycopg.ClientCursor, **options)
+
+    def execute(self, cursor: Any, statement: str, parameters: Any) -> None:
+        super().execute(cursor, statement, parameters)
+        while cursor.nextset():  # A script's result is that of its last statement.
+            pass
+
+    def upsert(self, insert: str, columns: Sequence[str], key: Sequence[str]) -> str:
+        if not (columns and key):
+            raise AirflowException("To replace rows in PostgreSQL, give target_fields and replace_index.")
+        changes = ", ".join(f"{name} = excluded.{name}" for name in columns if name not in key)
+        return f"{insert} ON CONFLICT ({', '.join(key)}) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}"
+
+    def copy_expert(self, sql: str, filename: str) -> None:
+        """Run `COPY ... FROM STDIN` on the file, or `COPY ... TO STDOUT` into it."""
+        with self.get_conn() as conn, conn.cursor() as cursor, cursor.copy(sql) as copy:
+            if re.search(r"\bFROM\s+STDIN\b", sql, re.IGNORECASE):
+                with open(filename, "rb") as source:
+                    shutil.copyfileobj(source, copy)
+            else:
+                with open(filename, "wb") as sink:
+                    sink.writelines(copy)
+
+
+class MySqlHook(SqlHook):
+    """MySQL and MariaDB, through PyMySQL. The connection's extra holds further arguments of `pymysql.connect`."""
+
+    conn_type, conn_name_attr, default_conn_name = "mysql", "mysql_conn_id", "mysql_default"
+    name_quote = "`"
+    comment = r"(?:--(?=\s)|#)[^\n]*|/\*.*?\*/"
+    quoted = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|`[^`]*`"
+
+    def get_conn(self) -> Any:
+        pymysql, given = _driver("pymysql", "pymysql"), self.get_connection(self.conn_id)
+        place = {"host": given.host, "port": given.port, "database": self.database or given.schema}
+        options: dict[str, Any] = place | {"user": given.login, "password": (given.password or "").encode()}
+        options = {name: value for name, value in options.items() if value} | {"connect_timeout": _CONNECT_SECONDS}
+        for name, value in given.extra_dejson.items():  # A URI gives every value as text.
+            if name in ("local_infile", "ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"):
+                options[name] = is_true(value)
+            elif name == "ssl" or name.endswith("_timeout"):
+                options[name] = json.loads(value) if isinstance(value, str) else value
+            elif name != "client":  # The provider's choice of driver.
+                options[name] = value
+        return pymysql.connect(**options)
+
+    def set_autocommit(self, conn: Any, autocommit: bool) -> None:
+        conn.autocommit(autocommit)
+
+    def execute(self, cursor: Any, statement: str, parameters: Any) -> None:
+        for one in self.split(statement):  # The server takes one at a time, which limits what an injection can do.
+            super().execute(cursor, one, parameters)
+
+    def is_complete(self, statement: str) -> bool:
+        """Only a client's DELIMITER could say where a routine's body ends, so it takes the rest of its text."""
+        kind = r"(CREATE\s+(OR\s+REPLACE\s+)?(DEFINER\s*=\s*\S+\s+)?(PROCEDURE|FUNCTION|TRIGGER|EVENT)\b.*\bBEGIN\b)"
+        return not re.match(rf"(?:\s|(?>{self.comment}))*+{kind}", statement, re.DOTALL | re.IGNORECASE)

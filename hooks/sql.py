@@ -1,0 +1,261 @@
+"""SQL through any DB-API driver. Values are bound, and one call is one transaction."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from datetime import timedelta
+from typing import Any
+
+from tinyflow import AirflowException, AirflowFailException, BaseOperator, Context
+from tinyflow_hooks.base import BaseHook
+from tinyflow_plugins.connections.connection import Connection
+from tinyflow_plugins.sensors.base import DeferrableSensor
+from tinyflow_plugins.sensors.times import TimeDeltaTrigger
+
+Handler = Callable[[Any], Any]
+COMMENT = r"--[^\n]*|/\*.*?\*/"
+
+
+def fetch_all_handler(cursor: Any) -> list[Any] | None:
+    return list(cursor.fetchall()) if cursor.description else None
+
+
+def fetch_one_handler(cursor: Any) -> Any:
+    return cursor.fetchone() if cursor.description else None
+
+
+class SqlHook(BaseHook):
+    """A database. A subclass implements `get_conn`, and sets what is different in its dialect."""
+
+    conn_name_attr, default_conn_name = "conn_id", "default"
+    placeholder, name_quote = "%s", '"'
+    comment = COMMENT
+    quoted = r"'[^']*'|\"[^\"]*\""  # Text in which a semicolon ends nothing.
+
+    def __init__(
+        self, conn_id: str | None = None, *, database: str | None = None, schema: str | None = None, **named_id: str
+    ) -> None:
+        super().__init__()
+        if unknown := named_id.keys() - {self.conn_name_attr}:
+            raise TypeError(f"{type(self).__name__} has no argument {min(unknown)!r}.")
+        self.conn_id = conn_id or named_id.get(self.conn_name_attr) or self.default_conn_name
+        self.database = database or schema
+        setattr(self, self.conn_name_attr, self.conn_id)
+
+    def set_autocommit(self, conn: Any, autocommit: bool) -> None:
+        conn.autocommit = autocommit
+
+    def begin(self, conn: Any, statements: Sequence[str]) -> None:
+        """Open a transaction, if the driver does not."""
+
+    def execute(self, cursor: Any, statement: str, parameters: Any) -> None:
+        cursor.execute(*[statement, parameters] if parameters else [statement])
+
+    def is_complete(self, statement: str) -> bool:
+        """Whether the semicolon that this ends with is the statement's own."""
+        return True
+
+    def split(self, sql: str) -> list[str]:
+        """The statements in a script. Those that are only comments are left out."""
+        statements, start = [], 0
+        for token in re.finditer(f"{self.comment}|{self.quoted}|;", sql, re.DOTALL):
+            if token[0] == ";" and self.is_complete(sql[start : token.end()]):
+                statements.append(sql[start : token.start()])
+                start = token.end()
+        blank = re.compile(rf"(?:\s|(?!/\*!)(?>{self.comment}))*+", re.DOTALL)
+        return [text.strip() for text in (*statements, sql[start:]) if not blank.fullmatch(text)]
+
+    def run(
+        self,
+        sql: str | Iterable[str],
+        autocommit: bool = False,
+        parameters: Any = None,
+        handler: Handler | None = None,
+        split_statements: bool = False,
+        return_last: bool = True,
+    ) -> Any:
+        """Run statements. `handler(cursor)` makes the result of each; for one text, only the last is returned."""
+        texts = [sql] if isinstance(sql, str) else list(sql)
+        statements = [
+            one for text in texts for one in (self.split(text) if split_statements else [text]) if one.strip()
+        ]
+        if not statements:
+            raise AirflowException("There is no SQL statement to run.")
+        results = []
+        with closing(self.get_conn()) as conn:  # Closing without a commit rolls back.
+            self.set_autocommit(conn, True) if autocommit else self.begin(conn, statements)
+            with closing(conn.cursor()) as cursor:
+                for statement in statements:
+                    self.log.info("Running: %s", statement)
+                    self.execute(cursor, statement, parameters)
+                    results.append(handler(cursor) if handler else None)
+            conn.commit()
+        if not handler:
+            return None
+        return results[-1] if isinstance(sql, str) and (return_last or not split_statements) else results
+
+    def get_records(self, sql: str | Iterable[str], parameters: Any = None) -> Any:
+        return self.run(sql, parameters=parameters, handler=fetch_all_handler)
+
+    def get_first(self, sql: str | Iterable[str], parameters: Any = None) -> Any:
+        return self.run(sql, parameters=parameters, handler=fetch_one_handler)
+
+    def get_df(self, sql: str, parameters: Any = None) -> Any:
+        """The rows as a pandas DataFrame."""
+        import pandas
+
+        def frame(cursor: Any) -> Any:
+            columns = [column[0] for column in cursor.description]
+            return pandas.DataFrame.from_records(list(cursor.fetchall()), columns=columns, coerce_float=True)
+
+        return self.run(sql, parameters=parameters, handler=frame)
+
+    get_pandas_df = get_df
+
+    def quote(self, name: str) -> str:
+        """A column's name as SQL. One in mixed case is left for the database to fold, as it would be if typed."""
+        mark = self.name_quote
+        is_quoted = re.fullmatch(f"{mark}[^{mark}]+{mark}", name)
+        if not (is_quoted or (name.isidentifier() and not name.islower())):
+            name = mark + name.replace(mark, mark * 2) + mark
+        return name.replace("%", "%%") if self.placeholder == "%s" else name
+
+    def upsert(self, insert: str, columns: Sequence[str], key: Sequence[str]) -> str:
+        """An INSERT statement, changed to replace the rows that are in its way."""
+        return "REPLACE" + insert.removeprefix("INSERT")
+
+    def insert_rows(
+        self,
+        table: str,
+        rows: Iterable[Iterable[Any]],
+        target_fields: Iterable[str] | None = None,
+        commit_every: int = 0,
+        replace: bool = False,
+        *,
+        replace_index: str | Sequence[str] = (),
+    ) -> int:
+        """Insert rows and give their number: all or none of them, unless `commit_every` is given."""
+        columns, count = [self.quote(name) for name in target_fields or ()], 0
+        key = [self.quote(name) for name in ([replace_index] if isinstance(replace_index, str) else replace_index)]
+        target = ".".join(map(self.quote, table.split("."))) + (f" ({', '.join(columns)})" if columns else "")
+        with closing(self.get_conn()) as conn, closing(conn.cursor()) as cursor:
+            for batch in _batches(rows, commit_every or 1000):
+                insert = f"INSERT INTO {target} VALUES ({', '.join([self.placeholder] * len(batch[0]))})"
+                cursor.executemany(self.upsert(insert, columns, key) if replace else insert, batch)
+                count += len(batch)
+                if commit_every:
+                    conn.commit()
+            conn.commit()
+        self.log.info("Inserted %d rows into %s.", count, table)
+        return count
+
+    def probe(self) -> None:
+        self.get_first("SELECT 1")
+
+
+def _cell(value: Any) -> Any:
+    if type(value).__module__ == "numpy":  # SQLite would store its bytes.
+        return value.tolist()
+    return json.dumps(value) if isinstance(value, dict) else value
+
+
+def _batches(rows: Iterable[Iterable[Any]], size: int) -> Iterator[list[tuple[Any, ...]]]:
+    remaining = iter(rows)
+    while batch := list(itertools.islice(remaining, size)):
+        if wrong := {type(row).__name__ for row in batch if isinstance(row, str | bytes | Mapping)}:
+            raise AirflowException(f"Each row must be a tuple or list of values, not a {min(wrong)}.")
+        yield [tuple(map(_cell, row)) for row in batch]
+
+
+class _Query(BaseOperator):
+    """The arguments that the operator and the sensor share."""
+
+    template_fields: Sequence[str] = ("sql", "parameters", "conn_id", "database", "hook_params")
+    template_ext: Sequence[str] = (".sql",)
+
+    def __init__(
+        self,
+        *,
+        sql: Any,
+        conn_id: str,
+        parameters: Any = None,
+        database: str | None = None,
+        hook_params: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.sql, self.conn_id, self.parameters = sql, conn_id, parameters
+        self.database, self.hook_params = database, hook_params
+
+    def get_db_hook(self) -> Any:
+        """Ours for the databases that we have one for, and otherwise a plugin's or a provider's."""
+        options = {**({"database": self.database} if self.database else {}), **(self.hook_params or {})}
+        hook = (connection := Connection.get(self.conn_id)).get_hook(hook_params=options, prefer_bundled=True)
+        if not hasattr(hook, "get_records"):
+            raise AirflowException(
+                f"Connection {self.conn_id!r} has the type {connection.conn_type}, not a database's."
+            )
+        return hook
+
+
+class SQLExecuteQueryOperator(_Query):
+    """Runs SQL, or the `.sql` file that it names, and returns the rows."""
+
+    def __init__(
+        self,
+        *,
+        autocommit: bool = False,
+        handler: Handler = fetch_all_handler,
+        split_statements: bool = False,
+        return_last: bool = True,
+        show_return_value_in_logs: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.autocommit, self.handler, self.split_statements = autocommit, handler, split_statements
+        self.return_last, self.show_return_value_in_logs = return_last, show_return_value_in_logs
+
+    def execute(self, context: Context) -> Any:
+        options = {
+            name: getattr(self, name) for name in ("autocommit", "parameters", "split_statements", "return_last")
+        }
+        is_wanted = self.do_xcom_push or self.handler is not fetch_all_handler or self.show_return_value_in_logs
+        result = self.get_db_hook().run(self.sql, handler=self.handler if is_wanted else None, **options)
+        if self.show_return_value_in_logs:
+            self.log.info("The result: %s", result)
+        return result
+
+
+class SqlSensor(DeferrableSensor, _Query):
+    """Waits until the first cell of a query is true, or passes `success`. It fails if that passes `failure`."""
+
+    template_fields, template_ext = _Query.template_fields, _Query.template_ext
+
+    def __init__(
+        self,
+        *,
+        success: Callable[[Any], Any] = bool,
+        failure: Callable[[Any], Any] | None = None,
+        selector: Callable[[Any], Any] = operator.itemgetter(0),
+        fail_on_empty: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.success, self.failure, self.selector, self.fail_on_empty = success, failure, selector, fail_on_empty
+
+    def poke(self, context: Context) -> bool:
+        if not (row := self.get_db_hook().get_first(self.sql, self.parameters)):
+            if self.fail_on_empty:
+                raise AirflowFailException("The query gave no rows, and fail_on_empty is set.")
+            return False
+        if self.failure and self.failure(self.selector(row)):
+            raise AirflowFailException(f"The query gave {self.selector(row)!r}, which means failure.")
+        return bool(self.success(self.selector(row)))
+
+    def trigger(self, context: Context) -> TimeDeltaTrigger:
+        return TimeDeltaTrigger(timedelta(seconds=self.poke_interval))

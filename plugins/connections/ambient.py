@@ -1,0 +1,58 @@
+"""The secrets in the environment and the settings, which a task can print without ever asking for them."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+
+from tinyflow import AirflowException, Settings
+from tinyflow_plugins.connections.sensitive import SHORTEST, secrets_in, spellings
+
+# Of names that are not ours, only the end counts: PASSWORD_STORE_DIR and token_lifetime hold no secret.
+_ENDINGS = tuple("password passwd passphrase secret token webhook webhook_url".split())
+_ENDINGS += ("api_key", "access_key", "secret_key", "private_key", "fernet_key")
+
+
+def _in_connection(text: str, settings: Settings) -> Iterator[str]:
+    from tinyflow_plugins.connections.connection import Connection
+
+    yield from secrets_in(text, "", settings)
+    try:
+        secrets = Connection.parse("", text).secrets(settings)
+    except AirflowException:  # There is no telling which part is the password.
+        secrets = spellings(text)
+    # In the text itself, a secret may be spelt with other escapes than ours.
+    yield from (secret for secret in (*secrets, text) if secrets and len(secret) >= SHORTEST)
+
+
+def _is_likely(name: str, text: str) -> bool:
+    return "_VAR_" in name or "_CONN_" in name or "@" in text or "{" in text or name.lower().endswith(_ENDINGS)
+
+
+@functools.lru_cache(256)
+def _in_entry(name: str, text: str, settings: Settings) -> tuple[str, ...]:
+    if name.startswith(("TINYFLOW_CONN_", "AIRFLOW_CONN_")):
+        return tuple(_in_connection(text, settings))
+    if name.startswith(("TINYFLOW_VAR_", "AIRFLOW_VAR_")):
+        return tuple(secrets_in(text, name.split("_", 2)[2], settings))
+    return tuple(secrets_in(text, "", settings, is_secret=name.lower().endswith(_ENDINGS)))
+
+
+@functools.lru_cache(8)
+def _in_settings(settings: Settings) -> list[tuple[str, str]]:
+    return [(option[1], given[0]) for option in settings.options() if (given := settings.lookup(*option))]
+
+
+_last: tuple[object, object, frozenset[str]] = (None, None, frozenset())
+
+
+def ambient_secrets(settings: Settings) -> frozenset[str]:
+    """This is asked several times for each task, so it does next to nothing while the environment stays the same."""
+    global _last
+    raw = vars(os.environ).get("_data", os.environ)  # Comparing it undecoded is a hundred times quicker.
+    if (known := _last)[0] is not settings or known[1] != raw:
+        entries = [*os.environ.items(), *_in_settings(settings)]
+        secrets = (secret for entry in entries if _is_likely(*entry) for secret in _in_entry(*entry, settings))
+        known = _last = settings, dict(raw), frozenset(secrets)
+    return known[2]
