@@ -3577,7 +3577,8 @@ def current_link() -> Link:
 def mask_secret(secret: Any) -> None:
     """Show this text, or all text inside this list or dict, as *** in what the current try stores and prints."""
     if isinstance(secret, str):
-        current_link().hide(secret)
+        for spelling in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]):  # As when a list of them is printed.
+            current_link().hide(spelling)
     elif isinstance(secret, Mapping | list | tuple | set):
         for part in secret.values() if isinstance(secret, Mapping) else secret:
             mask_secret(part)
@@ -4598,8 +4599,10 @@ class _Process(_Peer, Worker):
         """A task has no say on other processes."""
 
     def on_finish(self, outcome: Json) -> None:
-        if self.job:
-            self.job.finish(outcome)
+        if self.job:  # A process that talks has begun, so it cannot claim that it never did.
+            self.job.finish(
+                None if isinstance(outcome, dict) and outcome.get("state") == TaskState.SCHEDULED else outcome
+            )
 
     def on_called_back(self) -> None:
         if self.job:
@@ -6355,6 +6358,8 @@ class Job:
         state, owed = outcome["state"], False
         if instance := self.instance:
             self.store_xcoms(outcome.get("xcoms", {}))
+            if state == TaskState.UP_FOR_RETRY:
+                state = outcome["state"] = _after_failure(self.try_number, instance.max_tries)
             self.succeeded = state not in (TaskState.FAILED, TaskState.UP_FOR_RETRY)
             stored = (
                 self.succeeded and _CALLBACKS.get(state) not in instance.step.node.callbacks and self.log.move(True)

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from tinyflow import LOG_FORMAT, AirflowException, Channel, Json, Link, format_error, mask_text
+from tinyflow import LOG_FORMAT, AirflowException, Channel, Codec, Json, Link, format_error, mask_text
 
 
 class TriggerEvent:
@@ -59,10 +59,12 @@ class BaseTrigger:
         """Called when its task is cleared, marked or timed out: end whatever it waits for."""
 
 
-def _rebuild(path: str, arguments: dict[str, Any]) -> Any:
-    module, _, name = path.rpartition(".")
+def _rebuild(stored: str, codec: Codec) -> Any:
+    """The module comes first: the arguments may hold enums and records that it loads."""
+    encoded_path, arguments = codec.elements(stored)
+    module, _, name = (path := codec.loads(encoded_path)).rpartition(".")
     try:
-        return getattr(importlib.import_module(module), name)(**arguments)
+        return getattr(importlib.import_module(module), name)(**codec.loads(arguments))
     except ImportError as error:
         advice = "Define it in a module of its own, not in the DAG file."
         raise AirflowException(f"Cannot import the trigger {path}: {error}. {advice}") from None
@@ -77,7 +79,7 @@ async def first_event(order: Json, link: Link, killed: set[str]) -> dict[str, Js
     """Run one trigger, and give the arguments of the "fired" question."""
     trigger, codec = None, link.settings.codec
     try:
-        trigger = _rebuild(*codec.loads(order["trigger"]))
+        trigger = _rebuild(order["trigger"], codec)
         trigger.task_instance, trigger.trigger_id = SimpleNamespace(**order["task"]), order["start"]
         async for event in trigger.run():
             return {"event": codec.guard(codec.dumps({"event": event.payload}), link.secrets)}

@@ -7,14 +7,18 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from tinyflow import AirflowNotFoundException, Context
-from tinyflow_plugins.connections.connection import Connection
+from tinyflow import Context
+from tinyflow_hooks.files import FSHook
 from tinyflow_plugins.runtime.triggers import BaseTrigger, TriggerEvent
 from tinyflow_plugins.sensors.base import DeferrableSensor
 
 
 def _exists(pattern: str, recursive: bool) -> bool:
     """Whether the pattern matches a file, or a folder with a file somewhere in it."""
+    if "://" in pattern:
+        from tinyflow_hooks.storage import has_files
+
+        return has_files(pattern)
     matches = glob.iglob(pattern, recursive=recursive)
     return any(os.path.isfile(path) or any(files for _, _, files in os.walk(path)) for path in matches)
 
@@ -37,7 +41,7 @@ class FileTrigger(BaseTrigger):
 
 
 class FileSensor(DeferrableSensor):
-    """Waits for a path or glob, under the `path` in the extra of its connection."""
+    """Waits for a path, URL or glob, under the `path` in the extra of its connection."""
 
     template_fields: Sequence[str] = ("filepath",)
 
@@ -49,16 +53,12 @@ class FileSensor(DeferrableSensor):
 
     @property
     def path(self) -> str:
-        try:
-            base = Connection.get(self.fs_conn_id).extra_dejson.get("path", "")
-        except AirflowNotFoundException:
-            if self.fs_conn_id != "fs_default":
-                raise
-            base = ""
-        return str(os.path.join(base, self.filepath))
+        base, path = FSHook(self.fs_conn_id).get_path(), str(self.filepath)
+        return path if "://" in path else os.path.join(base, path)
 
     def poke(self, context: Context) -> bool:
         return _exists(self.path, self.recursive)
 
     def trigger(self, context: Context) -> FileTrigger:
-        return FileTrigger(os.path.abspath(self.path), self.recursive, self.poke_interval)
+        path = self.path
+        return FileTrigger(path if "://" in path else os.path.abspath(path), self.recursive, self.poke_interval)
