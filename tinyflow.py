@@ -4973,7 +4973,7 @@ class _IgnoreRule:
         self.text, self.base, self.regexp, self.used = line, base, None, False
         looks_like_regexp = re.search(r"[\^$\\+(|]|\.\*", line) and line[0] not in "!/" and line != ".*"
         if syntax == "regexp" or (not syntax and looks_like_regexp):
-            with suppress(re.error):
+            with suppress(re.error, OverflowError, RecursionError):
                 self.regexp = re.compile(line)
         self.is_glob = not self.regexp and syntax != "regexp"
         self.is_word = self.is_glob and not syntax and not re.search(r"[*?\[]|^[!/]", line)
