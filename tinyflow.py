@@ -2723,6 +2723,10 @@ class RunRecord(Record):
         indexes = ((("dag_id", "run_id"), True), (("dag_id", "logical_date"), True), (("state", "dag_id"), False))
 
 
+# The order in which runs are listed. SQLite takes no table name in an index's expression.
+RunRecord.add_index(RunRecord.dag_id, peewee.SQL("coalesce(logical_date, run_after)"), name="run_by_date")
+
+
 class _OfTask(Record):
     run = peewee.IntegerField()
     task_id = peewee.TextField()
@@ -5975,7 +5979,8 @@ class Flow(RunView):
             if state == TaskState.DEFERRED:
                 self.wake(instance.key, error="The trigger did not fire in time.", timed_out=True)
             else:
-                self.move(instance, TaskState.SCHEDULED, due=None)
+                anew = {"queued_at": self.scheduler.clock()} if state == TaskState.UP_FOR_RETRY else {}
+                self.move(instance, TaskState.SCHEDULED, due=None, **anew)
 
     @property
     def is_running(self) -> bool:

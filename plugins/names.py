@@ -20,10 +20,12 @@ from tinyflow_plugins.airflow_names.habits import (
     trigger_dag as trigger_dag,
 )
 from tinyflow_plugins.alerts.outbox import send_alert as send_alert
+from tinyflow_plugins.connections.backends import BaseSecretsBackend as BaseSecretsBackend
 from tinyflow_plugins.connections.connection import Connection as Connection
 from tinyflow_plugins.connections.variable import Variable as Variable
 from tinyflow_plugins.cron.job import CronOperator as CronOperator, cron_dag as cron_dag
 from tinyflow_plugins.cron.timetable import CrontabTimetable as CrontabTimetable, RebootTimetable as RebootTimetable
+from tinyflow_plugins.installed.airflow_plugin import AirflowPlugin as AirflowPlugin
 from tinyflow_plugins.operators.bash import BashOperator as BashOperator
 from tinyflow_plugins.operators.branch import (
     BaseBranchOperator as BaseBranchOperator,
