@@ -1,0 +1,23 @@
+import resource
+
+import job
+
+from tinyflow import DAG, task
+
+
+def run(name, graph, mode):
+    last = f"t{len(graph) - 1}"
+    with DAG(name) as dag:
+        if name == "mapped":
+            items = task(lambda: [1] * (len(graph) - 2), task_id="items")()
+            results = task(lambda value: job.add(value), task_id="each").expand(value=items)
+            task(lambda values: job.add(*values), task_id=last)(results)
+        else:
+            step = task(job.add)
+            job.evaluate(graph, lambda index, above: step.override(task_id=f"t{index}")(*above))
+    done = dag.run(executor="local") if mode == "process" else dag.run()
+    return done.result(last), lambda: sum(one.state == "success" for one in done.tasks())
+
+
+if __name__ == "__main__":
+    job.main(run, lambda: {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6})
