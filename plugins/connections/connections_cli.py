@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tinyflow import Engine, Settings, TinyflowError
-from tinyflow_plugins.cli.common import Session, note, output_option, pass_session, show
+from tinyflow_plugins.cli.common import Session, note, output_option, pass_session, show, show_one
 from tinyflow_plugins.connections import formats
 from tinyflow_plugins.connections.common_cli import (
     delete_stored,
@@ -91,7 +91,7 @@ def get(session: Session, conn_id: str, show_values: bool, hide_sensitive: bool,
     """Show a connection as a task would find it."""
     with link_to(session.engine).current():
         row = _row(Connection.get(conn_id), session.engine.settings, show_values and not hide_sensitive)
-    show([row], output, columns=(*_COLUMNS, "password", "extra", "description"))
+    show_one(row, output)
 
 
 @connections.command("list")

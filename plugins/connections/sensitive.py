@@ -19,12 +19,15 @@ def is_sensitive(name: str, settings: Settings) -> bool:
 
 
 def spellings(secret: str) -> set[str]:
-    """The secret as it is, and as it looks in a URL, a repr, JSON and HTML. One of many lines may be printed alone."""
+    """The secret as it is, and as each usual way of quoting writes it. Of many lines, one may be printed alone."""
     from html import escape
     from urllib.parse import quote, quote_plus
 
-    forms = {secret, secret.strip(), repr(secret)[1:-1], json.dumps(secret)[1:-1], escape(secret)}
-    forms |= {encode(secret, safe="", errors="replace") for encode in (quote, quote_plus)}
+    forms = {secret, secret.strip(), repr(secret)[1:-1], repr(secret.encode(errors="replace"))[2:-1]}
+    forms |= {json.dumps(secret, ensure_ascii=plain)[1:-1] for plain in (True, False)}
+    forms |= {escape(secret), escape(secret).replace("&#x27;", "&#39;").replace("&quot;", "&#34;")}  # Also as Jinja.
+    forms |= {secret.replace("'", mark) for mark in ("'\"'\"'", "'\\''", "''")}  # For a shell, and for SQL.
+    forms |= {encode(secret, safe, errors="replace") for encode in (quote, quote_plus) for safe in ("", "/")}
     return (forms | {line.strip() for line in secret.splitlines() if len(line.strip()) >= 20}) - {""}
 
 

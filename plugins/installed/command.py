@@ -9,7 +9,7 @@ import click
 
 import tinyflow
 from tinyflow import Settings
-from tinyflow_plugins.cli.common import note, output_option, show
+from tinyflow_plugins.cli.common import is_data, note, output_option, show
 from tinyflow_plugins.installed.examine import HOOKS
 from tinyflow_plugins.installed.loader import Plugin, Troubles, find_plugins
 from tinyflow_plugins.installed.sources import find_sources
@@ -18,7 +18,7 @@ from tinyflow_plugins.installed.sources import find_sources
 def _row(name: str, source: str, status: str, gives: dict[str, Any], output: str, **more: Any) -> dict[str, Any]:
     lists = {kind: list(names) for kind, names in gives.items() if names}
     text = "\n".join(f"{kind}: {line}" for kind, names in lists.items() for line in textwrap.wrap(", ".join(names), 60))
-    row = {"name": name, "source": source, "status": status, "gives": lists if output in ("json", "yaml") else text}
+    row = {"name": name, "source": source, "status": status, "gives": lists if is_data(output) else text}
     return row | {"problems": [], "ignored": []} | more
 
 
