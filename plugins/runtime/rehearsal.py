@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tinyflow import DAG, Engine, Run, TinyflowError
+from tinyflow import DAG, Engine, Run
+from tinyflow_plugins.connections.transfer import read_connections, read_variables
 from tinyflow_plugins.runtime.instances import DagRun
 
 
@@ -44,7 +44,7 @@ def rehearse(
     run_after: datetime | None = None,
 ) -> Run:
     passed = [name for name in dag.task_ids if mark_success_pattern and re.fullmatch(mark_success_pattern, name)]
-    with _in_environment(_entries("CONN", conn_file_path) | _entries("VAR", variable_file_path)):
+    with _in_environment(_as_variables(conn_file_path, variable_file_path)):
         run = engine.run(
             dag,
             conf=run_conf,
@@ -57,28 +57,13 @@ def rehearse(
     return TestedRun(run, dag)
 
 
-def _entries(kind: str, path: str | None) -> dict[str, str]:
-    """A file of Variables or Connections, as the environment variables that would give them."""
-    import yaml
-
-    if not path:
-        return {}
-    readers: dict[str, Any] = {".json": json.loads, ".yaml": yaml.safe_load, ".yml": yaml.safe_load, ".env": _read_env}
-    if not (read := readers.get(Path(path).suffix.lower())):
-        raise TinyflowError(f"Cannot tell the format of {path}. Its name must end in {', '.join(readers)}.")
-    try:
-        entries = dict(read(Path(path).read_text("utf-8-sig")) or {})
-    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
-        raise TinyflowError(f"Cannot read {path}: {error}. It must map names to values.") from None
-    return {
-        f"TINYFLOW_{kind}_{name}".upper(): value if isinstance(value, str) else json.dumps(value, default=str)
-        for name, value in entries.items()
+def _as_variables(conn_file: str | None, variable_file: str | None) -> dict[str, str]:
+    """The environment variables that give the files' Connections and Variables, to task processes too."""
+    connections = read_connections(Path(conn_file)) if conn_file else {}
+    variables = read_variables(Path(variable_file)) if variable_file else {}
+    return {f"TINYFLOW_CONN_{name.upper()}": one.as_json() for name, one in connections.items()} | {
+        f"TINYFLOW_VAR_{name.upper()}": one.value for name, one in variables.items()
     }
-
-
-def _read_env(text: str) -> Any:
-    lines = (line.strip() for line in text.splitlines())
-    return [[part.strip() for part in line.split("=", 1)] for line in lines if line and not line.startswith("#")]
 
 
 @contextmanager
