@@ -1,1 +1,46 @@
-"""Executors that run tries on other machines."""
+"""Executors that run tries on other machines.
+
+On the scheduler's side, an `executor` offers each job as a ticket through a courier (`on_celery`, `on_dask`), and its
+`gateway` hands what workers say to the job's `lease`. On the worker's side, the `launcher` starts a `relay` for each
+ticket, which runs the engine's own task process and speaks for it over the `wire`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+
+from tinyflow import Engine, Executor, Node, Scheduler, Settings, hookimpl
+
+COMMANDS = {"celery": "remote.commands:celery", "remote": "remote.commands:remote"}
+
+
+def _executor(name: str, courier: str, scheduler: Scheduler) -> Executor:
+    from pkgutil import resolve_name
+
+    from tinyflow_plugins.remote.executor import RemoteExecutor
+
+    return RemoteExecutor(scheduler, name, resolve_name(f"{__name__}.on_{name}:{courier}"))
+
+
+@hookimpl
+def tinyflow_executors() -> Mapping[str, Callable[[Scheduler], Executor]]:
+    return {
+        "celery": functools.partial(_executor, "celery", "CeleryCourier"),
+        "dask": functools.partial(_executor, "dask", "DaskCourier"),
+    }
+
+
+@hookimpl
+def tinyflow_why_queued(engine: Engine, node: Node) -> str | None:
+    from tinyflow_plugins.remote.executor import why_queued
+
+    return why_queued(engine, node)
+
+
+@hookimpl
+def tinyflow_secrets(settings: Settings) -> Iterable[str]:
+    secrets = [settings.get("remote", "secret_key")]
+    if "@" in (broker := settings.get("celery", "broker_url", "")):
+        secrets.append(broker.rpartition("@")[0].partition("://")[2])  # With the user: "guest" alone is a common word.
+    return [secret for secret in secrets if secret]

@@ -1,0 +1,7 @@
+# Brokers, and tools for network namespaces and certificates. Each test starts its own broker or Dask cluster.
+apt-get update -qq
+# The packages' own services must not start, so they are refused for the time of the install.
+[ -e /usr/sbin/policy-rc.d ] || { printf '#!/bin/sh\nexit 101\n' >"$scratch/policy-rc.d" && install "$scratch/policy-rc.d" /usr/sbin/; }
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    redis-server rabbitmq-server iproute2 util-linux openssl >/dev/null
+[ ! -e "$scratch/policy-rc.d" ] || rm /usr/sbin/policy-rc.d

@@ -1,0 +1,64 @@
+"""`tinyflow celery worker` and `tinyflow remote run`. Neither opens a database."""
+
+from __future__ import annotations
+
+import os
+import socket
+
+import click
+
+from tinyflow import Settings, log
+
+
+def _check(settings: Settings) -> str:
+    """Refuse settings with which no try could ever be claimed, and give the scheduler's URL."""
+    from tinyflow_plugins.remote import options
+
+    options.client_tls(settings)
+    if settings.get("remote", "url") or settings.get(
+        "remote", "secret_key"
+    ):  # Or a scheduler may yet leave a key here.
+        options.secret_key(settings)
+    return options.scheduler_url(settings).geturl()
+
+
+@click.group()
+def celery() -> None:
+    """Run tasks for a scheduler that uses CeleryExecutor."""
+
+
+@celery.command()
+@click.option("-q", "--queues", default="default", help="The queues to take tasks from, separated by commas.")
+@click.option(
+    "-c",
+    "--concurrency",
+    type=click.IntRange(min=1),
+    help="How many tasks to run at once. The default is [celery] worker_concurrency, or 16.",
+)
+@click.option("-H", "--celery-hostname", help="This worker's name on the broker.")
+def worker(queues: str, concurrency: int | None, celery_hostname: str | None) -> int:
+    """Take tasks from the broker. SIGTERM or Ctrl-C waits for those that are running; a second Ctrl-C stops them."""
+    from tinyflow_plugins.remote.on_celery import configuration, work
+
+    configuration(settings := Settings())
+    if not (names := [name.strip() for name in queues.split(",") if name.strip()]):
+        raise click.BadParameter("Name at least one queue, as in: default,gpu", param_hint="--queues")
+    if (concurrency := concurrency or settings.getint("celery", "worker_concurrency", 16)) < 1:
+        raise click.UsageError(f"[celery] worker_concurrency is {concurrency}. Set it to 1 or more.")
+    log.info("Running up to %d tasks from %s for the scheduler at %s", concurrency, ", ".join(names), _check(settings))
+    return work(settings, names, concurrency, celery_hostname or f"tinyflow-{os.getpid()}@{socket.gethostname()}")
+
+
+@click.group()
+def remote() -> None:
+    """Commands for executors that start a process or container for each task."""
+
+
+@remote.command()
+@click.argument("ticket")
+def run(ticket: str) -> None:
+    """Claim the try that TICKET stands for from the scheduler, and run it here."""
+    from tinyflow_plugins.remote.launcher import run_ticket
+
+    _check(Settings())
+    run_ticket(ticket)

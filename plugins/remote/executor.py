@@ -1,0 +1,225 @@
+"""What every remote executor does: offer each job as a ticket until a worker claims it, and say why none has."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from tinyflow import (
+    Engine,
+    Executor,
+    Job,
+    Node,
+    Scheduler,
+    Settings,
+    Spool,
+    TinyflowError,
+    Worker,
+    log,
+    mask_text,
+    task_label,
+)
+from tinyflow_plugins.remote.gateway import Gateway, is_alive
+from tinyflow_plugins.remote.lease import Lease
+from tinyflow_plugins.remote.options import Terms
+
+_TOPIC = "queues"
+_PATIENCE = 2  # Seconds before a ticket that nobody has claimed is looked into.
+
+
+class Ticket(NamedTuple):
+    """An invitation to run one try. Only `name` has to reach the worker, and it is no secret."""
+
+    name: str
+    label: str
+    node: Node
+
+
+class Courier:
+    """Takes tickets to workers, each of which calls `run_ticket(name)` or runs `tinyflow remote run NAME`.
+
+    It may deliver a ticket twice, or lose it. Its methods run outside the scheduler's loop, `send` in one thread and
+    the questions in another, and may block or raise.
+    """
+
+    service = "its workers"  # What it has to reach, for messages.
+
+    def __init__(self, settings: Settings) -> None:
+        """Check the settings, and raise `TinyflowError` if they will not do. Do not connect yet."""
+
+    def send(self, ticket: Ticket) -> None:
+        raise NotImplementedError
+
+    def lost(self, tickets: Collection[Ticket]) -> Collection[Ticket]:
+        """Those of these unclaimed tickets that are no longer on their way. They are sent again."""
+        return ()
+
+    def unserved(self, queues: Collection[str]) -> dict[str, str]:
+        """Those of these queues that have no worker, each with the command that starts one."""
+        return {}
+
+    def close(self) -> None:
+        pass
+
+
+class _Offer:
+    def __init__(self, ticket: Ticket, lease: Lease) -> None:
+        self.ticket, self.lease = ticket, lease
+        self.sends, self.sent_at = 0, float("inf")
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.lease.claimant or self.lease.job.over)
+
+
+class _Dispatcher:
+    """Drives a courier from two threads, so that neither the loop nor a new ticket waits for a slow question."""
+
+    def __init__(self, courier: Courier, settings: Settings) -> None:
+        self.courier, self.settings = courier, settings
+        self.offers: dict[str, _Offer] = {}
+        self._outbox = queue.SimpleQueue[_Offer | None]()
+        self._closing = threading.Event()
+        self._trouble, self._unserved = "", dict[str, str]()
+        for work in (self._send_all, self._keep_watch):
+            threading.Thread(target=work, name="tinyflow-courier", daemon=True).start()
+
+    def add(self, offer: _Offer) -> None:
+        self.offers[offer.ticket.name] = offer
+        self._outbox.put(offer)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._outbox.put(None)
+        with suppress(Exception):
+            self.courier.close()
+
+    def _attempt(self, action: Callable[..., None], *arguments: object) -> bool:
+        try:
+            action(*arguments)
+        except Exception as error:
+            secrets = {text.encode() for text in self.settings.gather("tinyflow_secrets", settings=self.settings)}
+            before, self._trouble = self._trouble, mask_text(str(error) or type(error).__name__, secrets)
+            if not before and not self._closing.is_set():
+                log.warning("Cannot reach %s, and will keep trying: %s", self.courier.service, self._trouble)
+            return False
+        self._trouble = ""
+        return True
+
+    def _send_all(self) -> None:
+        while offer := self._outbox.get():
+            while offer.is_open and not self._closing.is_set():
+                if self._attempt(self.courier.send, offer.ticket):
+                    offer.sends, offer.sent_at = offer.sends + 1, time.monotonic()
+                    break
+                self._closing.wait(1)
+
+    def _keep_watch(self) -> None:
+        while not self._closing.wait(1):
+            offers, now = [offer for offer in self.offers.copy().values() if offer.is_open], time.monotonic()
+            if overdue := [offer for offer in offers if now - offer.sent_at > _PATIENCE]:
+                self._attempt(self._look_into, overdue)
+            elif not offers:
+                self._unserved = {}
+
+    def _look_into(self, overdue: list[_Offer]) -> None:
+        lost = {ticket.name for ticket in self.courier.lost([offer.ticket for offer in overdue])}
+        for offer in overdue:
+            if offer.ticket.name in lost and time.monotonic() - offer.sent_at > min(_PATIENCE * offer.sends, 30):
+                offer.sent_at = float("inf")
+                self._outbox.put(offer)
+        self._unserved = self.courier.unserved({offer.ticket.node.queue for offer in overdue})
+
+    def obstacle(self, offer: _Offer) -> str | None:
+        name = offer.ticket.node.queue
+        if trouble := self._trouble:
+            return f"the scheduler cannot reach {self.courier.service}: {trouble}"
+        if command := self._unserved.get(name):
+            return f"no worker is on the queue {name!r}; start one with: {command}"
+        if offer.sends > 2:
+            return f"workers on the queue {name!r} are sent it, but none claims it; their logs say why"
+        return None
+
+
+class RemoteExecutor(Executor):
+    """An executor, registered as `name`, whose workers are reached through a `Courier`."""
+
+    def __init__(self, scheduler: Scheduler, name: str, courier: Callable[[Settings], Courier]) -> None:
+        super().__init__(scheduler)
+        self._gateway = Gateway.of(scheduler)
+        self._dispatcher: _Dispatcher | None = None
+        self._problem, self._notes = "", dict[str, str]()
+        if scheduler.passive:
+            return
+        try:
+            self._terms, made = Terms.of(scheduler.settings), courier(scheduler.settings)
+            self._gateway.open()
+        except TinyflowError as error:
+            self._problem = str(error)
+            if name == scheduler.executor_name:  # If only some tasks ask for it, then only they fail.
+                self._gateway.close()
+                raise
+        else:
+            self._dispatcher = _Dispatcher(made, scheduler.settings)
+            scheduler.loop.later(1, self._patrol)
+
+    def submit(self, job: Job) -> None:
+        scheduler = self.scheduler
+        if job.callback or not job.node:  # Such as the alert for a worker's death, which must not wait for a worker.
+            return scheduler.executor("local").submit(job)
+        spool = Spool(scheduler.settings, scheduler.new_name())
+        if not self._dispatcher:
+            (nobody := Worker()).spool = spool
+            job.start(nobody, {})
+            return scheduler.loop.post(job.end, self._problem)
+        lease = self._gateway.leases[spool.name] = Lease(job, spool, self._terms)
+        ticket = Ticket(spool.name, f"{job.flow.run.dag_id}.{task_label(*job.key)}", job.node)
+        scheduler.loop.after_commit(self._dispatcher.add, _Offer(ticket, lease))
+
+    def adopt(self, job: Job, spool: Spool, handle: str) -> Worker:
+        if not handle:
+            return super().adopt(job, spool, handle)
+        lease = self._gateway.leases[spool.name] = Lease.adopt(job, spool, handle)
+        if self._problem:  # Its worker can still report, whatever is wrong with the courier.
+            with suppress(TinyflowError):
+                self._gateway.open()
+        return lease
+
+    def _patrol(self) -> None:
+        """Forget the tickets that are settled, and note for `why_queued` what holds up the others."""
+        assert self._dispatcher
+        self.scheduler.loop.later(1, self._patrol)
+        notes, engine = {}, self.scheduler.engine
+        for name, offer in list(self._dispatcher.offers.items()):
+            if not offer.is_open:
+                del self._dispatcher.offers[name]
+            elif reason := self._dispatcher.obstacle(offer):
+                notes[f"{self.scheduler.name} {_lane(offer.ticket.node)}"] = reason
+        if notes != self._notes:
+            stale = [key for key in engine.notes(_TOPIC) if not is_alive(engine.settings, key.partition(" ")[0])]
+            for key in {*stale, *self._notes, *notes}:
+                engine.set_note(_TOPIC, key, notes.get(key))
+            for reason in {notes[key] for key in notes.keys() - self._notes.keys()}:
+                log.warning("Tasks are waiting: %s", reason)
+            self._notes = notes
+
+    def close(self) -> None:
+        self._gateway.close()
+        if self._dispatcher:
+            self._dispatcher.close()
+
+
+def _lane(node: Node) -> str:
+    return f"{node.executor} {node.queue}"
+
+
+def why_queued(engine: Engine, node: Node) -> str | None:
+    for key, reason in engine.notes(_TOPIC).items():
+        scheduler_name, _, lane = key.partition(" ")
+        if lane == _lane(node) and is_alive(engine.settings, scheduler_name):
+            return str(reason)
+    return None

@@ -1,0 +1,52 @@
+"""What a worker does with a ticket. Its own process runs no user code, and may be as busy or threaded as it likes."""
+
+from __future__ import annotations
+
+import json
+import logging
+import socket
+import threading
+from typing import Any
+
+from tinyflow import FORK_IS_SAFE, Channel, Settings, TinyflowError, start_fork_server
+from tinyflow_plugins.remote.wire import TICKET
+
+_RELAY = "tinyflow_plugins.remote.relay"
+
+
+class _Launcher:
+    """Starts relays from a fork server, which is started on first use and again if it dies."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._server: tuple[Any, socket.socket] | None = None
+
+    def launch(self, ticket: str) -> Channel:
+        role = {"module": _RELAY, "kind": "relay", "name": "", "exec": not FORK_IS_SAFE, "fds": 1, "ticket": ticket}
+        ours, theirs = socket.socketpair()
+        with self._turn, theirs:
+            if not self._server or self._server[0].poll() is not None:
+                self._server = start_fork_server(Settings(), _RELAY)
+            socket.send_fds(self._server[1], [json.dumps([role]).encode() + b"\n"], [theirs.fileno()])
+        return Channel(ours)
+
+
+_launcher = _Launcher()
+
+
+def run_ticket(ticket: str, logger: str = "tinyflow") -> None:
+    """Run the try, unless another worker has it. If this process ends first, the try is stopped.
+
+    A sensor that waits between pokes goes on in the background, so that it cannot starve the tasks it waits for.
+    """
+    if not (isinstance(ticket, str) and TICKET.fullmatch(ticket)):
+        raise TinyflowError(f"{ticket!r:.100} is not a ticket from a tinyflow scheduler.")
+    _follow(_launcher.launch(ticket), logging.getLogger(logger))
+
+
+def _follow(relay: Channel, log: logging.Logger) -> None:
+    while message := relay.receive():
+        if message == ["waiting"]:  # Not a daemon, so that a worker which shuts down gently waits for it.
+            return threading.Thread(target=_follow, args=(relay, log), name="tinyflow-sensor", daemon=False).start()
+        log.log(message[0], "%s", message[1])
+    relay.socket.close()

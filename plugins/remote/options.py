@@ -1,0 +1,133 @@
+"""The `[remote]` settings, read and checked."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import os
+import re
+import secrets
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import SplitResult, urlsplit
+
+from tinyflow import Settings, TinyflowError
+
+LOOPBACK, DEFAULT_PORT, SHORTEST_KEY = "127.0.0.1", 8794, 32
+_MAKE_A_KEY = "Give the scheduler and every worker the same [remote] secret_key, such as from: openssl rand -hex 32"
+
+
+class Terms(NamedTuple):
+    """What the scheduler and a worker agree on for one try, in seconds."""
+
+    lease: float  # How long the task may run without the scheduler's word.
+    grace: float  # From TERM to KILL.
+
+    @classmethod
+    def of(cls, settings: Settings) -> Terms:
+        if not 1 <= (lease := settings.getfloat("remote", "lease", 60.0)) < math.inf:
+            raise TinyflowError(f"[remote] lease is {lease:g}. Set it to a number of seconds, 1 or more.")
+        return cls(lease, settings.getfloat("core", "killed_task_cleanup_time"))
+
+
+def require(module: str, extra: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise TinyflowError(f'The package {module} is missing. In tinyflow\'s folder, run: pip install ".[{extra}]"')
+
+
+def file_at(settings: Settings, section: str, key: str) -> str | None:
+    """The file that an option names, if it is set. A relative one is under the home."""
+    if not (given := settings.get(section, key)):
+        return None
+    if not (path := settings.home / os.path.expanduser(given)).is_file():
+        raise TinyflowError(f"[{section}] {key} names {path}, and there is no such file.")
+    return str(path)
+
+
+def listening_address(settings: Settings) -> tuple[str, int]:
+    if not 0 < (port := settings.getint("remote", "port", DEFAULT_PORT)) < 65536:
+        raise TinyflowError(f"[remote] port is {port}. Set it to a number from 1 to 65535.")
+    return settings.get("remote", "host", LOOPBACK), port
+
+
+def scheduler_url(settings: Settings) -> SplitResult:
+    """Where a worker finds its scheduler. It never comes from the broker, whose messages anyone there could write."""
+    scheme = "https" if settings.get("remote", "tls_cert") else "http"
+    given = settings.get("remote", "url") or f"{scheme}://{LOOPBACK}:{listening_address(settings)[1]}"
+    try:
+        url: SplitResult = urlsplit(given)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise TinyflowError(f"[remote] url is {given!r}. Set it to the scheduler's, as in http://head:{DEFAULT_PORT}")
+
+
+def _key_file(settings: Settings) -> Path:
+    return settings.run_folder / "remote.key"
+
+
+def make_key(settings: Settings) -> None:
+    """Without a `secret_key`, keep a random one in the home, which serves the workers that share that home."""
+    if settings.get("remote", "secret_key"):
+        return
+    if (host := listening_address(settings)[0]) not in (LOOPBACK, "localhost", "::1"):
+        raise TinyflowError(f"[remote] host is {host}, but workers elsewhere would have no key. {_MAKE_A_KEY}")
+    if not (path := _key_file(settings)).exists():
+        (draft := path.with_suffix(".part")).touch(0o600)
+        draft.write_text(secrets.token_hex(32))
+        draft.replace(path)
+
+
+def secret_key(settings: Settings) -> bytes:
+    if not (key := settings.get("remote", "secret_key")):
+        if not _key_file(settings).exists():
+            raise TinyflowError(f"No scheduler has left a key in {settings.home}. {_MAKE_A_KEY}")
+        key = _key_file(settings).read_text()
+    if len(key) < SHORTEST_KEY:
+        raise TinyflowError(f"[remote] secret_key has under {SHORTEST_KEY} characters. {_MAKE_A_KEY}")
+    return str(key).encode()
+
+
+def _tls(names: str, make: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
+    try:
+        return make()
+    except OSError as error:
+        raise TinyflowError(
+            f"Cannot use [remote] {names}: {error}. Give readable PEM files with no password."
+        ) from None
+
+
+def server_tls(settings: Settings) -> ssl.SSLContext | None:
+    certificate, key = file_at(settings, "remote", "tls_cert"), file_at(settings, "remote", "tls_key")
+    if key and not certificate:
+        raise TinyflowError("[remote] tls_key is set without tls_cert. Set both.")
+    if not certificate:
+        return None
+
+    def make() -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key, password="")  # Or it would ask at the terminal.
+        return context
+
+    return _tls("tls_cert and tls_key", make)
+
+
+def client_tls(settings: Settings) -> ssl.SSLContext | None:
+    if scheduler_url(settings).scheme == "http":
+        return None
+    trusted = file_at(settings, "remote", "tls_ca") or file_at(settings, "remote", "tls_cert")
+    return _tls("tls_ca", lambda: ssl.create_default_context(cafile=trusted))
+
+
+def shared_settings(settings: Settings) -> dict[str, str]:
+    """The options that decide what a task does, as environment variables, so that it does the same on any machine."""
+    return {
+        f"TINYFLOW__{section}__{key}".upper(): value
+        for section, key in settings.options()
+        if section in ("core", "scheduler", "operators", "sensors")
+        and not re.search("folder|executor|_key|_conn$", key)
+        and (value := settings.get(section, key))
+    }

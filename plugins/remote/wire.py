@@ -1,0 +1,115 @@
+"""The task protocol over HTTP: how a message is sealed, and a worker's line to the scheduler.
+
+A worker posts `[nonce, serial, verb, arguments]` to `/v1/TICKET/CLAIMANT`, and gets `[nonce, reply]`. The claimant is a
+random name that the worker makes up for this delivery of the ticket. A reply has one key: "value"; "away", when no
+scheduler can answer yet; or "gone", when the try is not, or no longer, this claimant's.
+"""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import http.client
+import json
+import re
+import secrets
+import threading
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from tinyflow import Json, Settings, TinyflowError
+from tinyflow_plugins.remote import options
+
+TICKET = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+PATH = re.compile(rf"/v1/({TICKET.pattern})/([0-9a-f]{{32}})", re.ASCII)
+HOLD_SECONDS = 5  # The longest that the scheduler keeps a request waiting, before it answers "away".
+AWAY = {"away": True}
+
+
+class Token:
+    """Good for one claimant of one try. Both ends derive it from the key, so neither it nor the key is ever sent.
+
+    It seals both directions: a worker runs the code that it is given, so it too must know who is answering.
+    """
+
+    def __init__(self, key: bytes, ticket: str, claimant: str) -> None:
+        self._cipher = Fernet(base64.urlsafe_b64encode(hmac.digest(key, f"try {ticket} {claimant}".encode(), "sha256")))
+
+    def seal(self, message: Json) -> bytes:
+        return self._cipher.encrypt(json.dumps(message).encode())
+
+    def open(self, sealed: bytes | str) -> Json:
+        return json.loads(self._cipher.decrypt(sealed))
+
+    def headers(self, body: bytes) -> dict[str, str]:
+        """They let the scheduler turn a stranger away before it reads the body."""
+        return {"Authorization": f"Bearer {self.seal(len(body)).decode()}"}
+
+
+class NoReply(TinyflowError):
+    """A request got no usable reply.
+
+    `away`: the scheduler's machine answers but the scheduler does not, so nobody is about to start another try.
+    `heard`: the request may have been acted on.
+    """
+
+    def __init__(self, message: str, away: bool = False, heard: bool = False) -> None:
+        super().__init__(message)
+        self.away, self.heard = away, heard
+
+
+class Gone(TinyflowError):
+    """The try is not this worker's to run, or to report on."""
+
+
+class Line:
+    """One connection to the scheduler, for one claimant of one ticket. It connects again as needed."""
+
+    def __init__(self, settings: Settings, ticket: str, claimant: str, timeout: float = 2 * HOLD_SECONDS) -> None:
+        url, tls = options.scheduler_url(settings), options.client_tls(settings)
+        self._where, self._path = f"The scheduler at {url.geturl()}", f"{url.path.rstrip('/')}/v1/{ticket}/{claimant}"
+        self._token = Token(options.secret_key(settings), ticket, claimant)
+        host = url.netloc.rpartition("@")[2]
+        self._connection = (
+            http.client.HTTPSConnection(host, timeout=timeout, context=tls)
+            if tls
+            else http.client.HTTPConnection(host, timeout=timeout)
+        )
+        self.turn = threading.Lock()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _post(self, body: bytes) -> tuple[int, bytes]:
+        connected = False
+        try:
+            if not self._connection.sock:
+                self._connection.connect()
+            connected = True
+            self._connection.request("POST", self._path, body, self._token.headers(body))
+            response = self._connection.getresponse()
+            return response.status, response.read()
+        except (OSError, http.client.HTTPException) as error:
+            self.close()
+            away = isinstance(error, ConnectionRefusedError)
+            raise NoReply(f"{self._where} cannot be reached: {error}.", away, heard=connected) from None
+
+    def request(self, verb: str, arguments: Json, serial: int = 0) -> Json:
+        """One attempt. Repeating a serial repeats its reply, and does nothing twice."""
+        nonce = secrets.token_hex(8)
+        status, body = self._post(self._token.seal([nonce, serial, verb, arguments]))
+        if status == 403:
+            raise NoReply(f"{self._where} has another [remote] secret_key. Give this worker the same one.")
+        if status != 200:  # A proxy in between says 502 or 503 for a scheduler that is not running.
+            raise NoReply(f"{self._where} answers with HTTP {status}.", status in (502, 503), heard=status >= 500)
+        try:
+            echo, reply = self._token.open(body)
+        except (InvalidToken, ValueError, TypeError):
+            echo = None
+        if echo != nonce:
+            raise NoReply(f"{self._where} does not prove that it has our key. Check [remote] url.", heard=True)
+        if "gone" in reply:
+            raise Gone(reply["gone"])
+        if "away" in reply:
+            raise NoReply(f"{self._where} is not ready to answer.", away=True, heard=True)
+        return reply["value"]
