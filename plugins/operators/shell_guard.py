@@ -99,6 +99,13 @@ def _syntax_in(text: str) -> Iterator[tuple[int, str, str]]:
             yield from ((found.start(), before, after) for found in _SYNTAX.finditer(text, *gap.span()))
 
 
+def _is_part(value: str, text: str) -> bool:
+    """Whether a value could have been split off a text. A word is no part of a longer word."""
+    if value == text or not value.strip() or value not in text:
+        return False
+    return not value.isalnum() or value in _GAP.split(text)
+
+
 class _Inspection:
     """Looks for conf in one command."""
 
@@ -148,12 +155,13 @@ class _Inspection:
 
     def culprit(self, conf: Iterable[str]) -> str | None:
         """A string of the conf that is more than data here."""
-        values = [(found.span(), self.text[slice(*found.span())]) for found in re.finditer(b"\1+", self.filled)]
+        spans = (found.span() for found in re.finditer(b"\1+", self.filled))
+        code = {self.text[start:end] for start, end in spans if not self._is_data(start, end)}
         beside: dict[tuple[str, str, str], str] = {}
         for original in conf:
             text = original.translate(_LOWER)
-            parts = (span for span, value in values if len(value) < len(text) and value.strip() and value in text)
-            if not all(self._is_data(*span) for span in (*self._places(text.strip(" ")), *parts)):
+            places = self._places(text.strip(" "))
+            if not all(self._is_data(*place) for place in places) or any(_is_part(value, text) for value in code):
                 return original
             for at, before, after in _syntax_in(text):
                 beside[before, text[at], ""] = beside["", text[at], after] = original
