@@ -4,7 +4,17 @@ from datetime import timedelta
 
 import pytest
 
-from tinyflow import DAG, ChainRetryPolicy, ExceptionRetryPolicy, RetryAction, RetryPolicy, RetryRule, task
+from tinyflow import (
+    DAG,
+    Asset,
+    BashOperator,
+    ChainRetryPolicy,
+    ExceptionRetryPolicy,
+    RetryAction,
+    RetryPolicy,
+    RetryRule,
+    task,
+)
 
 AT_ONCE = timedelta(0)
 
@@ -61,3 +71,19 @@ def test_a_retry_finds_the_state_of_its_own_instance_and_no_xcom(home, executor)
 
         work.expand(number=[5, 6])
     assert home.engine().run(dag, executor=executor).result("work") == [[5, None, None, None], [6, None, None, None]]
+
+
+def test_the_state_of_an_asset_outlives_the_run(home):
+    orders, engine = Asset("orders", "s3://orders"), home.engine()
+    with DAG("counting") as dag:
+
+        @task(outlets=[orders])
+        def count(asset_state_store, outlet_events):
+            asset_state_store.set("runs", runs := asset_state_store[Asset.ref(name="orders")].get("runs", 0) + 1)
+            outlet_events[orders].extra = {"runs": runs}
+            if runs == 2:
+                asset_state_store.clear()
+
+        command = "echo {{ inlet_events.for_asset(uri='s3://orders')[-1].extra.runs }}"
+        count() >> BashOperator(task_id="read", inlets=[orders], bash_command=command)
+    assert [engine.run(dag).result("read") for _ in range(3)] == ["1", "2", "1"]

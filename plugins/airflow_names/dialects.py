@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import functools
 import linecache
+import logging
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, NoReturn
 
 import pendulum
 
 import tinyflow
-from tinyflow import DIALECTS, AirflowException, current_link, describe, from_timestamp, to_pendulum
+from tinyflow import (
+    DIALECTS,
+    AirflowException,
+    BaseOperator,
+    current_link,
+    describe,
+    from_timestamp,
+    templates_of,
+    to_pendulum,
+)
 from tinyflow_plugins.connections.variable import Variable
 from tinyflow_plugins.runtime.instances import DagRun
 from tinyflow_plugins.taskflow.assets import AssetDecorator
@@ -73,6 +83,52 @@ class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
     def owner(self) -> str:
         return ", ".join(sorted({task.owner for task in self.tasks}))
 
+    @property
+    def task(self) -> Any:
+        """`@dag.task` is `@task` for this DAG."""
+        return functools.partial(tinyflow.task, dag=self)
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger("airflow.models.dag.DAG")
+
+    @property
+    def task_count(self) -> int:
+        return len(self.task_dict)
+
+    @property
+    def teardowns(self) -> list[BaseOperator]:
+        return [task for task in self.tasks if task.is_teardown]
+
+    @property
+    def relative_fileloc(self) -> str:
+        return self.fileloc.removeprefix(f"{current_link().settings.folder('dags_folder')}/")
+
+    filepath = relative_fileloc
+
+    def add_tasks(self, tasks: Iterable[BaseOperator]) -> None:
+        for task in tasks:
+            self.add_task(task)
+
+    def set_dependency(self, upstream_task_id: str, downstream_task_id: str) -> None:
+        self.get_task(upstream_task_id).set_downstream(self.get_task(downstream_task_id))
+
+    def has_task_group(self, task_group_id: str) -> bool:
+        return task_group_id in self.task_group_dict
+
+    def get_template_env(self) -> Any:
+        return templates_of(self).environment
+
+    def check_cycle(self) -> None:
+        self.topological_sort()
+
+    def get_active_runs(self) -> list[datetime]:
+        return [run.logical_date for run in DagRun.find(self.dag_id, state="running")]
+
+    def get_latest_execution_date(self) -> datetime | None:
+        run = self.get_last_dagrun(include_externally_triggered=True)
+        return run.logical_date if run else None
+
     def get_edge_info(self, upstream_task_id: str, downstream_task_id: str) -> dict[str, str]:
         label = self.edge_labels.get((upstream_task_id, downstream_task_id))
         return {"label": label} if label else {}
@@ -112,6 +168,10 @@ class DAG(SdkDAG):
     @property
     def concurrency(self) -> int:
         return self.max_active_tasks
+
+    @property
+    def fail_stop(self) -> bool:
+        return self.fail_fast
 
     def _tick(self, side: str, moment: datetime) -> Any:
         ticks = getattr(self.timetable, "ticks", None)

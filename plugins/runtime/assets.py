@@ -31,7 +31,20 @@ def _asset(key: Any) -> AssetRef:
     return Asset(uri=key) if isinstance(key, str) else getattr(key, "asset", key)
 
 
-class _TriggeringEvents(dict[Any, list[AssetEvent]]):
+class _ByName:
+    """Lookups for templates, which cannot make an `Asset`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def for_asset(self, *, name: str = "", uri: str = "") -> Any:
+        return self[Asset.ref(uri=uri) if uri else Asset.ref(name=name)]
+
+    def for_asset_alias(self, *, name: str) -> Any:
+        return self[AssetAlias(name)]
+
+
+class _TriggeringEvents(dict[Any, list[AssetEvent]], _ByName):
     """Keyed by uri in Airflow 2 and by asset otherwise, and open to lookup by either."""
 
     def __missing__(self, key: Any) -> list[AssetEvent]:
@@ -49,7 +62,7 @@ def triggering_events(attempt: Try) -> Mapping[Any, list[AssetEvent]]:
     return events
 
 
-class InletEvents(Mapping[Any, list[AssetEvent]]):
+class InletEvents(_ByName, Mapping[Any, list[AssetEvent]]):
     """All past events of an asset, oldest first."""
 
     def __init__(self, attempt: Try) -> None:
@@ -91,17 +104,15 @@ class _Outlet:
         self._event(_asset(asset), self._asset.name)["extra"] = extra or {}
 
 
-class OutletEvents:
+class OutletEvents(_ByName):
     """The events that the task's success will record."""
 
     def __init__(self, attempt: Try) -> None:
         self._attempt = attempt
 
     def __getitem__(self, key: Any) -> _Outlet:
-        asset = _asset(key)
-        named = (
-            one for one in self._attempt.task.outlets if one == asset or asset.key == ("name", getattr(one, "name", ""))
-        )
+        asset, outlets = _asset(key), self._attempt.task.outlets
+        named = (one for one in outlets if one == asset or asset.key == ("name", getattr(one, "name", "")))
         return _Outlet(self._attempt, next(named, asset))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from tinyflow import DataInterval, Dialect, ParamsDict, Try, from_timestamp, to_pendulum
 from tinyflow_plugins.runtime.assets import InletEvents, OutletEvents, triggering_events
 from tinyflow_plugins.runtime.instances import DagRun, TaskInstance
-from tinyflow_plugins.runtime.state_store import TaskStateStore
+from tinyflow_plugins.runtime.state_store import AssetStateStore, TaskStateStore
 
 Makers = dict[str, Callable[[Try], Any]]
 DATE_FORMATS = {
@@ -137,7 +137,10 @@ _AIRFLOW_2: Makers = {
     "triggering_dataset_events": triggering_events,
     **{f"{day}_{form}": _day(make, DATE_FORMATS[form]) for day, make in _DAYS.items() for form in ("ds", "ds_nodash")},
 }
-_NOT_AIRFLOW_2: Makers = {"task_state_store": TaskStateStore}
+_NOT_AIRFLOW_2: Makers = {
+    "task_state_store": TaskStateStore,
+    "asset_state_store": lambda attempt: AssetStateStore(attempt.link, [*attempt.task.inlets, *attempt.task.outlets]),
+}
 
 
 def makers(dialect: Dialect, dated: bool) -> Makers:

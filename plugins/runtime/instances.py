@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tinyflow import (
     DAG,
@@ -221,6 +221,24 @@ class TaskInstance(_Dates):
             return getattr(self.task, name)
         return super().__getattr__(name)
 
+    @property
+    def task_display_name(self) -> str:
+        return self.task.task_display_name or str(self.task_id)
+
+    @property
+    def next_try_number(self) -> int:
+        return int(self.try_number) + 1
+
+    def refresh_from_db(self) -> None:
+        if stored := self.dag_run.get_task_instance(self.task_id, map_index=self.map_index):
+            self._facts, self.try_number = stored._facts, stored.try_number
+
+    def set_state(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise AirflowException(
+            "A task cannot set a state. Raise AirflowSkipException or AirflowFailException, branch, "
+            "or use `tinyflow tasks mark`."
+        )
+
     def current_state(self) -> TaskState | None:
         stored = self.dag_run.get_task_instance(self.task_id, map_index=self.map_index)
         return stored.state if stored else self.state
@@ -244,6 +262,11 @@ class TaskInstance(_Dates):
     def get_previous_ti(self, state: str | None = None) -> TaskInstance | None:
         run = self.get_previous_dagrun(state)
         return run.get_task_instance(self.task_id, map_index=self.map_index) if run else None
+
+    previous_ti = property(get_previous_ti)
+
+    def get_previous_start_date(self, state: str | None = None) -> Any:
+        return (previous := self.get_previous_ti(state)) and previous.start_date
 
     @staticmethod
     def get_dagrun_state(dag_id: str, run_id: str) -> str:
@@ -317,6 +340,12 @@ class TaskInstance(_Dates):
         if legacy:  # Airflow 2 leaves out what is missing.
             return MappedResults([text for text in texts if text is not None], codec)
         return [default if text is None else codec.loads(text) for text in texts]
+
+    async def axcom_push(self, key: str, value: Any) -> None:
+        self.xcom_push(key, value)
+
+    async def axcom_pull(self, *arguments: Any, **options: Any) -> Any:
+        return self.xcom_pull(*arguments, **options)
 
     def xcom_element(self, task_id: str, key: str, index: int | None) -> tuple[int, Any]:
         """The length of a result that is expanded over, and its element at `index`."""

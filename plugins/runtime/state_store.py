@@ -1,38 +1,40 @@
-"""`task_state_store`: what a try leaves for the retries after it, such as a checkpoint or the id of a remote job."""
+"""What a task keeps for later: for its own retries, such as a checkpoint, or with an asset, such as a watermark."""
 
 from __future__ import annotations
 
+import json
 import time
 from datetime import timedelta
 from typing import Any
 
-from tinyflow import STATE_KEY, Try
+from tinyflow import STATE_KEY, AirflowException, Asset, AssetRef, Codec, Link, Try
 
 NEVER_EXPIRE = timedelta.max
 
 
-class TaskStateStore:
-    """Each write is on disk when it returns. The values belong to one task instance, until that is cleared."""
+class _StateStore:
+    """Values by key. Each write is on disk when it returns."""
 
-    def __init__(self, attempt: Try) -> None:
-        self._instance = attempt.context["ti"]
+    def _read(self, key: str) -> Any:
+        """The key's value and when it expires, or None."""
+        raise NotImplementedError
 
-    def _read(self) -> dict[str, Any]:
-        stored = self._instance.xcom_pull(self._instance.task_id, key=STATE_KEY, map_indexes=self._instance.map_index)
-        return {key: entry for key, entry in (stored or {}).items() if entry["until"] > time.time()}
+    def _write(self, key: str, entry: Any) -> None:
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        raise NotImplementedError
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._read().get(key, {"value": default})["value"]
+        entry = self._read(key)
+        return entry["value"] if entry and entry["until"] > time.time() else default
 
     def set(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
         until = time.time() + (NEVER_EXPIRE if retention is None else retention).total_seconds()
-        self._instance.xcom_push(STATE_KEY, self._read() | {key: {"value": value, "until": until}})
+        self._write(key, {"value": value, "until": until})
 
     def delete(self, key: str) -> None:
-        self._instance.xcom_push(STATE_KEY, {name: entry for name, entry in self._read().items() if name != key})
-
-    def clear(self) -> None:
-        self._instance.xcom_push(STATE_KEY, {})
+        self._write(key, None)
 
     async def aget(self, key: str, default: Any = None) -> Any:
         return self.get(key, default)
@@ -45,3 +47,59 @@ class TaskStateStore:
 
     async def aclear(self) -> None:
         self.clear()
+
+
+class TaskStateStore(_StateStore):
+    """It belongs to one task instance, until that is cleared."""
+
+    def __init__(self, attempt: Try) -> None:
+        self._instance = attempt.context["ti"]
+
+    def _entries(self) -> dict[str, Any]:
+        instance = self._instance
+        return instance.xcom_pull(instance.task_id, key=STATE_KEY, map_indexes=instance.map_index) or {}
+
+    def _read(self, key: str) -> Any:
+        return self._entries().get(key)
+
+    def _write(self, key: str, entry: Any) -> None:
+        self._instance.xcom_push(STATE_KEY, self._entries() | {key: entry})
+
+    def clear(self) -> None:
+        self._instance.xcom_push(STATE_KEY, {})
+
+
+class AssetStateStore(_StateStore):
+    """The state of the task's only asset. Index it with an asset for that of another. It outlives all runs."""
+
+    def __init__(self, link: Link, assets: list[Any]) -> None:
+        self._link, self._assets = link, list(dict.fromkeys(one for one in assets if isinstance(one, Asset)))
+
+    def __getitem__(self, asset: Any) -> AssetStateStore:
+        asset = getattr(asset, "asset", asset)
+        if isinstance(asset, AssetRef) and not isinstance(asset, Asset):
+            named = (one for one in self._assets if one == asset or asset.key == ("name", one.name))
+            return AssetStateStore(self._link, list(named))
+        return AssetStateStore(self._link, [asset])
+
+    def _where(self, key: str | None) -> dict[str, str]:
+        """Each key has a row, so that tasks which set different keys at once lose none. That of None lists them."""
+        if len(self._assets) != 1:
+            raise AirflowException("Say which asset's state is meant, as in asset_state_store[Asset(...)].")
+        return {"kind": "asset_state", "key": json.dumps([self._assets[0].key[1], key])}
+
+    def _read(self, key: str | None) -> Any:
+        return self._link.settings.codec.loads(self._link.ask("secret_get", **self._where(key)) or "null")
+
+    def _store(self, key: str | None, value: Any) -> None:
+        text = value and Codec.guard(self._link.settings.codec.dumps(value), self._link.secrets)
+        self._link.ask("secret_set", **self._where(key), value=text)
+
+    def _write(self, key: str, entry: Any) -> None:
+        if key not in (keys := self._read(None) or []):
+            self._store(None, [*keys, key])
+        self._store(key, entry)
+
+    def clear(self) -> None:
+        for key in [*(self._read(None) or ()), None]:
+            self._store(key, None)
