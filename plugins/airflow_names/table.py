@@ -197,6 +197,7 @@ refuse(
     "It has no tasks that ask a person. Use a sensor that waits for a Variable or a file.",
 )
 refuse("providers.standard.sensors.asset", "", "Schedule the DAG on the asset, or read inlet_events in a sensor.")
+refuse("providers.standard.version_compat", "", "Test airflow.__version__ instead.")
 refuse("sdk", "LoopDecision", "It has no task loops. Loop inside a task, or use expand().")
 refuse("sdk sdk.definitions.decorators", "result", "Read a task's result with run.result(task_id).")
 refuse("sdk", "ResumableJobMixin", "Keep the job's id in task_state_store.")

@@ -156,7 +156,8 @@ class _Inspection:
     def culprit(self, conf: Iterable[str]) -> str | None:
         """A string of the conf that is more than data here."""
         spans = (found.span() for found in re.finditer(b"\1+", self.filled))
-        code = {self.text[start:end] for start, end in spans if not self._is_data(start, end)}
+        bare = (span for span in spans if self._quoted_at(span[0]) != span or self._names_a_program(*span))
+        code = {self.text[start:end] for start, end in bare if not self._is_data(start, end)}
         beside: dict[tuple[str, str, str], str] = {}
         for original in conf:
             text = original.translate(_LOWER)
