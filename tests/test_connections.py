@@ -112,6 +112,11 @@ def test_files_as_airflow_and_people_write_them(home, name, text):
     assert (conn_id, found.conn_type, found.password, found.extra_dejson) == ("api", "http", "0123", {"n": 5})
 
 
+def test_yaml_changes_no_value(home):
+    found = read_variables(home.write("v.yaml", "v: [0123, NO, 1.10, 12:30, 2024-01-01, 7, 0.5, True, null]"))
+    assert json.loads(found["v"].value) == ["0123", "NO", "1.10", "12:30", "2024-01-01", 7, 0.5, True, None]
+
+
 def test_variables_as_airflow_exports_them(home):
     given = {"n": 5, "d": {"description": "why", "value": "x"}, "w": {"description": None, "value": {"value": 1}}}
     found = read_variables(home.write("v.json", json.dumps(given)))

@@ -82,6 +82,7 @@ def test_the_operator_and_mail_on_retry_and_failure(plain, home):
 
             fails()
             task(lambda: os._exit(3), task_id="dies")()
+            task(lambda n: 1 / n, task_id="mapped").expand(n=[0, 1])
             task(lambda: 1 / 0, task_id="quiet", email_on_failure=False)()
         """,
     )
@@ -92,6 +93,7 @@ def test_the_operator_and_mail_on_retry_and_failure(plain, home):
         "mail.dies failed",
         "mail.fails failed",
         "mail.fails failed, and will be tried again",
+        "mail.mapped failed",
     ]
     assert bodies["Day 2024-01-01"].strip() == "<p>2024-01-01</p>"
     assert "ValueError: &lt;script&gt; ***" in bodies["mail.fails failed"]

@@ -22,8 +22,10 @@ class _Malformed(ValueError):
 
 def _text(name: str, value: Any) -> str | None:
     if isinstance(value, dict | list | bool | float):
-        raise _Malformed(f"Its {name} must be text.")
-    return None if value is None else str(value)
+        raise _Malformed(f"Its {name} must be {'a whole number' if name == 'port' else 'text, in quotes'}.")
+    if value is None:
+        return None
+    return str(value).strip() if name in ("conn_type", "host") else str(value)
 
 
 def _port(value: Any) -> int | None:
@@ -190,9 +192,9 @@ class Connection:
         import tinyflow_hooks
         from tinyflow_plugins import providers
 
-        wanted, given = self.conn_type or "", current_link().settings.gather("tinyflow_hooks")
+        wanted, given = (self.conn_type or "").lower(), current_link().settings.gather("tinyflow_hooks")
         finders = [providers.hook_class, tinyflow_hooks.hook_class][:: -1 if prefer_bundled else 1]
-        of_plugins = (kind for kind in given if getattr(kind, "conn_type", None) == wanted)
+        of_plugins = (kind for kind in given if str(getattr(kind, "conn_type", None)).lower() == wanted)
         if not (kind := next(of_plugins, None) or finders[0](wanted) or finders[1](wanted)):
             advice = "Install the plugin or provider that has one."
             raise AirflowException(f"There is no connection hook for the type {self.conn_type!r}. {advice}")

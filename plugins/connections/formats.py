@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +47,23 @@ def _from_json(text: str) -> Any:
         raise _Unreadable(f"It is not valid JSON: {error}.") from None
 
 
+def _plain_value(text: str) -> Any:
+    """A number or boolean only if nothing is lost: YAML would make 0123 the number 83, and the country NO false."""
+    with suppress(ValueError):
+        if json.dumps(value := json.loads(text.lower())) == text.lower():
+            return value
+    return text
+
+
 def _from_yaml(text: str, text_depth: int) -> Any:
-    """Down to `text_depth`, a value is the text that was typed: YAML would make the password 0123 the number 83."""
+    """Down to `text_depth`, a value is the text that was typed."""
     import yaml
 
     class Loader(yaml.SafeLoader):
         pass
 
-    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # JSON has no dates.
+    for tag in ("int", "float", "bool", "timestamp"):
+        Loader.add_constructor(f"tag:yaml.org,2002:{tag}", lambda _, node: _plain_value(node.value))
 
     def build(node: Any, depth: int) -> Any:
         if isinstance(node, yaml.MappingNode) and depth < text_depth:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,8 +30,9 @@ def checked_connection(conn_id: str, given: Any) -> Connection:
     if not isinstance(given, str | dict):
         raise AirflowException(f"Connection {conn_id!r} must be a URI, or a mapping with conn_type, host and so on.")
     connection = Connection.parse(check_name(conn_id), given)
-    if not connection.conn_type:
-        raise AirflowException(f"Connection {conn_id!r} has no type. Give one, such as postgres, http or generic.")
+    if not re.fullmatch(r"\w+([+.]\w+)*", connection.conn_type or "", re.ASCII):
+        problem = f"the bad type {connection.conn_type!r}" if connection.conn_type else "no type"
+        raise AirflowException(f"Connection {conn_id!r} has {problem}. Give one such as postgres, http or generic.")
     connection.get_extra_dejson()
     return connection
 

@@ -17,7 +17,8 @@ from tinyflow_plugins.installed.sources import find_sources
 
 def _row(name: str, source: str, status: str, gives: dict[str, Any], output: str, **more: Any) -> dict[str, Any]:
     lists = {kind: list(names) for kind, names in gives.items() if names}
-    text = "\n".join(f"{kind}: {line}" for kind, names in lists.items() for line in textwrap.wrap(", ".join(names), 60))
+    lines = (f"{kind}: {', '.join(names)}" for kind, names in lists.items())
+    text = "\n".join(textwrap.fill(line, 60, subsequent_indent="  ") for line in lines)
     row = {"name": name, "source": source, "status": status, "gives": lists if is_data(output) else text}
     return row | {"problems": [], "ignored": []} | more
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ class Plugin:
         self.gives = {kind: dict(things) for kind, things in verdict.gives.items()}
         self.problems = [f"It {verdict.error}."] if verdict.error else list(verdict.problems)
         self._parts: list[Any] | None = None
+        self._loading = threading.RLock()
 
     def give_way(self, owners: dict[tuple[str, str], tuple[Plugin, str]]) -> None:
         """Give up each name that an earlier plugin has for something else, and claim the rest."""
@@ -37,22 +39,32 @@ class Plugin:
                     self.problems.append(f"Its {name} is not used, because {owner.source} has that name. Rename one.")
                     del self.gives[kind][name]
 
+    def _load(self) -> list[Any]:
+        try:
+            if self.verdict.uses_airflow:
+                from tinyflow_plugins.airflow_names.finder import install_airflow_names
+
+                install_airflow_names()
+            return load(self.source, self.settings)
+        except (Exception, SystemExit) as error:
+            self.problems.append(f"It raises {error!r} when it is loaded.")
+            log.warning("The plugin %s failed to load:\n%s", self.source, format_error(error))
+            return []
+
     def _function(self, index: int, attribute: str) -> Any:
         """None if it cannot be had: the plugin has failed, or is itself being imported and has not got that far."""
-        if self._parts is None:
-            if getattr(getattr(sys.modules.get(self.source.module), "__spec__", None), "_initializing", False):
-                return getattr(sys.modules[self.source.module], attribute, None)
-            self._parts = []
-            try:
-                if self.verdict.uses_airflow:
-                    from tinyflow_plugins.airflow_names.finder import install_airflow_names
-
-                    install_airflow_names()
-                self._parts = load(self.source, self.settings)
-            except (Exception, SystemExit) as error:
-                self.problems.append(f"It raises {error!r} when it is loaded.")
-                log.warning("The plugin %s failed to load:\n%s", self.source, format_error(error))
-        return getattr(self._parts[index], attribute) if index < len(self._parts) else None
+        with self._loading:
+            if self._parts is None:
+                module = sys.modules.get(self.source.module)
+                if getattr(getattr(module, "__spec__", None), "_initializing", False):
+                    return getattr(module, attribute, None)
+                self._parts = []  # Its import may call plugin hooks, and so come back here.
+                try:
+                    self._parts = self._load()
+                except BaseException:  # Such as a task's timeout, which is no fault of the plugin.
+                    self._parts = None
+                    raise
+            return getattr(self._parts[index], attribute, None) if index < len(self._parts) else None
 
     def _call(self, index: int, attribute: str, hook: str, arguments: dict[str, Any]) -> Any:
         from tinyflow_plugins.operators.python import determine_kwargs

@@ -27,7 +27,7 @@ class Source:
 
     @property
     def key(self) -> str:
-        return f"{self.path} {self.target}"
+        return f"{sys.prefix} {self.path} {self.target}"  # Several environments may share a home.
 
 
 def _read(path: str) -> bytes:
