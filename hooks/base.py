@@ -32,6 +32,12 @@ class BaseHook:
         return Connection.get(conn_id)
 
     @classmethod
+    async def aget_connection(cls, conn_id: str) -> Connection:
+        import asyncio
+
+        return await asyncio.to_thread(cls.get_connection, conn_id)
+
+    @classmethod
     def connection_or_blank(cls, conn_id: str) -> Connection:
         """As `get_connection`, but the `default_conn_name` need not exist."""
         is_default = conn_id == getattr(cls, "default_conn_name", None)
