@@ -14,6 +14,7 @@ from conftest import settle, wait_until
 from tinyflow import DAG, EmptyOperator, PythonOperator
 from tinyflow_plugins.alerts import courier, lookout, outbox, rules
 from tinyflow_plugins.upkeep.options import seconds
+from tinyflow_plugins.upkeep.status import summarise
 
 FAILING = """
     from tinyflow import DAG, BashOperator
@@ -74,7 +75,7 @@ def subjects(engine):
     return [letter.subject.removeprefix("[tinyflow] ") for letter in sorted(outbox.letters(engine))]
 
 
-def play(engine, clock, outcomes):
+def play(engine, clock, outcomes, run_type="manual"):
     """Run a DAG once for each letter: "x" fails, "." succeeds and "c" is cancelled."""
 
     def work(dag_run):
@@ -86,7 +87,7 @@ def play(engine, clock, outcomes):
     with engine.scheduler("sequential") as scheduler:
         for outcome in outcomes:
             clock.advance(minutes=25)
-            run = engine.trigger("job", conf={"outcome": outcome})
+            run = engine.trigger("job", conf={"outcome": outcome}, run_type=run_type)
             engine.cancel(run) if outcome == "c" else settle(scheduler)
 
 
@@ -105,6 +106,12 @@ def play(engine, clock, outcomes):
 def test_failures_and_recoveries(configure, clock, settings, outcomes, expected):
     play(engine := configure(settings), clock, outcomes)
     assert subjects(engine) == [f"job {words}" for words in expected]
+
+
+def test_a_backfill_neither_floods_nor_passes_for_a_recovery(configure, clock):
+    play(engine := configure(), clock, "x")
+    play(engine, clock, ".xxx.", run_type="backfill")
+    assert subjects(engine) == ["job failed", "job failed in a backfill"] and summarise(engine).failing
 
 
 def test_a_failure_reaches_every_channel_masked_and_as_text(home, web, mail):
@@ -251,3 +258,18 @@ def test_lengths_of_time():
     for text in ("5ms", "-1", "1h30m", "nan"):
         with pytest.raises(ValueError, match="length of time"):
             seconds(text)
+
+
+def test_a_scheduler_tells_of_a_slow_run_while_it_runs(home, web):
+    home.write(
+        "dags/a.py", FAILING.replace("seq 100", "echo begun; until [ -e $TINYFLOW_HOME/go ]; do sleep 0.1; done")
+    )
+    home.write("tinyflow.cfg", f"[alerts]\nwebhook = {web.url}\nslow_after = 0.1")
+    home.env["TINYFLOW_VAR_DB_PASSWORD"] = "canary-canary"
+    home.cli("dags", "trigger", "nightly")
+    scheduler = home.start_cli("scheduler", "--until-idle")
+    try:
+        assert wait_until(lambda: web.got, 60)[0]["event"] == "slow"
+    finally:
+        home.write("go", "")
+    assert scheduler.wait(60) == 0 and [one["event"] for one in web.got] == ["slow", "failure"]

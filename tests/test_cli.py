@@ -15,7 +15,7 @@ from tabulate import tabulate
 
 import tinyflow
 from tinyflow_plugins.cli.common import table
-from tinyflow_plugins.cli.reference import REGENERATE, reference
+from tinyflow_plugins.cli.reference import REGENERATE, reference, summaries
 
 SHOP = """
     from datetime import datetime
@@ -139,6 +139,7 @@ def test_trigger_pause_and_schedule(shop):
     assert "is paused" in shop.cli("dags", "trigger", "report").stderr
     assert "No scheduler" in shop.cli("assets", "materialize", "--name", "orders").stderr
     assert shop.rows("dags", "pause", "^sh", "--treat-dag-id-as-regex") == [{"dag_id": "shop", "is_paused": True}]
+    assert "2 DAGs match" in shop.cli("dags", "unpause", "o", "--treat-dag-id-as-regex", status=1).stderr
     shop.cli("scheduler", "--until-idle")
     assert {row["state"] for row in shop.rows("dags", "list-runs")} == {"queued"}
     shop.cli("dags", "unpause", "shop")
@@ -225,6 +226,7 @@ def test_quick_commands_import_nothing_heavy(ran, command):
     ran.cli("dags", "list")
     imports = ran.run(sys.executable, "-X", "importtime", TINYFLOW, *command.split(), status=None).stderr
     heavy = "tabulate yaml jinja2 pendulum requests flask cryptography croniter jsonschema smtplib".split()
+    heavy += ["subprocess", "tempfile"] * (command == "--help")
     assert [name for name in heavy if re.search(rf"\| +{name}$", imports, re.MULTILINE)] == []
 
 
@@ -238,4 +240,5 @@ def test_tables_are_laid_out_as_tabulate_does():
 
 
 def test_the_reference_is_up_to_date():
-    assert (Path(__file__).parent.parent / "docs/cli.md").read_text() == reference(), f"Run: {REGENERATE}"
+    for name, text in (("docs/cli.md", reference()), ("plugins/cli/summaries.py", summaries())):
+        assert (Path(__file__).parent.parent / name).read_text() == text, f"Run: {REGENERATE}"

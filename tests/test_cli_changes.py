@@ -59,6 +59,16 @@ def test_marking_a_task_frees_those_after_it(home, failed):
     assert failed.state == "failed"
 
 
+def test_a_scripts_run_is_not_left_queued_for_a_scheduler_that_cannot_run_it(home):
+    with DAG("script") as dag:
+        EmptyOperator(task_id="t")
+    run = home.engine().run(dag)
+    assert (
+        "Resume it from there" in home.cli("tasks", "mark", "script", "t", "--state", "failed", "-y", status=1).stderr
+    )
+    assert "Leaving out 1 run" in home.cli("tasks", "clear", "script", "-y").stderr and run.state == "success"
+
+
 def test_running_one_task(home, failed):
     assert "transform is failed" in home.cli("tasks", "run", "etl", "load", "first", status=1).stderr
     assert "already succeeded" in home.cli("tasks", "run", "etl", "extract").stderr

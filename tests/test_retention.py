@@ -37,22 +37,22 @@ def daily(work=None, **arguments):
     return dag
 
 
-def test_a_year_holds_a_steady_size(home, engine, clock):
-    """A run every 12 hours stands in for one a minute, which tests/benchmarks/year.py plays in full."""
+def test_a_year_holds_a_steady_size(home, clock):
+    """A run a day stands in for one a minute, which tests/benchmarks/year.py plays in full."""
     home.write("tinyflow.cfg", "[retention]\ndays = 20")
     engine = home.engine(clock=clock)
-    with DAG("job", schedule="0 */12 * * *") as dag:
+    with DAG("job", schedule="@daily") as dag:
         PythonOperator(task_id="t", python_callable=lambda: print("x" * 5000) or 1, outlets=[Asset("a")])
     engine.add(dag)
     sizes = []
     with engine.scheduler("sequential") as scheduler:
-        for turn in range(1, 731):
-            clock.advance(hours=12)
+        for turn in range(1, 366):
+            clock.advance(days=1)
             settle(scheduler)
-            if turn % 10 == 0:
+            if turn % 5 == 0:
                 prune(engine, configured(engine.settings, clock())[0])
                 sizes.append(sum(file.stat().st_size for file in home.path.glob("tinyflow.db*")))
-    assert len(engine.runs()) == len(engine.store.all(AssetEventRecord)) == 41
+    assert len(engine.runs()) == len(engine.store.all(AssetEventRecord)) == 21
     assert max(sizes[36:]) <= max(sizes[:36]) * 1.02
 
 

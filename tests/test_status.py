@@ -99,6 +99,12 @@ def test_why_a_dag_does_not_run(engine, arguments, words):
     assert words in explain(engine, DAG("job", **arguments))
 
 
+def test_a_dag_that_was_paused_for_failing_still_shows(engine):
+    with DAG("job", max_consecutive_failed_dag_runs=1) as dag:
+        PythonOperator(task_id="t", python_callable=lambda: 1 / 0)
+    assert "is paused" in explain(engine, dag, trigger=1) and summarise(engine).counts["failing"] == 1
+
+
 def test_why_tasks_wait(engine):
     engine.set_pool("db", 0)
     with DAG("job", max_active_runs=2) as dag:

@@ -70,7 +70,12 @@ class Lookout:
             if self._could_be_late(record) and not self._lateness(record):
                 memory["late"] = False
         memory["told"] = [one for one in memory.get("told", ()) if one[0] != run.run_id]
-        if record.state == RunState.SUCCESS:
+        if record.run_type == "backfill":  # An old date says nothing about how the DAG is doing now.
+            failed = record.state == RunState.FAILED and record.reason not in _BY_A_PERSON
+            if failed and not memory.get("backfill_failing"):
+                self._tell("failure", "failed in a backfill", run, self._report(run, TaskState.FAILED))
+            memory["backfill_failing"] = failed
+        elif record.state == RunState.SUCCESS:
             if (failures := memory.get("failures", 0)) >= self.rules.failures_in_a_row:
                 self._tell("recovery", f"recovered after {failures} failure{'s' * (failures > 1)}", run, why_run(run))
             memory["failures"] = memory["failure_told_at"] = 0

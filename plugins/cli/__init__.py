@@ -55,11 +55,21 @@ def _load(target: str) -> Any:
     return getattr(importlib.import_module(f"tinyflow_plugins.{module}"), attribute)
 
 
+def summary(name: str) -> str:
+    return str(_load(bundled_commands()[name]).get_short_help_str(95))
+
+
 class _Commands(click.Group):
     """Help and completion list only the bundled commands, so that they run no code from a home."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(name for name in bundled_commands() if " " not in name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from tinyflow_plugins.cli.summaries import SUMMARIES
+
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, SUMMARIES.get(name) or summary(name)) for name in self.list_commands(ctx)])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in (bundled := bundled_commands()):

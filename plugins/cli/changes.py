@@ -109,6 +109,15 @@ def clear_runs(session: Session, dag_id: str, run: str | None, run_id: str | Non
     _clear(session, [session.discovered.get_run(dag_id, run or run_id)], **options)
 
 
+def _mark(session: Session, run: Run, state: str, tasks: list[TaskRecord]) -> None:
+    with session.engine.store.edit():
+        if has_ended := run.state in (RunState.SUCCESS, RunState.FAILED):
+            session.engine.clear(_need_scheduled(run), [])  # A scheduler has to take it on, and work out its end anew.
+        session.engine.mark(run, state, tasks)
+    if has_ended:
+        session.note_if_stuck(run.dag_id)
+
+
 def _state_option(*states: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     choice = click.Choice(states, case_sensitive=False)
     return click.option("--state", type=choice, required=True, help="The state to give it.")
@@ -128,8 +137,7 @@ def mark_task(session: Session, dag_id: str, task_id: str, run: str | None, **op
     tasks = found.tasks(task_id) if index is None else [found.task(task_id, index)]
     tasks = [task for task in tasks if task.state != TaskState.REMOVED]
     confirm(f"This marks as {state}, in {found.run_id}:{listing(_lines(tasks))}", options["yes"])
-    session.engine.mark(found, state, tasks)
-    session.note_if_stuck(dag_id)
+    _mark(session, found, state, tasks)
 
 
 @click.command()
@@ -194,8 +202,7 @@ def run_task(session: Session, dag_id: str, task_id: str, run: str | None, map_i
     if others := [one for one in dict.fromkeys(_lines(tasks + _unfinished(found))) if one not in _lines([task])]:
         confirm(f"These tasks of {found.run_id} run with it:{listing(others)}", options["yes"])
     if options["mark_success"]:
-        engine.mark(found, TaskState.SUCCESS, tasks)
-        session.note_if_stuck(dag_id)
+        _mark(session, found, TaskState.SUCCESS, tasks)
         return 0
     engine.clear(found, tasks)
     engine.finish([found])

@@ -13,8 +13,10 @@ from tinyflow_plugins.cli.common import (
     Group,
     Session,
     conf_option,
+    confirm,
     dag_argument,
     is_data,
+    listing,
     matching,
     note,
     output_option,
@@ -123,8 +125,11 @@ def reserialize(session: Session) -> None:
     note(f"Found {len(session.engine.dags())} DAG(s) and {len(session.engine.import_errors())} import error(s).")
 
 
-def _matching(engine: Engine, dag_id: str, as_regexp: bool) -> list[str]:
-    return matching(dag_id, (dag.dag_id for dag in engine.dags())) if as_regexp else [dag_id]
+def _matching(engine: Engine, dag_id: str, as_regexp: bool, yes: bool) -> list[str]:
+    chosen = matching(dag_id, (dag.dag_id for dag in engine.dags())) if as_regexp else [dag_id]
+    if len(chosen) > 1:
+        confirm(f"{len(chosen)} DAGs match:{listing(chosen)}", yes)
+    return chosen
 
 
 regexp_option = click.option(
@@ -140,7 +145,7 @@ regexp_option = click.option(
 @pass_session
 def pause(session: Session, dag_id: str, as_regexp: bool, yes: bool, output: str) -> None:
     """Start no more runs or tasks of a DAG."""
-    chosen = _matching(session.discovered, dag_id, as_regexp)
+    chosen = _matching(session.discovered, dag_id, as_regexp, yes)
     for name in chosen:
         session.engine.pause(name)
     show([{"dag_id": name, "is_paused": True} for name in chosen], output, "No DAG matches.")
@@ -155,7 +160,7 @@ def pause(session: Session, dag_id: str, as_regexp: bool, yes: bool, output: str
 @pass_session
 def unpause(session: Session, dag_id: str, skip_missed: bool, as_regexp: bool, yes: bool, output: str) -> None:
     """Let a DAG run, and say what that starts at once."""
-    chosen = _matching(session.discovered, dag_id, as_regexp)
+    chosen = _matching(session.discovered, dag_id, as_regexp, yes)
     for name in chosen:
         waiting = _waiting(session.engine.dag(name, active=False))
         session.engine.pause(name, paused=False, skip_missed=skip_missed)

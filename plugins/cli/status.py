@@ -41,11 +41,11 @@ def _as_data(found: Status) -> dict[str, Any]:
 
 
 def _as_text(engine: Engine, found: Status) -> str:
-    from tinyflow_plugins.upkeep.why import last_line, when
+    from tinyflow_plugins.display.summary import cause, some
+    from tinyflow_plugins.upkeep.why import when
 
     def tasks(run: Run, state: str) -> str:
-        labels = [task.label for task in run.tasks() if task.state == state]
-        return ", ".join(labels[:3]) + ", ..." * (len(labels) > 3)
+        return some(task.label for task in run.tasks() if task.state == state)
 
     counts = found.counts
     sections = {
@@ -57,7 +57,7 @@ def _as_text(engine: Engine, found: Status) -> str:
             (run.dag_id, f"at {when(engine, run.record.end_date)}  {tasks(run, 'failed') or run.record.reason}")
             for run in found.failing
         ],
-        "Import errors": [(path, last_line(error)) for path, error in found.import_errors.items()][:10],
+        "Import errors": [(path, cause(error)) for path, error in found.import_errors.items()][:10],
         "Unsent alerts": [
             (one.subject, f"by {one.channel}: {one.error or 'waits for a scheduler'}") for one in found.undelivered
         ],

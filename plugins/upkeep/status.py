@@ -10,15 +10,15 @@ from tinyflow_plugins.alerts import outbox, rules
 from tinyflow_plugins.upkeep import retention
 from tinyflow_plugins.upkeep.health import Health, scheduler_health
 
-# The last run to end of each DAG in service, if it failed. Every step is an index look-up, however long the history.
-_LAST = (
-    "(SELECT id FROM run WHERE state = '{}' AND dag_id = dag.dag_id AND origin = dag.origin ORDER BY id DESC LIMIT 1)"
-)
-_FAILING = f"SELECT {_LAST.format('failed')} AS bad FROM dag WHERE active AND NOT paused "
-_FAILING += "AND (origin = 'file' OR origin LIKE 'app:%') "
-_FAILING += f"AND bad > coalesce({_LAST.format('success')}, 0) ORDER BY bad DESC"
-_UPCOMING = "SELECT dag_id, next_run_after FROM dag WHERE active AND NOT paused AND next_run_after IS NOT NULL "
-_UPCOMING += "AND (origin = 'file' OR origin LIKE 'app:%') ORDER BY next_run_after, dag_id LIMIT ?"
+_LAST = """(SELECT id FROM run WHERE state = '{}' AND dag_id = dag.dag_id AND origin = dag.origin
+    AND run_type != 'backfill' ORDER BY id DESC LIMIT 1)"""
+_SCHEDULED = "active AND (origin = 'file' OR origin LIKE 'app:%')"
+# Index look-ups, however long the history. A DAG that may have been paused for its failures still counts.
+_FAILING = f"""SELECT {_LAST.format("failed")} AS bad FROM dag WHERE {_SCHEDULED}
+    AND bad > coalesce({_LAST.format("success")}, 0)
+    AND (NOT paused OR json_extract(details, '$.max_consecutive_failed_dag_runs')) ORDER BY bad DESC"""
+_UPCOMING = f"""SELECT dag_id, next_run_after FROM dag WHERE {_SCHEDULED} AND NOT paused
+    AND next_run_after IS NOT NULL ORDER BY next_run_after, dag_id LIMIT ?"""
 
 
 class Status(NamedTuple):

@@ -25,14 +25,10 @@ from tinyflow import (
     from_timestamp,
     to_zone,
 )
+from tinyflow_plugins.display.summary import cause
 from tinyflow_plugins.upkeep.health import scheduler_health
 
 _MOST = 10
-
-
-def last_line(text: str | None) -> str:
-    """The part of a traceback that names the error."""
-    return (text or "").strip().rpartition("\n")[2][:300]
 
 
 def when(engine: Engine, moment: datetime) -> str:
@@ -52,7 +48,7 @@ def why_dag(engine: Engine, dag_id: str) -> list[str]:
     except AirflowNotFoundException as error:
         if not (errors := engine.import_errors()):
             raise
-        return [str(error), *(f"{path} fails to import: {last_line(text)}" for path, text in errors.items())]
+        return [str(error), *(f"{path} fails to import: {cause(text)}" for path, text in errors.items())]
     lines = list(_obstacles(engine, dag))
     if dag.active and dag.origin.startswith(("file", "app:")):
         lines += _schedule(engine, dag)
@@ -69,8 +65,8 @@ def _obstacles(engine: Engine, dag: DagRecord) -> Iterator[str]:
         return
     if not dag.active:
         error = engine.import_errors().get(dag.file or "")
-        cause = f"fails to import: {last_line(error)}" if error else "is gone, or no longer defines it."
-        yield f"{dag.dag_id} cannot run, because {dag.file} {cause}"
+        fault = f"fails to import: {cause(error)}" if error else "is gone, or no longer defines it."
+        yield f"{dag.dag_id} cannot run, because {dag.file} {fault}"
     if dag.paused:
         yield f"{dag.dag_id} is paused. Let it run with: tinyflow dags unpause {dag.dag_id}"
     if not (health := scheduler_health(engine)).ok:
@@ -174,7 +170,7 @@ def _explain(run: Run, tasks: list[TaskRecord]) -> list[str]:
 
 
 def _fate(run: Run, task: TaskRecord, waiting: str | None) -> str:
-    engine, error = run.engine, last_line(task.error)
+    engine, error = run.engine, cause(task.error)
     if waiting:
         return f"is not running: {waiting}." + f" Try {task.try_number} failed with: {error}" * bool(error)
     if task.state == TaskState.RUNNING:
