@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,21 +37,13 @@ def expect(found, wanted, what):
         raise Failure(f"{what}: expected {wanted!r:.300}, found {found!r:.300}")
 
 
-def wait_for(probe, what, every=0.05):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := probe()):
-        if time.monotonic() > deadline:
-            raise Failure(f"Waited {PATIENCE} s for {what}.")
-        time.sleep(every)
-    return found
-
-
 class Home:
     """A new folder that is one system's home, working folder and $HOME, with none of the caller's settings."""
 
     def __init__(self, path):
         self.path, self.services = path, []
         self.env = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", **NO_TELEMETRY}
+        self.env["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "300"  # Its own 20 s can be too few.
         self.env |= dict.fromkeys(("HOME", "TINYFLOW_HOME", "AIRFLOW_HOME"), str(path))
 
     def add_dag(self, name, source):
@@ -64,7 +57,7 @@ class Home:
         with self._process(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             output, errors = process.communicate(timeout=PATIENCE)
             seconds = time.perf_counter() - began
-        if process.returncode not in codes:
+        if process.returncode not in codes or (process.returncode and b"Traceback" in errors):
             words = " ".join(map(str, command))
             raise Failure(f"{words} exited with {process.returncode}:\n{errors[-3000:].decode(errors='replace')}")
         return seconds, output.decode()
@@ -84,16 +77,17 @@ class Home:
             finally:
                 self.services.pop()
 
-    def wait_for(self, probe, what, every=0.05):
-        """Like the function of this name, but gives up as soon as a service has ended."""
-
-        def checked():
+    def wait_for(self, probe, what, every):
+        """The first true value of `probe`. Gives up as soon as a service has ended."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
             for process, log in self.services:
                 if process.poll() is not None:
-                    raise Failure(f"{process.args} ended before {what}:\n{log.read_text()[-3000:]}")
-            return probe()
-
-        return wait_for(checked, what, every)
+                    raise Failure(f"{process.args} ended while we waited for {what}:\n{log.read_text()[-3000:]}")
+            if found := probe():
+                return found
+            time.sleep(every)
+        raise Failure(f"Waited {PATIENCE} s for {what}.")
 
     @contextmanager
     def _process(self, command, stop=signal.SIGTERM, **options):
@@ -165,9 +159,10 @@ class Bench:
         print(f"  {name}", file=sys.stderr, flush=True)
         try:
             return measure()
-        except (Failure, subprocess.TimeoutExpired) as error:
+        except Exception as error:
             self.failures += 1
-            print(f"FAILED: {name}: {error}", file=sys.stderr, flush=True)
+            cause = error if isinstance(error, Failure) else traceback.format_exc()
+            print(f"FAILED: {name}: {cause}", file=sys.stderr, flush=True)
 
     def medians(self, plans):
         """Take {name: (repeats, measure)} in turns, so that a slow spell hits all. A measure gives a dict."""

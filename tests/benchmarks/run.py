@@ -9,33 +9,51 @@ import argparse
 import compileall
 import os
 import platform
+import signal
 import sqlite3
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import breadth
+import growth
 import libraries
+import others
 import peers
 import psutil
+import schedulers
 from harness import HERE, Bench
 
 # Each section, with the peers that it can use.
-SECTIONS = {
+USUAL = {
     "inline": (libraries.inline, libraries.INLINE),
     "process": (libraries.process, libraries.PROCESS),
     "script": (libraries.script, libraries.SCRIPT),
+    "scheduler": (schedulers.scheduler, schedulers.AIRFLOWS),
+    "idle": (schedulers.idle, schedulers.AIRFLOWS),
+    "growth": (growth.inline, ()),
+    "growth-process": (growth.process, ()),
+    "history": (growth.history, ()),
+    "breadth": (breadth.breadth, ()),
+    **others.sections(others.USUAL),
 }
-ON_REQUEST = ()
+# These repeat a part of the above, or take many minutes.
+ON_REQUEST = {
+    "growth-process-full": (growth.process_in_full, ()),
+    **{name: (partial(breadth.breadth, names=[name]), ()) for name in breadth.FEATURES},
+    **others.sections(others.ON_REQUEST),
+}
+SECTIONS = USUAL | ON_REQUEST
 
 
 def parse():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tinyflow-benchmarks")
-    usual = [name for name in SECTIONS if name not in ON_REQUEST]
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=usual, help=f"by default: {' '.join(usual)}")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=[*USUAL], help=f"by default: {' '.join(USUAL)}")
     parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=[*peers.PEERS], help="with no name: none")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, once each: only shows that it all works")
     parser.add_argument("--cache", type=Path, default=cache, help="for the peers' environments (%(default)s)")
@@ -78,12 +96,14 @@ def introduce(bench, isolated):
 
 def main():
     options = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what we started is stopped too.
     chosen = [name for name in options.peers if any(name in SECTIONS[section][1] for section in options.only)]
     pythons = {"tinyflow": Path(sys.executable)} | {
         name: peers.install(name, options.cache.resolve()) for name in chosen
     }
     if not options.isolated:
-        compile_bytecode()
+        if not options.quick:
+            compile_bytecode()
         leave_the_network()
     with tempfile.TemporaryDirectory(prefix="tinyflow-", dir=options.folder) as folder:
         bench, took = Bench(Path(folder).resolve(), pythons, options.quick), []
