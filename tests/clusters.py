@@ -65,9 +65,17 @@ def kill(pids):
             os.kill(pid, signal.SIGKILL)
 
 
-def is_running(pid):
+def state_of(pid):
     with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+
+def is_running(pid):
+    return state_of(pid) not in (None, "Z")
+
+
+def is_frozen(pid):
+    return state_of(pid) == "T"
 
 
 class Cluster:

@@ -8,9 +8,9 @@ ticket, which runs the engine's own task process and speaks for it over the `wir
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
-from tinyflow import Engine, Executor, Node, Scheduler, Settings, hookimpl
+from tinyflow import Engine, Executor, Node, Scheduler, hookimpl
 
 COMMANDS = {"celery": "remote.commands:celery", "remote": "remote.commands:remote"}
 
@@ -36,11 +36,3 @@ def tinyflow_why_queued(engine: Engine, node: Node) -> str | None:
     from tinyflow_plugins.remote.executor import why_queued
 
     return why_queued(engine, node)
-
-
-@hookimpl
-def tinyflow_secrets(settings: Settings) -> Iterable[str]:
-    secrets = [settings.get("remote", "secret_key")]
-    if "@" in (broker := settings.get("celery", "broker_url", "")):
-        secrets.append(broker.rpartition("@")[0].partition("://")[2])  # With the user: "guest" alone is a common word.
-    return [secret for secret in secrets if secret]

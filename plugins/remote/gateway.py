@@ -77,7 +77,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         """Idle connections must not use up the scheduler's descriptors."""
-        return len(self._open) < 128 + 4 * len(self.gateway.leases)
+        return len(self._open) < 384 + 2 * len(self.gateway.leases)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         self._open[request] = threading.current_thread()

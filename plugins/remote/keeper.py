@@ -54,7 +54,7 @@ class Keeper:
         with self._lock:
             found = standing(now(), self.renewed, self.seen_away, self.terms.lease)
             if found is Standing.LOST:
-                self.stop(f"The worker could not reach the scheduler for {self.terms.lease:g} s, and stopped the task.")
+                self.stop(f"The worker was cut off from the scheduler for {self.terms.lease:g} s, and ended the try.")
             if self.why_stopped is not None:
                 self._press()
             elif found is Standing.SUSPENDED and not self._frozen:
@@ -64,6 +64,11 @@ class Keeper:
             elif found is Standing.HELD and self._frozen:
                 signal_each(self._frozen, signal.SIGCONT)
                 self._frozen = set()
+
+    def release(self) -> None:
+        """The scheduler has closed the try, so whatever it leaves in the background needs no lease."""
+        self.renewed = math.inf
+        self.enforce()
 
     def _press(self) -> bool:
         """TERM once, and KILL after the grace period, or when another try may start. False if none is left."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -96,6 +97,7 @@ class Lease(Worker):
         self.host, self.handle = host, json.dumps([self.claimant, host, *self.terms])
         folder = settings.folder("dags_folder")
         remote = {"terms": self.terms, "settings": shared_settings(settings), "dags_folder": folder and str(folder)}
+        remote["python"] = sys.implementation.cache_tag
         job.start(self, {"code": self.scheduler.code_of(job.flow), "remote": remote})
         if job.finished:  # No order could be made for it.
             self._send(TAKEN)

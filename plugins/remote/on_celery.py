@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import functools
+import os
 import shlex
+import signal
 import ssl
+import warnings
 from collections.abc import Collection
 from typing import Any
 
-from tinyflow import Settings, TinyflowError
+from tinyflow import LOG_FORMAT, Settings, TinyflowError
 from tinyflow_plugins.remote import options
 from tinyflow_plugins.remote.executor import Courier, Ticket
+from tinyflow_plugins.remote.launcher import run_ticket
 
 TASK = "tinyflow.run_ticket"
 PREFIX = "tinyflow."  # Before each queue's name, so that we take no message from an Airflow on the same broker.
-_SCHEMES = ("redis", "rediss", "redis+socket", "amqp", "amqps", "pyamqp")
+_SCHEMES = ("redis", "rediss", "amqp", "amqps", "pyamqp")
+# The scheduler sends lost tickets again. Redis need not, and Celery's record for that ends a worker whose Redis dies.
+_REDIS = {"ack_emulation": False, "socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
 
 
 def _tls(settings: Settings, scheme: str) -> dict[str, Any] | None:
@@ -45,15 +51,14 @@ def configuration(settings: Settings) -> dict[str, Any]:
         "broker_read_url": url,
         "broker_write_url": url,
         "broker_use_ssl": _tls(settings, scheme),
-        "broker_transport_options": {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
-        if scheme in ("redis", "rediss")
-        else {},
+        "broker_transport_options": _REDIS if scheme.startswith("redis") else {},
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "accept_content": ["json"],
         "task_ignore_result": True,
         "task_default_queue": f"{PREFIX}default",
         "control_exchange": "tinyflow",
+        "worker_log_format": LOG_FORMAT,
         # Together these keep a busy worker from holding a ticket that an idle one could run.
         "task_acks_late": True,
         "worker_prefetch_multiplier": 1,
@@ -118,9 +123,21 @@ class CeleryCourier(Courier):
 def work(settings: Settings, queues: Collection[str], concurrency: int, name: str) -> int:
     """Be a Celery worker until told to stop. Its threads only wait: each try has processes of its own."""
     app = make_app(configuration(settings))
-    from tinyflow_plugins.remote.launcher import run_ticket
+    from celery import signals
+    from celery.exceptions import SecurityWarning
 
-    app.task(name=TASK)(run_ticket)
+    def leave_on(number: int) -> None:
+        """Celery cannot interrupt its threads. But when this process ends, the relays stop its tries."""
+        signal.signal(number, lambda *_: os._exit(128 + number))
+
+    signals.worker_ready.connect(lambda **_: leave_on(signal.SIGQUIT), weak=False)
+    signals.worker_shutting_down.connect(lambda **_: leave_on(signal.SIGINT), weak=False)
+    warnings.simplefilter("ignore", SecurityWarning)  # It advises root to use an option that we do not have.
+
+    @app.task(name=TASK)  # type: ignore[untyped-decorator]
+    def run(ticket: str) -> None:
+        run_ticket(ticket)
+
     worker = app.Worker(
         hostname=name,
         queues=[PREFIX + queue for queue in queues],

@@ -82,41 +82,46 @@ def _remove(spool: Spool) -> None:
         path.unlink(missing_ok=True)
 
 
-def _local_code(code: Json, their_folder: str | None, settings: Settings) -> Json:
+def _local_code(code: Json, remote: Json, settings: Settings) -> Json:
     """The run's stored source, as if it lay in this machine's DAG folder, beside its templates and modules."""
     if "sys_path" in code:
+        if remote["python"] != (ours := sys.implementation.cache_tag):
+            advice = "Use one version of Python, or put the DAG in the DAG folder."
+            raise TinyflowError(f"A DAG object from {remote['python']} cannot run on {ours}. {advice}")
         return code | {"sys_path": [*sys.path, *settings.module_path]}
-    path, folder = Path(code["path"]), settings.folder("dags_folder")
+    path, their_folder, folder = Path(code["path"]), remote["dags_folder"], settings.folder("dags_folder")
     if folder and their_folder and path.is_relative_to(their_folder):
         return code | {"path": str(folder / path.relative_to(their_folder))}
     return code
 
 
 class Relay:
+    """Made with its task process ready, which gets its order in `run`."""
+
     def __init__(self, reporter: Reporter, worker: Channel, order: Json) -> None:
         self.reporter, self.worker, self.settings = reporter, worker, reporter.settings
         remote = order.pop("remote")
         os.environ.update(remote["settings"])
-        self.order = order | {"code": _local_code(order["code"], remote["dags_folder"], self.settings)}
+        self.order = order | {"code": _local_code(order["code"], remote, self.settings)}
         self.terms, self.spool = Terms(*remote["terms"]), _spool(self.settings, reporter.claimant)
         self.output = Output(self.spool)
         self.state: str | None = None  # That of its outcome, once it has one.
         self.over = self.waits = False
         self._verdict = threading.Lock()  # Held while an outcome is reported, which may end the try's lease.
-
-    def run(self) -> str:
-        """See the try through, and say how it ended."""
         self.settings.run_folder.mkdir(0o700, parents=True, exist_ok=True)
         self.spool.append(f"Running on the worker {socket.gethostname()}.\n")
         os.mkfifo(f"{self.spool.path}.wake", 0o600)
-        task, pid = self._start_task()
-        self.keeper = Keeper(self.spool, pid, self.terms, self.reporter.sent_at)
-        sentry = _post_sentry(self.reporter, pid, self.terms)
+        self._task, pid = self._start_task()
+        self.keeper = Keeper(self.spool, pid, self.terms, reporter.sent_at)
+        self._sentry = _post_sentry(reporter, pid, self.terms)
+
+    def run(self) -> str:
+        """See the try through, and say how it ended."""
         Link.of_process = Link(self.settings, self._ask, self.spool)  # So that no plugin opens a database here.
         for duty in (self._guard, self._renew, self._answer_letters):
             threading.Thread(target=self._on_duty, args=(duty,), daemon=True).start()
-        self._converse(task)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        self._converse(self._task)
+        status = os.waitstatus_to_exitcode(os.waitpid(self.keeper.pid, 0)[1])
         left = self._explain(self.spool.outcome())
         self.state = self.state or (left or {}).get("state")
         if self.state in (None, TaskState.FAILED, TaskState.UP_FOR_RETRY) or self.keeper.why_stopped is not None:
@@ -126,7 +131,7 @@ class Relay:
             with suppress(Gone):
                 self._report("end", cause=cause, left=left)
         self.over = True
-        sentry.communicate(b"\n")
+        self._sentry.communicate(b"\n")
         _remove(self.spool)
         return self.keeper.why_stopped or f"It ended as {self.state or TaskState.FAILED}."
 
@@ -168,7 +173,9 @@ class Relay:
             except Gone as error:
                 self.keeper.stop(f"The scheduler refused the result. {error}")
                 raise
-            self.over = verb == "end" or (verb == "finish" and reply["over"])
+            if verb == "end" or (verb == "finish" and reply["over"]):
+                self.over = True
+                self.keeper.release()
             return reply
 
     def _ask(self, question: str, arguments: Json) -> Json:
@@ -222,7 +229,7 @@ class Relay:
             sent_at = now()
             if line.request("beat", piece)["stop"]:
                 keeper.stop("")
-            keeper.renewed = sent_at
+            keeper.renewed = max(keeper.renewed, sent_at)
 
         more = False
         while not self.over:
@@ -288,7 +295,14 @@ def relay(worker: Channel, settings: Settings, role: Json) -> None:
         run = order["run"]
         name = f"{run['dag_id']}.{task_label(order['task_id'], order['map_index'])} of {run['run_id']}"
         tell(logging.INFO, f"Try {order['try_number']} starts.")
-        tell(logging.INFO, Relay(reporter, worker, order).run())
+        try:
+            ready = Relay(reporter, worker, order)
+        except (OSError, TinyflowError) as error:
+            cause = f"The worker {socket.gethostname()} could not start the task: {error}"
+            reporter.call("end", {"cause": cause, "left": None})
+            _remove(_spool(settings, reporter.claimant))
+            raise
+        tell(logging.INFO, ready.run())
     except Gone as error:
         tell(logging.INFO, f"Not run. {error}")
     except Exception as error:
