@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tinyflow import hookimpl
+from tinyflow import AirflowException, BaseOperator, Context, current_link, hookimpl
 
 COMMANDS = {"providers": "providers.cli:providers"}
 
@@ -37,9 +37,29 @@ def tinyflow_task_decorators() -> Mapping[str, Callable[..., Any]]:
     return {name: functools.partial(_decorate, name) for name in _DECORATORS}
 
 
+def _derives_from(task: BaseOperator, *packages: str) -> bool:
+    return any(base.__module__.startswith(packages) for base in type(task).__mro__)
+
+
+@hookimpl
+def tinyflow_before_execute(task: BaseOperator, context: Context) -> None:
+    """Providers see Airflow 3, so they keep the ids of remote jobs in its store, in an Airflow 2 DAG as well."""
+    if "task_state_store" not in context and _derives_from(task, "airflow.providers.", f"{__name__}."):
+        from tinyflow_plugins.runtime.state_store import TaskStateStore
+
+        context["task_state_store"] = TaskStateStore(context.attempt)
+
+
 def hook_class(conn_type: str) -> Any:
     """The connection hook class that an installed provider has for this type of connection, or None."""
+    from tinyflow_plugins.providers.catalog import provider_of
     from tinyflow_plugins.providers.registry import ProvidersManager
 
-    found = ProvidersManager().hooks.get(conn_type)
-    return found and found.load()
+    if found := ProvidersManager().hooks.get(conn_type):
+        return found.load()
+    # The operators of common-sql would refuse a bundled connection hook, and blame a provider's age for it.
+    attempt, name = current_link().attempt, provider_of(conn_type)
+    if name and attempt and not attempt.ended_at and _derives_from(attempt.task, "airflow.providers.common.sql."):
+        advice = f"Install it with: tinyflow providers install {name}"
+        raise AirflowException(f"{attempt.task.task_type} needs the provider for {conn_type} connections. {advice}")
+    return None

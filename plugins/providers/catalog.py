@@ -44,3 +44,8 @@ def not_installed(module: str) -> ModuleNotFoundError:
     name = _short_name(module)
     advice = f" Install it with: tinyflow providers install {name}" if name in KNOWN else did_you_mean(name, KNOWN)
     return ModuleNotFoundError(f"No module named {module!r}.{advice}", name=module)
+
+
+def provider_of(conn_type: str) -> str | None:
+    """The provider that is named after a type of connection."""
+    return next((name for name in KNOWN if name.rpartition("-")[2] == conn_type), None)

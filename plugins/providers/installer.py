@@ -55,7 +55,9 @@ def requirement(given: str) -> str:
 def _with_uv(requirements: Sequence[str], left_out: Collection[str], options: Sequence[str], scratch: Path) -> None:
     never = scratch / "overrides.txt"
     never.write_text("".join(f'{name}; sys_platform == "never"\n' for name in left_out))
-    _call("uv", "pip", "install", "--python", sys.executable, "--overrides", never, *options, *requirements)
+    # pip compiles by itself. Left to a DAG's first import, a large provider could take it past its timeout.
+    uv = ("uv", "pip", "install", "--python", sys.executable, "--compile-bytecode")
+    _call(*uv, "--overrides", never, *options, *requirements)
 
 
 def _empty_wheel(name: str, folder: Path) -> Path:

@@ -84,7 +84,7 @@ class BigQueryExecuteQueryOperator(BaseOperator):
 
     def _run(self, sql: str, hook: Any) -> str:
         self.log.info("Executing: %s", sql)
-        self._job = hook.insert_job(self._configuration(sql, hook), location=self.location, nowait=True)
+        self._job = hook.insert_job(configuration=self._configuration(sql, hook), location=self.location, nowait=True)
         self._job.result()
         return str(self._job.job_id)
 
