@@ -1,0 +1,48 @@
+// Fills a log, and follows it while its try runs. Its text is only ever added as text.
+"use strict";
+
+const MOST_LINES = 5000;
+const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+
+function lineOf(text) {
+  const line = document.createElement("div");
+  // A terminal would show only what follows the last carriage return, as with a progress bar.
+  const shown = text.replace(TERMINAL_CODES, "").replace(/\r+$/, "").split("\r").pop();
+  const [, stamp, rest] = shown.match(/^(\[\d{4}-\d\d-\d\d[^\]]*\] ?)?(.*)$/s);
+  if (stamp) line.append(Object.assign(document.createElement("span"), { className: "faint", textContent: stamp }));
+  line.append(rest || "\n");
+  if (/^Traceback |\b(ERROR|CRITICAL)\b|^[\w.]*(Error|Exception)\b/.test(rest.slice(0, 200))) line.className = "wrong";
+  else if (/\bWARNING\b/.test(rest.slice(0, 200))) line.className = "warning";
+  return line;
+}
+
+function addToLog(log, text) {
+  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  if (log.unfinished) log.lastChild.remove();
+  const lines = ((log.unfinished ?? "") + text).split("\n");
+  log.unfinished = lines.pop();
+  if (log.unfinished) lines.push(log.unfinished);
+  log.append(...lines.slice(-MOST_LINES).map(lineOf));
+  log.classList.toggle("cut", log.classList.contains("cut") || lines.length > MOST_LINES || log.children.length > MOST_LINES);
+  while (isAtEnd && log.children.length > MOST_LINES) log.firstChild.remove();
+  if (isAtEnd) log.scrollTop = log.scrollHeight;
+}
+
+async function follow(log) {
+  let position = "";
+  while (log.isConnected) {
+    // A reader who has scrolled up in a long log keeps their place, and the rest waits for them.
+    const mayRead = !document.hidden && (log.children.length <= 4 * MOST_LINES || log.scrollHeight - log.scrollTop < 2 * log.clientHeight);
+    const part = mayRead && (await fetch(`${log.dataset.tail}&position=${position}`).then(one => one.json()).catch(() => null));
+    if (part?.cut) log.classList.add("cut");
+    if (part?.text) addToLog(log, part.cut ? part.text.replace(/^.*\n(?=.)/, "") : part.text);
+    if (part?.finished) return log.classList.add("finished");
+    if (part) position = part.position;
+    await new Promise(resume => setTimeout(resume, part?.text ? 100 : 700));
+  }
+}
+
+document.addEventListener("shown", () => {
+  const log = document.querySelector(".log");
+  if (log) log.following ??= follow(log);
+});
