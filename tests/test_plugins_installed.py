@@ -27,7 +27,7 @@ def operator(name, result):
 def package(home, name, text):
     """What pip leaves of a one-module package."""
     home.env["PYTHONPATH"] = str(home.path / "site-packages")
-    home.write(f"site-packages/{name}.py", text)
+    (home.write(f"site-packages/{name}.py", text).parent / "__pycache__").mkdir(exist_ok=True)
     home.write(f"site-packages/{name}-1.0.dist-info/entry_points.txt", f"[tinyflow]\n{name} = {name}\n")
 
 
