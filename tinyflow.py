@@ -2696,6 +2696,9 @@ class DagRecord(Record):
     asset_cursor = peewee.IntegerField(null=True, index=True)  # The last event it has used, if it waits for assets.
 
 
+_SERVED = ("file", "app:")  # The origins that a scheduler can run. Any other needs its own program.
+
+
 class RunRecord(Record):
     id = peewee.AutoField()
     dag_id = peewee.TextField(index=True)
@@ -4803,9 +4806,10 @@ class SequentialExecutor(LocalExecutor):
         if threading.current_thread() is threading.main_thread():
             variables.pop(_MARKER, None)  # It would mark the host's later children too.
             for name in self._exported.keys() - variables:
-                os.environ.pop(name, None) if name not in self._environment else os.environ.update(
-                    {name: self._environment[name]}
-                )
+                if name not in self._environment:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ.update({name: self._environment[name]})
             for name, value in variables.items() - self._exported.items():
                 os.environ[name] = value
             self._exported = variables
@@ -5148,7 +5152,7 @@ def _register(store: Store, found: Json, now: datetime, unchanged: bool = False,
         dag.__data__.update(_slot_columns(_stored_slot(found["slots"][0]) if current and found["slots"] else None))
     elif not old or old.origin != dag.origin or any(old.details[name] != details[name] for name in _SHAPES_SCHEDULE):
         dag.__data__.update(_slot_columns(Schedule(dag).first(now)))
-    if not old and details["paused_at_creation"] is None and dag.origin.startswith(("file", "app:")):
+    if not old and details["paused_at_creation"] is None and dag.origin.startswith(_SERVED):
         dag.paused = Schedule(dag).backlog(now, 2) > 1
     if not details["assets"] or dag.asset_cursor is None:
         dag.asset_cursor = _last_event(store) if details["assets"] else None
@@ -5440,7 +5444,8 @@ class Runs:
 
     def mark(self, run: RunRecord, task: TaskRecord, state: TaskState, why: str) -> None:
         error = None if state == TaskState.SUCCESS else why
-        self.store.keep_try(run.id, task.task_id, task.map_index) if task.state in FINISHED else None
+        if task.state in FINISHED:
+            self.store.keep_try(run.id, task.task_id, task.map_index)
         self.store.move_task(run.id, task, state, end_date=self.clock(), error=error, due=None, resume=None)
 
     def end(self, run: RunRecord, state: RunState, reason: str) -> None:
@@ -5899,7 +5904,10 @@ class Flow(RunView):
             self.tokens.discard(token := self.token(instance))
             self.scheduler.drop_trigger(token)
         step, counts = instance.step, instance.state in FINISHED or state in FINISHED
-        self.add(instance, -1) if counts else step.waiting.pop(instance.map_index, None)
+        if counts:
+            self.add(instance, -1)
+        else:
+            step.waiting.pop(instance.map_index, None)
         instance.state = state
         for name in Instance.FIELDS.intersection(changes):
             setattr(instance, name, changes[name])
@@ -6595,6 +6603,76 @@ class Planner:
                 scheduler.take(run)
 
 
+class _Recovery:
+    """Picks up what dead schedulers left: their runs, their tries' questions and their files."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.store, self.settings = scheduler, scheduler.store, scheduler.settings
+
+    def look(self) -> None:
+        names = os.listdir(self.settings.run_folder)
+        alive = {
+            name[:-5] for name in names if name.endswith(".lock") and Lock.is_held(self.settings.run_folder / name)
+        }
+        self._adopt(alive)
+        self._sweep(names, alive)
+        if (letters := [name for name in names if name.endswith(".ask")]) and not self.scheduler.passive:
+            self._answer(letters)
+
+    def _adopt(self, alive: set[str]) -> None:
+        rows = "SELECT id, dag_id, origin, owner FROM run WHERE owner > '' AND owner != ?"
+        for key, dag_id, origin, owner in self.store.connection.execute(rows, [self.scheduler.name]).fetchall():
+            served = origin in self.scheduler.serves and (origin == "file" or dag_id in self.scheduler.dag_objects)
+            if owner not in alive and (run := self.store.get(RunRecord, id=key)):
+                if served or key in self.scheduler.foreground or self.scheduler.passive:
+                    self.scheduler.take(run)
+                elif self.scheduler.serves and not origin.startswith(_SERVED):
+                    self.scheduler.loop.after_commit(self.scheduler.engine.bury)
+
+    def _sweep(self, names: list[str], alive: set[str]) -> None:
+        """Remove the files of dead schedulers that no try needs."""
+        if dead := [name for name in names if re.match(r"\d+-\w+\.", name) and name.partition(".")[0] not in alive]:
+            rows = "SELECT worker FROM task WHERE worker IS NOT NULL"
+            needed = {worker.split()[1] for (worker,) in self.store.connection.execute(rows)}
+            for name in dead:
+                spool = self.settings.run_folder / ".".join(name.split(".")[:2])
+                if spool.name not in needed and (name.endswith(".wake") or not Lock.is_held(spool)):
+                    (self.settings.run_folder / name).unlink(missing_ok=True)
+
+    def _answer(self, letters: list[str]) -> None:
+        """Answer the questions that tries without a socket to us have left beside their spools."""
+
+        def reply(letter: Path, answer: Json) -> None:
+            with self.store.errors():
+                _write_whole(str(letter.with_suffix(".answer")), json.dumps(answer).encode())
+                letter.unlink()
+
+        jobs = {
+            job.worker.spool.name: job
+            for flow in self.scheduler.flows.values()
+            for job in flow.jobs.values()
+            if job.worker
+        }
+        for name in letters:
+            if job := jobs.get(".".join(name.split(".")[:2])):
+                letter = self.settings.run_folder / name
+                answer = TaskService(self.scheduler.engine, job).answer(*json.loads(letter.read_bytes()))
+                self.scheduler.loop.after_commit(reply, letter, answer)
+
+
+def _rank(flow: Flow, claims: tuple[Claim, ...], used: Mapping[Any, int], now: float) -> tuple[Any, ...]:
+    """The place in line of a lane's first task; the least goes first.
+
+    In a pool of the user's own, priority decides. Elsewhere the DAG with the fewest running tasks goes first, then
+    priority, and a run that has had no slot for a minute goes before all.
+    """
+    first = flow.lanes[claims][0]
+    pools = [claim.key for claim in claims if claim.key[0] == "pool" and claim.key[1] != "default_pool"]
+    if not pools and flow.served < now - 60:
+        return -1, flow.served, flow.run.id, first[1:4], flow, claims
+    return used[pools[0] if pools else claims[0].key], first[0], flow.run.id, first[1:4], flow, claims
+
+
 class Scheduler:
     """The loop. It serves the DAGs of some origins, sees some runs through for a caller who waits, or both."""
 
@@ -6663,6 +6741,23 @@ class Scheduler:
         os.close(bell)
         self._lock.close()
         self.tell("close")
+
+    def admit(self, dag: DAG, background: bool = False) -> None:
+        """Take on a DAG object, refusing up front what the executor could not do with it."""
+        background |= threading.current_thread() is not threading.main_thread()
+        if self.executor_name != "sequential":
+            self.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.runtime.sending").pack(dag)
+        elif background and (limits := _time_limits(dag)):
+            raise TinyflowError(
+                f"{limits[0]}, which cannot interrupt a task in a background thread. "
+                'Use executor="local", or run the DAG from the main thread.'
+            )
+        self.dag_objects[dag.dag_id] = dag
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether others have written since our last turn."""
+        return self._epoch != self.store.epoch()
 
     def serve(self, origin: str) -> None:
         """Schedule the DAGs of this origin as well."""
@@ -6777,7 +6872,8 @@ class Scheduler:
         self._ended(flow)
 
     def _ended(self, flow: Flow) -> None:
-        flow.reload() if flow.unfinished or flow.graph.callbacks else None
+        if flow.unfinished or flow.graph.callbacks:
+            flow.reload()
         self.planner.dirty = True
         self.report(flow.run)
         dag = self.store.get(DagRecord, dag_id=flow.run.dag_id) if flow.run.state == RunState.FAILED else None
@@ -6825,7 +6921,8 @@ class Scheduler:
             self.loop.afterwards.popleft()()
         if self.imported:
             self.imported = False
-            wake(self.settings) if not self.serves else None
+            if not self.serves:
+                wake(self.settings)
         if patrol:
             self.tell("tick")
 
@@ -6835,8 +6932,7 @@ class Scheduler:
             self._refresh()
         if patrol or self._woken:
             self._woken = False
-            self._adopt()
-            self._answer_letters()
+            _Recovery(self).look()
         for job in [job for flow in self.flows.values() for job in flow.jobs.values()] if patrol else ():
             if job.worker and not job.over:
                 job.log.move(final=False)
@@ -6873,50 +6969,13 @@ class Scheduler:
             ) == [(1,)]
             flow.recheck_held()
 
-    def _adopt(self) -> None:
-        """Take over the runs that dead schedulers left, and remove their files that no try needs."""
-        names = os.listdir(self.settings.run_folder)
-        alive = {
-            name[:-5] for name in names if name.endswith(".lock") and Lock.is_held(self.settings.run_folder / name)
-        }
-        rows = "SELECT id, dag_id, origin, owner FROM run WHERE owner > '' AND owner != ?"
-        for key, dag_id, origin, owner in self.store.connection.execute(rows, [self.name]).fetchall():
-            served = origin in self.serves and (origin == "file" or dag_id in self.dag_objects)
-            if owner not in alive and (run := self.store.get(RunRecord, id=key)):
-                if served or key in self.foreground or self.passive:
-                    self.take(run)
-                elif self.serves and not origin.startswith(("file", "app:")):
-                    self.loop.after_commit(self.engine.bury)
-        if dead := [name for name in names if re.match(r"\d+-\w+\.", name) and name.partition(".")[0] not in alive]:
-            rows = "SELECT worker FROM task WHERE worker IS NOT NULL"
-            needed = {worker.split()[1] for (worker,) in self.store.connection.execute(rows)}
-            for name in dead:
-                spool = self.settings.run_folder / ".".join(name.split(".")[:2])
-                if spool.name not in needed and (name.endswith(".wake") or not Lock.is_held(spool)):
-                    (self.settings.run_folder / name).unlink(missing_ok=True)
-
-    def _answer_letters(self) -> None:
-        """Answer the questions that tries without a socket to us have left beside their spools."""
-
-        def reply(letter: Path, answer: Json) -> None:
-            with self.store.errors():
-                _write_whole(str(letter.with_suffix(".answer")), json.dumps(answer).encode())
-                letter.unlink()
-
-        letters = [name for name in os.listdir(self.settings.run_folder) if name.endswith(".ask")]
-        jobs = {job.worker.spool.name: job for flow in self.flows.values() for job in flow.jobs.values() if job.worker}
-        for name in letters if not self.passive else ():
-            if job := jobs.get(".".join(name.split(".")[:2])):
-                letter = self.settings.run_folder / name
-                answer = TaskService(self.engine, job).answer(*json.loads(letter.read_bytes()))
-                self.loop.after_commit(reply, letter, answer)
-
     def _settle(self) -> None:
         while self.touched or self.progressed:
             if not self.touched:
                 progressed, self.progressed = self.progressed, set()
                 for flow in self.flows.values():
-                    flow.recheck_held() if flow.held and flow.run.dag_id in progressed else None
+                    if flow.held and flow.run.dag_id in progressed:
+                        flow.recheck_held()
                 continue
             flow = next(iter(self.touched))
             if flow.is_running:
@@ -6937,37 +6996,27 @@ class Scheduler:
                 self.drop_trigger(token)
 
     def _dispatch(self) -> None:
-        """Give the free slots to the tasks that are ready: to the DAG that has the fewest, then by priority."""
-
-        def rank(flow: Flow, claims: tuple[Claim, ...]) -> tuple[Any, ...]:
-            first, pool = flow.lanes[claims][0], claims[1].key if claims[1:] else None
-            # In a pool of the user's own, priority decides. Elsewhere DAGs share, and none waits for ever.
-            pooled = pool and pool[0] == "pool" and pool[1] != "default_pool"
-            share = (
-                self.slots.ours[pool]
-                if pool and pooled
-                else -1
-                if flow.served < starved
-                else self.slots.ours[claims[0].key]
-            )
-            return share, first[0] if share >= 0 else flow.served, flow.run.id, first[1:4], flow, claims
-
+        """Give the free slots to the tasks that are ready."""
         if self.stopping or self.passive:
             return
         capacity = min(self.parallelism, self.executor(self.executor_name).capacity)
         if self.active - self.waiting >= capacity:
             return
-        starved = (now := self.clock()) - 60
-        ready = (flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running)
-        heapq.heapify(queue := [rank(flow, claims) for flow in ready for claims in flow.lanes])
+        now, used = self.clock(), self.slots.ours
+        ready = [flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running]
+        heapq.heapify(queue := [_rank(flow, claims, used, now) for flow in ready for claims in flow.lanes])
         while queue and self.active - self.waiting < capacity:
             flow, claims = heapq.heappop(queue)[-2:]
-            if not self.slots.obstacle(claims):
-                instance = heapq.heappop(lane := flow.lanes[claims])[-1]
-                if instance.state == TaskState.SCHEDULED and instance.key not in flow.jobs:
-                    flow.served = now
-                    Job(flow, instance.key).submit()
-                heapq.heappush(queue, rank(flow, claims)) if lane else flow.lanes.pop(claims)
+            if self.slots.obstacle(claims):
+                continue
+            instance = heapq.heappop(lane := flow.lanes[claims])[-1]
+            if instance.state == TaskState.SCHEDULED and instance.key not in flow.jobs:
+                flow.served = now
+                Job(flow, instance.key).submit()
+            if not lane:
+                del flow.lanes[claims]
+            elif self.active - self.waiting < capacity:
+                heapq.heappush(queue, _rank(flow, claims, used, now))
 
     def stop(self, how: str) -> None:
         """Start nothing more, and "leave" the running tries for the next scheduler, "drain" them or "kill" them."""
@@ -6983,9 +7032,8 @@ class Scheduler:
                 if not job.worker and not job.callback:
                     instance = job.instance
                     job.end("")
-                    flow.move(
-                        instance, TaskState.SCHEDULED
-                    ) if instance and instance.state == TaskState.QUEUED else None
+                    if instance and instance.state == TaskState.QUEUED:
+                        flow.move(instance, TaskState.SCHEDULED)
                 elif job.worker and self.stopping == "kill" and not job.finished and not job.callback:
                     self.loop.after_commit(job.worker.stop)
 
@@ -7183,6 +7231,128 @@ def _time_limits(dag: DAG) -> list[str]:
     return timed + [f"DAG {dag.dag_id!r} has a dagrun_timeout"] * bool(dag.dagrun_timeout)
 
 
+class _Foreground:
+    """Runs that a caller waits for, in a scheduler of its own."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.engine, self.runs = scheduler, scheduler.engine, scheduler.runs
+        self.store, self.settings = scheduler.store, scheduler.settings
+
+    def begin(self, dag: DagRecord, resume: bool | Run, mark_success: Collection[str], **options: Any) -> RunRecord:
+        """Make a run or take one up again, and own it unless it has nothing left to do."""
+        with self.store.edit():
+            row = self._reopen(dag, resume, **options) or self._open(dag, **options)
+            if _RELAUNCH:
+                _taken_up.add((row.dag_id, row.run_id))
+            if row.state == RunState.SUCCESS:
+                return row
+            if mark_success:
+                run = Run(self.engine, row)
+                self.engine.mark(run, TaskState.SUCCESS, [one for one in run.tasks() if one.task_id in mark_success])
+            self.scheduler.foreground.add(row.id)
+            self.store.update(RunRecord, {"id": row.id}, owner=self.scheduler.name)
+            if row.state == RunState.RUNNING or row.owner:
+                self.scheduler.take(row)
+        return row
+
+    def _open(self, dag: DagRecord, **options: Any) -> RunRecord:
+        if dag.origin.startswith("test:") and options["logical_date"] is not NOTSET:
+            earlier = self.engine.runs(dag.dag_id, logical_dates=[self.engine._date(options["logical_date"])])
+            self.engine.delete_runs([run for run in earlier if run.record.origin.startswith("test:")])
+        cause: Json = None
+        if dag.origin.removeprefix("test:").startswith("script:"):
+            # What `tinyflow dags resume` starts again. A script's own arguments may hold a password.
+            command = [sys.executable, *sys.orig_argv[1:]]
+            stored = self.store.seal(json.dumps(command)) if sys.argv[1:] else command
+            cause = {"command": stored, "folder": _starting_folder(), "launch": _LAUNCH}
+        return self.engine.trigger(dag, cause=cause, **options).record
+
+    def _run_of_launch(self, dag: DagRecord, conf: Any, run_id: Any, logical_date: Any) -> Run | None:
+        """The run that this call made when the script was first started: one like it, or else one that failed."""
+        runs = self.store.all(RunRecord, dag_id=dag.dag_id, origin=dag.origin)
+        runs = [run for run in runs if (run.cause or {}).get("launch") == _LAUNCH]
+        runs = sorted((run for run in runs if (run.dag_id, run.run_id) not in _taken_up), key=lambda run: run.id)
+        asked = {"conf": self.engine._check_conf(dag, conf), "run_id": run_id}
+        asked["logical_date"] = None if logical_date is NOTSET else self.engine._date(logical_date)
+        alike = (run for run in runs if all(value in (None, getattr(run, name)) for name, value in asked.items()))
+        failed = (run for run in runs if run.state != RunState.SUCCESS)
+        return next((Run(self.engine, run) for run in itertools.chain(alike, failed)), None)
+
+    def _reopen(
+        self, dag: DagRecord, resume: bool | Run, conf: Any, run_id: Any, logical_date: Any
+    ) -> RunRecord | None:
+        """The run to resume, made ready to go on; None if a new one should start."""
+        if _RELAUNCH and (earlier := self._run_of_launch(dag, conf, run_id, logical_date)):
+            resume, conf = earlier, None
+        if resume is True:
+            same = [RunRecord.dag_id == dag.dag_id, RunRecord.origin == dag.origin]
+            same += [RunRecord.run_id == run_id] if run_id else []
+            same += [RunRecord.logical_date == self.engine._date(logical_date)] if logical_date is not NOTSET else []
+            latest = self.engine.select(RunRecord.select().where(*same).order_by(RunRecord.id.desc()).limit(1))
+            named = len(same) > 2
+            resume = Run(self.engine, latest[0]) if latest and (named or latest[0].state != RunState.SUCCESS) else False
+        if not isinstance(resume, Run):
+            return None
+        run = resume.refresh()
+        if run.owner and Lock.is_held(self.settings.run_folder / f"{run.owner}.lock"):
+            raise TinyflowError(
+                f"Run {run.run_id} of DAG {run.dag_id} is still in progress. Wait for it, or cancel it."
+            )
+        if conf is not None and self.engine._check_conf(dag, conf) != run.conf:
+            raise TinyflowError(
+                f"Run {run.run_id} has another conf, and its stored results rest on that. Start a new run."
+            )
+        if dag.origin == "file" and run.origin not in ("file", "test:file"):
+            raise TinyflowError(f"Run {run.run_id} is not the DAG file's. Use: tinyflow dags resume {run.dag_id} RUN")
+        run.origin = dag.origin
+        self.store.update(RunRecord, {"id": run.id}, origin=dag.origin)
+        is_whole = run.state == RunState.SUCCESS and not self.store.get(TaskRecord, run=run.id, state="failed")
+        if not is_whole or run.graph != dag.graph:
+            self.runs.use_code(run, dag)
+            self.runs.clear(run, self.runs.unsuccessful(run))
+        return run
+
+    def see_through(self, run: Run | None) -> None:
+        scheduler = self.scheduler
+        scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(
+            engine=self.engine, run=run, scheduler=scheduler
+        )
+        with scheduler.stopped_by({signal.SIGINT: "kill"}):
+            while not scheduler.has_stopped:
+                scheduler.step()
+                if not scheduler.active and scheduler.is_idle and not self._still_waiting():
+                    break
+        if scheduler.stopping:
+            with self.store.edit():
+                for key in scheduler.foreground:
+                    if (row := self.store.get(RunRecord, id=key)) and row.state == RunState.QUEUED:
+                        self.runs.halt(row, "interrupted")
+            raise KeyboardInterrupt
+
+    def _still_waiting(self) -> bool:
+        """With nothing of ours running: whether another scheduler may yet let our runs go on. If not, they fail."""
+        scheduler = self.scheduler
+        unfinished = self.engine.select(
+            RunRecord.select().where(RunRecord.state.in_([RunState.QUEUED, RunState.RUNNING]))
+        )
+        if not (ours := [run for run in unfinished if run.id in scheduler.foreground]):
+            return False
+        if scheduler.stopping or scheduler.is_behind:  # Another may just have made room.
+            return True
+        owners = {run.owner for run in unfinished if run.owner != scheduler.name and run.state == RunState.RUNNING}
+        if not any(Lock.is_held(self.settings.run_folder / f"{owner}.lock") for owner in owners):
+            with self.store.edit():
+                for run in ours:
+                    waits = [
+                        f"{label} cannot run: {why}"
+                        for label, why in Run(self.engine, run).waiting().items()
+                        if "(trigger" not in why
+                    ]
+                    full = "its DAG is at max_active_runs, with runs that need a scheduler"
+                    self.runs.halt(run, waits[0] if waits and run.state == RunState.RUNNING else full)
+        return True
+
+
 class Engine:
     """One database, and all that can be done with it. `location` is a home or a database file; see `Settings`."""
 
@@ -7253,9 +7423,8 @@ class Engine:
             cause = f"fails to import; {see}" if dag.file in errors else "no longer defines it"
             raise AirflowNotFoundException(f"DAG {dag_id!r} is not available: {dag.file} {cause}.")
         folder = self.settings.folder("dags_folder") or self.settings.database
-        hint = did_you_mean(dag_id, (dag.dag_id for dag in self.dags())) or f" Some files fail to import; {see}" * bool(
-            errors
-        )
+        hint = did_you_mean(dag_id, (dag.dag_id for dag in self.dags()))
+        hint = hint or (f" Some files fail to import; {see}" if errors else "")
         raise AirflowNotFoundException(f"There is no DAG {dag_id!r} in {folder}.{hint}")
 
     def import_errors(self) -> dict[str, str]:
@@ -7268,11 +7437,14 @@ class Engine:
         """The DAG's file, as it is stored or as that run saw it."""
         return importlib.util.decode_source(self.store.blob(of.source)) if of.source else None
 
+    def _file_dag(self, dag_id: str) -> DagRecord:
+        if (record := self.dag(dag_id)).origin != "file":
+            raise TinyflowError(f"DAG {dag_id!r} is not in the DAG folder: {record.origin.partition(':')[2]} runs it.")
+        return record
+
     def load(self, dag_id: str) -> DAG:
         """Import a DAG from its file into this process."""
-        record = self.dag(dag_id)
-        if record.origin != "file":
-            raise TinyflowError(f"DAG {dag_id!r} is not in the DAG folder: {record.origin.partition(':')[2]} runs it.")
+        record = self._file_dag(dag_id)
         with Link(self.settings, TaskService(self).answer).current():
             dags = import_dags(record.fileloc, self.store.blob(record.source), self.settings)
         for dag in (dag for dag in dags if dag.dag_id == dag_id):
@@ -7303,7 +7475,7 @@ class Engine:
         if not dag.timetable.built_in:
             raise TinyflowError(f"DAG {dag.dag_id!r} has a custom timetable. Put it in the DAG folder to schedule it.")
         if self._scheduler:
-            self._admit(self._scheduler, dag, background=True)
+            self._scheduler.admit(dag, background=True)
         record = self._describe(dag, self._app)
         if self.dag(dag.dag_id).origin != record.origin:
             raise TinyflowError(f"The DAG id {dag.dag_id!r} is already used by a file in the DAG folder. Rename one.")
@@ -7436,7 +7608,7 @@ class Engine:
             )
         with self.store.edit():
             dag, now = self.dag(dag_id) if isinstance(dag_id, str) else dag_id, from_timestamp(self.clock())
-            if isinstance(dag_id, str) and not dag.origin.startswith(("file", "app:")):
+            if isinstance(dag_id, str) and not dag.origin.startswith(_SERVED):
                 raise TinyflowError(f"No scheduler can run DAG {dag_id!r}: {dag.origin.partition(':')[2]} runs it.")
             values = {"conf": self._check_conf(dag, conf), "run_id": run_id, "cause": cause}
             if not slot and logical_date is not None:
@@ -7487,31 +7659,23 @@ class Engine:
         """
         if isinstance(dag, str):
             self.discover()
-        subject = self.load(dag) if test and isinstance(dag, str) else None if isinstance(dag, str) else dag
+        subject = dag if isinstance(dag, DAG) else self.load(dag) if test else None
         with Scheduler(self, executor or ("sequential" if subject else None)) as scheduler:
             if subject:
                 if resume:
                     self.settings.plugins.hook.tinyflow_before_resume(dag=subject, known=list(_latest_dags.values()))
-                self._admit(scheduler, subject, background=threading.current_thread() is not threading.main_thread())
+                scheduler.admit(subject)
                 record = self._describe(
-                    subject, "test:file" if isinstance(dag, str) else "test:" * test + _script_origin()
+                    subject, "test:" * test + ("file" if isinstance(dag, str) else _script_origin())
                 )
-            elif (record := self.dag(str(dag))).origin != "file":
-                raise TinyflowError(f"DAG {dag!r} is not in the DAG folder: {record.origin.partition(':')[2]} runs it.")
-            with self.store.edit():
-                options = {"conf": conf, "run_id": run_id, "logical_date": logical_date or NOTSET}
-                row = self._reopen(record, resume, **options) or self._open(record, test, **options)
-                run = Run(self, row, None if isinstance(dag, str) else dag, executor)
-                if _RELAUNCH:
-                    _taken_up.add((row.dag_id, row.run_id))
-                if row.state == RunState.SUCCESS:
-                    return run
-                if mark_success:
-                    self.mark(run, TaskState.SUCCESS, [one for one in run.tasks() if one.task_id in mark_success])
-                scheduler.foreground.add(row.id)
-                self.store.update(RunRecord, {"id": row.id}, owner=scheduler.name)
-                scheduler.take(row) if row.state == RunState.RUNNING or row.owner else None
-            self._see_through(scheduler, run)
+            else:
+                record = self._file_dag(str(dag))
+            foreground = _Foreground(scheduler)
+            options = {"conf": conf, "run_id": run_id, "logical_date": logical_date or NOTSET}
+            row = foreground.begin(record, resume, mark_success, **options)
+            run = Run(self, row, None if isinstance(dag, str) else dag, executor)
+            if row.state != RunState.SUCCESS:
+                foreground.see_through(run)
         if check and run.state == RunState.FAILED:
             raise RunFailed(run)
         return run
@@ -7525,115 +7689,15 @@ class Engine:
                         RunRecord, {"id": run.record.id, "owner": None, "state": "queued"}, owner=scheduler.name
                     )
             scheduler.foreground |= {run.record.id for run in runs}
-            self._see_through(scheduler, None)
-
-    def _admit(self, scheduler: Scheduler, dag: DAG, background: bool) -> None:
-        """Refuse up front what the scheduler's executor could not do with this DAG object."""
-        if scheduler.executor_name != "sequential":
-            scheduler.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.runtime.sending").pack(dag)
-        elif background and (limits := _time_limits(dag)):
-            raise TinyflowError(
-                f"{limits[0]}, which cannot interrupt a task in a background thread. "
-                'Use executor="local", or run the DAG from the main thread.'
-            )
-        scheduler.dag_objects[dag.dag_id] = dag
-
-    def _open(self, dag: DagRecord, test: bool, **options: Any) -> RunRecord:
-        if test and options["logical_date"] is not NOTSET:
-            earlier = self.runs(dag.dag_id, logical_dates=[self._date(options["logical_date"])])
-            self.delete_runs([run for run in earlier if run.record.origin.startswith("test:")])
-        command = {"command": [sys.executable, *sys.orig_argv[1:]], "folder": _starting_folder(), "launch": _LAUNCH}
-        by_script = dag.origin.removeprefix("test:").startswith("script:")
-        return self.trigger(dag, cause=command if by_script else None, **options).record
-
-    def _run_of_launch(self, dag: DagRecord, conf: Any, run_id: Any, logical_date: Any) -> Run | None:
-        """The run that this call made when the script was first started: one like it, or else one that failed."""
-        runs = self.store.all(RunRecord, dag_id=dag.dag_id, origin=dag.origin)
-        runs = [run for run in runs if (run.cause or {}).get("launch") == _LAUNCH]
-        runs = sorted((run for run in runs if (run.dag_id, run.run_id) not in _taken_up), key=lambda run: run.id)
-        asked = {"conf": self._check_conf(dag, conf), "run_id": run_id}
-        asked["logical_date"] = None if logical_date is NOTSET else self._date(logical_date)
-        alike = (run for run in runs if all(value in (None, getattr(run, name)) for name, value in asked.items()))
-        failed = (run for run in runs if run.state != RunState.SUCCESS)
-        return next((Run(self, run) for run in itertools.chain(alike, failed)), None)
-
-    def _reopen(
-        self, dag: DagRecord, resume: bool | Run, conf: Any, run_id: Any, logical_date: Any
-    ) -> RunRecord | None:
-        """The run to resume, made ready to go on; None if a new one should start."""
-        if _RELAUNCH and (earlier := self._run_of_launch(dag, conf, run_id, logical_date)):
-            resume, conf = earlier, None
-        if resume is True:
-            same = [RunRecord.dag_id == dag.dag_id, RunRecord.origin == dag.origin]
-            same += [RunRecord.run_id == run_id] if run_id else []
-            same += [RunRecord.logical_date == self._date(logical_date)] if logical_date is not NOTSET else []
-            latest = self.select(RunRecord.select().where(*same).order_by(RunRecord.id.desc()).limit(1))
-            named = len(same) > 2
-            resume = Run(self, latest[0]) if latest and (named or latest[0].state != RunState.SUCCESS) else False
-        if not isinstance(resume, Run):
-            return None
-        run = resume.refresh()
-        if run.owner and Lock.is_held(self.settings.run_folder / f"{run.owner}.lock"):
-            raise TinyflowError(
-                f"Run {run.run_id} of DAG {run.dag_id} is still in progress. Wait for it, or cancel it."
-            )
-        if conf is not None and self._check_conf(dag, conf) != run.conf:
-            raise TinyflowError(
-                f"Run {run.run_id} has another conf, and its stored results rest on that. Start a new run."
-            )
-        if dag.origin == "file" and run.origin not in ("file", "test:file"):
-            raise TinyflowError(f"Run {run.run_id} is not the DAG file's. Use: tinyflow dags resume {run.dag_id} RUN")
-        run.origin = dag.origin
-        self.store.update(RunRecord, {"id": run.id}, origin=dag.origin)
-        is_whole = run.state == RunState.SUCCESS and not self.store.get(TaskRecord, run=run.id, state="failed")
-        if not is_whole or run.graph != dag.graph:
-            self._runs.use_code(run, dag)
-            self._runs.clear(run, self._runs.unsuccessful(run))
-        return run
-
-    def _see_through(self, scheduler: Scheduler, run: Run | None) -> None:
-        scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(engine=self, run=run, scheduler=scheduler)
-        with scheduler.stopped_by({signal.SIGINT: "kill"}):
-            while not scheduler.has_stopped:
-                scheduler.step()
-                if not scheduler.active and scheduler.is_idle and not self._still_waiting(scheduler):
-                    break
-        if scheduler.stopping:
-            with self.store.edit():
-                for key in scheduler.foreground:
-                    if (row := self.store.get(RunRecord, id=key)) and row.state == RunState.QUEUED:
-                        self._runs.halt(row, "interrupted")
-            raise KeyboardInterrupt
-
-    def _still_waiting(self, scheduler: Scheduler) -> bool:
-        """With nothing of ours running: whether another scheduler may yet let our runs go on. If not, they fail."""
-        unfinished = self.select(RunRecord.select().where(RunRecord.state.in_([RunState.QUEUED, RunState.RUNNING])))
-        if not (ours := [run for run in unfinished if run.id in scheduler.foreground]):
-            return False
-        if scheduler.stopping or scheduler._epoch != self.store.epoch():  # Another may just have made room.
-            return True
-        owners = {run.owner for run in unfinished if run.owner != scheduler.name and run.state == RunState.RUNNING}
-        if not any(Lock.is_held(self.settings.run_folder / f"{owner}.lock") for owner in owners):
-            with self.store.edit():
-                for run in ours:
-                    waits = [
-                        f"{label} cannot run: {why}"
-                        for label, why in Run(self, run).waiting().items()
-                        if "(trigger" not in why
-                    ]
-                    full = "its DAG is at max_active_runs, with runs that need a scheduler"
-                    self._runs.halt(run, waits[0] if waits and run.state == RunState.RUNNING else full)
-        return True
+            _Foreground(scheduler).see_through(None)
 
     def clear(self, run: Run, tasks: Iterable[TaskRecord] | None = None) -> None:
         """Have a scheduler run these tasks of a run again, or all of them, with today's code."""
         with self.store.edit():
             record = run.refresh()
             keys = None if tasks is None else {(task.task_id, task.map_index) for task in tasks}
-            if (dag := self.dag(record.dag_id)).origin.startswith(("file", "app:")) and record.origin in (
-                dag.origin,
-                "test:file",
-            ):
+            dag = self.dag(record.dag_id)
+            if dag.origin.startswith(_SERVED) and record.origin in (dag.origin, "test:file"):
                 self.store.update(RunRecord, {"id": record.id}, origin=dag.origin)
                 self._runs.use_code(record, dag)
             self._runs.clear(
@@ -7717,7 +7781,7 @@ class Engine:
         with ExitStack() as stack:
             scheduler = stack.enter_context(Scheduler(self, executor))
             for dag in list(self._added.values()):
-                self._admit(scheduler, dag, background=threading.current_thread() is not threading.main_thread())
+                scheduler.admit(dag)
             scheduler.serve(self._app)
             stack.pop_all()
         self._scheduler = scheduler
@@ -7729,7 +7793,7 @@ class Engine:
             raise TinyflowError("This engine has been started already.")
         with Scheduler(self, executor) as trial:
             for dag in self._added.values():
-                self._admit(trial, dag, background=True)
+                trial.admit(dag, background=True)
         self._thread = threading.Thread(target=lambda: self.serve(executor=executor), name="tinyflow", daemon=True)
         self._thread.start()
 
@@ -7740,8 +7804,7 @@ class Engine:
         )
         held = functools.cache(lambda name: Lock.is_held(self.settings.run_folder / name))
         if not any(
-            not held(f"{owner}.lock")
-            and (not held(worker.split()[1]) if worker else not origin.startswith(("file", "app:")))
+            not held(f"{owner}.lock") and (not held(worker.split()[1]) if worker else not origin.startswith(_SERVED))
             for origin, owner, worker in self.store.connection.execute(owned).fetchall()
         ):
             return
@@ -7749,7 +7812,7 @@ class Engine:
             scheduler.step(0)
             with self.store.write():
                 for flow in list(scheduler.flows.values()):
-                    if not flow.run.origin.startswith(("file", "app:")) and not flow.jobs:
+                    if not flow.run.origin.startswith(_SERVED) and not flow.jobs:
                         if flow.run.state == RunState.RUNNING:
                             self._runs.halt(flow.run, "the program that ran it ended")
                         self.store.delete(CallbackRecord, run=flow.run.id)  # Their code went with the program.

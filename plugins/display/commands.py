@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shlex
 import signal
 from collections.abc import Mapping
 from pathlib import Path
@@ -110,12 +109,14 @@ def _start_script(run: Run, script: str) -> int:
     cause, revision = run.record.cause or {}, run.record.revision
     if "launch" not in cause:
         raise TinyflowError(f"A task of {script} started this run. Resume the run that that task is part of.")
-    if gone := [path for path in (script, cause["folder"], cause["command"][0]) if not os.path.exists(path)]:
+    stored = cause["command"]
+    command = json.loads(run.engine.store.unseal(stored)) if isinstance(stored, str) else stored
+    if gone := [path for path in (script, cause["folder"], command[0]) if not os.path.exists(path)]:
         raise TinyflowError(f"Run {run.run_id} needs {gone[0]}, which is gone. Put it back, or start a new run.")
-    note(f"Starting, in {cause['folder']}: {shlex.join(cause['command'])}")
+    note(f"Starting {script} again, in {cause['folder']}, with the arguments that it had.")
     variables = {"TINYFLOW_HOME": str(run.engine.settings.database), "TINYFLOW_RESUME": cause["launch"]}
     signal.signal(signal.SIGINT, lambda *_: None)  # The terminal sends Ctrl-C to the script too, which deals with it.
-    ended = subprocess.call(cause["command"], cwd=cause["folder"], env=os.environ | variables)
+    ended = subprocess.call(command, cwd=cause["folder"], env=os.environ | variables)
     if not ended and run.refresh().revision == revision:
         raise TinyflowError(f"{script} ended without running DAG {run.dag_id!r}, so nothing was resumed.")
     return 128 - ended if ended < 0 else ended or int(run.state == RunState.FAILED)
