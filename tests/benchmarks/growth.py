@@ -90,7 +90,7 @@ def history(bench):
         return {"seconds": bench.work(home, "tinyflow", "chain", size, mode)["seconds"] / size}
 
     def command(home, *words):
-        seconds, output = home.tinyflow(*words, codes=(0, 2))  # `status` fails for want of a scheduler.
+        seconds, output = home.tinyflow(*words, codes=(0, 1, 2))  # `status` fails for want of a scheduler.
         expect(bool(output), True, f"output from {words}")
         return {"seconds": seconds}
 

@@ -18,6 +18,10 @@ from peers import title
 from tinyflow import Engine
 
 AIRFLOWS = ("airflow3", "airflow2")
+XCOMS = {
+    "airflow3": "value FROM xcom_v2 JOIN task_instance ON task_instance.id = task_instance_id",
+    "airflow2": "convert_from(value, 'UTF8') FROM xcom",
+}
 IMPORTS = """
 from datetime import datetime
 try:
@@ -100,7 +104,7 @@ class Airflow:
     """Airflow with the LocalExecutor, and only the services that these DAGs need."""
 
     def __init__(self, bench, name, home, stack):
-        self.home, self.program = home, bench.pythons[name].with_name("airflow")
+        self.home, self.name, self.program = home, name, bench.pythons[name].with_name("airflow")
         folder, self.psql = stack.enter_context(postgres(bench, home))
         with socket.create_server(("127.0.0.1", 0)) as spare:
             port = spare.getsockname()[1]
@@ -132,9 +136,7 @@ class Airflow:
         ended = f"SELECT extract(epoch FROM end_date - queued_at) FROM dag_run {ours} state IN ('success', 'failed')"
         seconds = self.home.wait_for(partial(self.ask, ended), "the run", 2)
         done = self.ask(f"SELECT count(*) FROM task_instance {ours} state = 'success'")
-        # Airflow 2 keeps the JSON as bytes.
-        value = self.ask(f"SELECT value FROM xcom {ours} task_id = 'last'") or "0"
-        return float(seconds), int(done), int(bytes.fromhex(value[2:]) if value.startswith("\\x") else value)
+        return float(seconds), int(done), int(self.ask(f"SELECT {XCOMS[self.name]} {ours} task_id = 'last'") or 0)
 
 
 @contextmanager
@@ -196,7 +198,7 @@ def idle(bench):
         ours = shown.pop("tinyflow")
         met = bench.verdict(found["tinyflow"][unit] <= limit) if found["tinyflow"] else "-"
         rows.append(
-            [work, ours, ", ".join(f"{title(name)} {one}" for name, one in shown.items()), f"{limit}{unit}", met]
+            [work, ours, ", ".join(f"{title(name)} {one}" for name, one in shown.items()) or "-", f"{limit}{unit}", met]
         )
     note = f"All processes over {window} s. Airflow's figures leave out PostgreSQL, a triggerer and 2.11's web server."
     table(f"Idle with {count} DAG files", ["Work", "tinyflow", "Peers", "Target", "Met"], rows, note)
