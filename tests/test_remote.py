@@ -2,6 +2,7 @@
 
 import base64
 import json
+import signal
 import subprocess
 import sys
 
@@ -204,6 +205,15 @@ def test_a_command_and_a_script_share_the_schedulers_port(cluster):
         assert dag.run(executor="{cluster.kind}").result("where") != os.environ["TINYFLOW_HOME"]
     """
     cluster.home.run(sys.executable, str(cluster.home.write("script.py", script)))
+
+
+def test_ctrl_c_stops_a_remote_task(cluster):
+    cluster.write("interrupted", "task(lambda: (note('pid', os.getpid()), until('never')), task_id='slow')()")
+    command = cluster.home.start_cli("dags", "run", "interrupted")
+    (run,) = wait_until(lambda: cluster.engine.runs("interrupted"), 90)
+    (pid,) = wait_until(lambda: cluster.notes(run, "pid"), 90)
+    command.send_signal(signal.SIGINT)
+    assert (command.wait(60), run.state, is_running(pid)) == (130, "failed", False)
 
 
 def test_nothing_is_left_on_the_scheduler(cluster):

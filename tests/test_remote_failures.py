@@ -164,12 +164,12 @@ def test_a_celery_worker_finishes_its_task_on_term_and_stops_it_on_a_second_inte
 
 def test_rabbitmq(tmp_path):
     need(server := "/usr/lib/rabbitmq/bin/rabbitmq-server")
-    port = free_port()
+    port, loopback = free_port(), "-kernel inet_dist_use_interface {127,0,0,1}"
     with Cluster(tmp_path, "celery", celery__broker_url=f"amqp://guest:guest@127.0.0.1:{port}//") as cluster:
         home = cluster.machine()
         places = {"MNESIA_BASE": home.path, "LOG_BASE": home.path, "ENABLED_PLUGINS_FILE": home.path / "plugins"}
         options = {"NODENAME": "test@localhost", "NODE_IP_ADDRESS": "127.0.0.1", "NODE_PORT": port}
-        options |= {"DIST_PORT": free_port(), "SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none"}
+        options |= {"DIST_PORT": free_port(), "SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none " + loopback}
         home.env |= {f"RABBITMQ_{name}": str(value) for name, value in (places | options).items()}
         home.env |= {"HOME": str(home.path), "ERL_EPMD_PORT": str(free_port()), "ERL_EPMD_ADDRESS": "127.0.0.1"}
         home.start(server), cluster.start_scheduler()

@@ -107,7 +107,7 @@ class CeleryCourier(Courier):
 
     def unserved(self, queues: Collection[str]) -> dict[str, str]:
         with self._connect() as connection:
-            workers = self._app.control.inspect(timeout=1, connection=connection).active_queues() or {}
+            workers = self._app.control.inspect(timeout=2, connection=connection).active_queues() or {}
         served = {queue["name"] for listed in workers.values() for queue in listed}
         return {
             name: f"tinyflow celery worker --queues {shlex.quote(name)}"

@@ -8,6 +8,7 @@ scheduler can answer yet; or "gone", when the try is not, or no longer, this cla
 from __future__ import annotations
 
 import base64
+import encodings.idna  # noqa: F401 (or each relay would import it to connect)
 import hmac
 import http.client
 import json
@@ -100,14 +101,14 @@ class Line:
         status, body = self._post(self._token.seal([nonce, serial, verb, arguments]))
         if status == 403:
             raise NoReply(f"{self._where} has another [remote] secret_key. Give this worker the same one.")
-        if status != 200:  # A proxy in between says 502 or 503 for a scheduler that is not running.
-            raise NoReply(f"{self._where} answers with HTTP {status}.", status in (502, 503), heard=status >= 500)
+        if status != 200:  # A proxy in between says 502 or 503 for a scheduler that is not running, or has just died.
+            raise NoReply(f"{self._where} answers with HTTP {status}.", status in (502, 503), status in (502, 504))
         try:
             echo, reply = self._token.open(body)
         except (InvalidToken, ValueError, TypeError):
             echo = None
         if echo != nonce:
-            raise NoReply(f"{self._where} does not prove that it has our key. Check [remote] url.", heard=True)
+            raise NoReply(f"{self._where} does not prove that it has our key. Check [remote] url.")
         if "gone" in reply:
             raise Gone(reply["gone"])
         if "away" in reply:
