@@ -21,9 +21,11 @@ SUMMARIES = {
     "remote": "Commands for executors that start a process or container for each task.",
     "scheduler": "Run the DAGs in the DAG folder as they fall due.",
     "service": "Keep the scheduler running, with systemd or launchd.",
+    "standalone": "Run the scheduler and the web UI.",
     "status": "Show whether the scheduler is alive, what runs, what failed and what is next.",
     "tasks": "Look at tasks, and try them out.",
     "variables": "Keep named values for DAGs to read, encrypted.",
     "version": "Print tinyflow's version.",
+    "webserver": "Serve the web UI and the REST API, without a scheduler.",
     "why": "Say in plain words why a DAG or a task has or has not run.",
 }
