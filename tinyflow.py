@@ -2393,6 +2393,7 @@ def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | No
         "owners": sorted({str(task.owner) for task in dag.tasks}),
         "tags": sorted(map(str, dag.tags)),
     }
+    details["render_template_as_native_obj"] = bool(dag.render_template_as_native_obj)
     plain = "description doc_md dag_display_name missed_runs max_active_tasks max_consecutive_failed_dag_runs".split()
     return json.loads(json.dumps(details | {name: getattr(dag, name) for name in plain}, default=str))
 
@@ -5796,6 +5797,11 @@ class Claim(NamedTuple):
     amount: int
     limit: int | None  # None for a pool, whose size can change.
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is on all tasks alike, and not the author's choice. A waiting sensor gives these up."""
+        return bool(self.key[0] == "max_active_tasks" or self.key == ("pool", "default_pool"))
+
 
 @functools.lru_cache(64)
 def _claims(run: int, dag_id: str, origin: str, max_active_tasks: int, node: Node) -> tuple[Claim, ...]:
@@ -5820,13 +5826,13 @@ class Slots:
         self.pools = {"default_pool": self.store.settings.getint("core", "default_pool_task_slot_count")}
         self.pools |= dict(self.store.values(PoolRecord, "name slots"))
         self.theirs: Counter[tuple[Any, ...]] = Counter()
-        rows = "SELECT run, task_id FROM task WHERE worker IS NOT NULL AND due IS NULL"
+        rows = "SELECT run, task_id, state = 'running' AND due IS NOT NULL FROM task WHERE worker IS NOT NULL"
         for run_id, tasks in itertools.groupby(sorted(self.store.connection.execute(rows)), lambda row: row[0]):
             if (run := self.store.get(RunRecord, id=run_id)) and run.owner != owner:
                 graph = self.store.graph(run.graph)
-                for node in filter(None, (graph.nodes.get(task_id) for _, task_id in tasks)):
-                    claims = _claims(run.id, run.dag_id, run.origin, graph.max_active_tasks, node)
-                    self.theirs.update({claim.key: claim.amount for claim in claims})
+                for _, task_id, waits in (row for row in tasks if row[1] in graph.nodes):
+                    claims = _claims(run.id, run.dag_id, run.origin, graph.max_active_tasks, graph.nodes[task_id])
+                    self.theirs.update({one.key: one.amount for one in claims if not (waits and one.is_shared)})
 
     def obstacle(self, claims: Iterable[Claim]) -> str | None:
         """The limit that keeps these claims from being met, in words, or None."""
@@ -6326,11 +6332,7 @@ class Job:
         if not self.waits:
             if scheduler.waiting >= scheduler.settings.getint("core", "max_waiting_sensors"):
                 return False
-            shared = [
-                claim
-                for claim in self.claims
-                if claim.key[0] == "max_active_tasks" or claim.key == ("pool", "default_pool")
-            ]
+            shared = [claim for claim in self.claims if claim.is_shared]
             scheduler.slots.take(shared, -1)
             self.claims, self.waits = tuple(claim for claim in self.claims if claim not in shared), True
             scheduler.waiting += 1
