@@ -75,6 +75,13 @@ def test_version_1_triggers_and_polls(client):
     assert client.get("/api/v1/dags/slow/dagRuns").json == {"dag_runs": [], "total_entries": 0}
 
 
+def test_marking_one_instance_leaves_the_others(client, engine):
+    run = engine.trigger("etl", run_id="marked")
+    client.patch("/api/v2/dags/etl/dagRuns/marked/taskInstances/each?map_index=1", json={"new_state": "success"})
+    assert [task.state for task in run.tasks("each")] == [None, "success", None]
+    engine.delete_runs([run])
+
+
 def test_pages_of_any_size_add_up_to_the_list(client):
     chance = random.Random(3)
     for order in ("state", "-start_date", "map_index"):

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from web import CANARY, DAGS, MARKUP, client_of, history
 
-from tinyflow import DAG, Asset, EmptyOperator, Param, describe
+from tinyflow import DAG, Asset, EmptyOperator, Param, PythonOperator, describe
 from tinyflow_plugins.web.params import Field
 from tinyflow_plugins.web.words import schedule_in_words
 
@@ -188,6 +188,13 @@ def test_a_run_keeps_its_code_and_can_be_marked_and_cancelled(fresh, home):
     client.post("/dags/slow/runs/r/cancel")
     assert (run.state, run.task("talk").state) == ("failed", "success")
     assert "today's code" in text_of(client.get("/dags/slow/runs/r/resume"))
+
+
+def test_a_tasks_log_url_leads_to_its_log(home):
+    with DAG("linked") as dag:
+        PythonOperator.partial(task_id="each", python_callable=lambda n, ti: ti.log_url).expand(op_args=[[1], [2]])
+    address = (engine := home.engine()).run(dag).result("each")[1]
+    assert re.search(r'data-tail="[^"]+/each/tail\?try=1&amp;map_index=1"', client_of(engine).get(address).text)
 
 
 def test_a_scripts_run_is_not_cleared(home):

@@ -16,7 +16,7 @@ from tinyflow_plugins.web.actions import run_again
 from tinyflow_plugins.web.api import Listing, body, flag, masked
 from tinyflow_plugins.web.api_dags import RUN, of_dag
 from tinyflow_plugins.web.asking import engine, moment, number, whole_number
-from tinyflow_plugins.web.dag_page import whole_log
+from tinyflow_plugins.web.dag_page import read_place, whole_log
 from tinyflow_plugins.web.hiding import hidden
 
 blueprint = Blueprint("api_tasks", __name__, url_prefix="/api/v2")
@@ -62,6 +62,7 @@ def instance(dag_id: str, run_id: str, task_id: str, map_index: int = -1) -> Res
 @blueprint.patch(INSTANCE)
 def mark(dag_id: str, run_id: str, task_id: str, map_index: int | None = None) -> ResponseReturnValue:
     run, fields = engine.get_run(dag_id, run_id), masked(body(new_state=str))
+    map_index = read_place(dag_id).map_index if map_index is None else map_index
     tasks = run.tasks(task_id) if map_index is None else [run.task(task_id, map_index)]
     engine.mark(run, fields.get("new_state", ""), tasks)
     return _collection(run, [run.task(task.task_id, task.map_index) for task in tasks])
@@ -88,6 +89,8 @@ def _targets(given: list[Json] | None) -> list[tuple[list[str] | None, int | Non
 def clear(dag_id: str) -> ResponseReturnValue:
     flags = "dry_run only_failed only_running include_upstream include_downstream reset_dag_runs run_on_latest_version"
     fields = body(dag_run_id=str, task_ids=list, start_date=str, end_date=str, **dict.fromkeys(flags.split(), bool))
+    if fields.get("reset_dag_runs") is False:
+        abort(422, "A run whose tasks are cleared is always queued again. Leave reset_dag_runs out.")
     options = {side: bool(fields.get(f"include_{side}")) for side in ("upstream", "downstream")}
     options["only_running"] = bool(fields.get("only_running"))
     options["only_failed"] = fields.get("only_failed") is not False and not options["only_running"]

@@ -27,14 +27,16 @@ class Field:
     @property
     def kind(self) -> str:
         """One of "secret", "choice", "switch", "number", "date", "lines", "text" or "json"."""
-        form, sample = self.schema.get("format"), self.default if self._has_default else "-"
-        if form == "password" or hidden(sample, self.name) != sample:
-            return "secret"
+        form, sample = self.schema.get("format"), (self._has_default and self.default) or "-"
         if self.choices:
             return "choice"
+        if plain := {"boolean": "switch", "integer": "number", "number": "number"}.get(self._type or ""):
+            return plain
+        if form == "password" or hidden(sample, self.name) != sample:
+            return "secret"
         if self._type == "string" or (self._type is None and not self._has_default and "type" not in self.schema):
             return "date" if form == "date" else "lines" if form == "multiline" or "\n" in str(sample) else "text"
-        return {"boolean": "switch", "integer": "number", "number": "number"}.get(self._type or "", "json")
+        return "json"
 
     @property
     def choices(self) -> dict[str, str]:

@@ -29,6 +29,7 @@ const page = {
 
   async load(address, { navigating = false, then = () => {} } = {}) {
     const turn = ++this.asked, began = performance.now();
+    this.isNavigating = navigating;
     clearTimeout(this.timer);
     try {
       const response = await fetch(address, { headers: this.tag && !navigating ? { "If-None-Match": this.tag } : {} });
@@ -41,8 +42,10 @@ const page = {
       if (!(error instanceof TypeError)) throw error;
       byId("offline").hidden = false;
     }
+    if (turn !== this.asked) return;
+    this.isNavigating = false;
     // A page that is slow to make is asked for less often.
-    if (turn === this.asked) this.later(Math.max(this.REFRESH, 5 * (performance.now() - began)));
+    this.later(Math.max(this.REFRESH, 5 * (performance.now() - began)));
   },
 
   show(next, response, then) {
@@ -60,7 +63,7 @@ const page = {
   },
 
   refresh() {
-    return this.load(location.href);
+    return this.isNavigating || this.load(location.href);
   },
 
   async go(address, { replace = false } = {}) {
