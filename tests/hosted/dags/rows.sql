@@ -1,0 +1,1 @@
+SELECT n FROM item WHERE day = '{{ ds }}' ORDER BY n
