@@ -477,6 +477,7 @@ class Settings:
         is_file = path.is_file() or (path.suffix in (".db", ".sqlite", ".sqlite3") and not path.is_dir())
         self.database = path if is_file else path / "tinyflow.db"
         self.home = self.database.parent
+        self._known_calls: dict[str, tuple[Any, list[Any]]] = {}
         self.standalone = self.database.name != "tinyflow.db"
         if not (state or self.standalone) and (folder := self.get("core", "state_folder")):
             state = str(self.home / os.path.expanduser(folder))
@@ -552,11 +553,23 @@ class Settings:
 
     def call(self, hook: str, **arguments: Any) -> list[Any]:
         """What each plugin gives for a hook. On a task's path, this is several times quicker than pluggy's own loop."""
+        return [function(*map(arguments.__getitem__, names)) for function, names in self._calls(hook)]
+
+    def first(self, hook: str, **arguments: Any) -> Any:
+        """The first answer to a hook that is not None."""
+        for function, names in self._calls(hook):
+            if (answer := function(*map(arguments.__getitem__, names))) is not None:
+                return answer
+        return None
+
+    def _calls(self, hook: str) -> list[tuple[Callable[..., Any], Sequence[str]]]:
         caller = getattr(self.plugins.hook, hook)
-        found = caller.get_hookimpls()
-        if any(one.wrapper or one.hookwrapper for one in found):
-            return caller(**arguments)  # type: ignore[no-any-return]
-        return [one.function(*[arguments[name] for name in one.argnames]) for one in reversed(found)]
+        if self._known_calls.get(hook, (None,))[0] != (found := caller.get_hookimpls()):
+            calls: list[Any] = [(one.function, one.argnames) for one in reversed(found)]
+            if any(one.wrapper or one.hookwrapper for one in found):
+                calls = [(functools.partial(_through_pluggy, caller), caller.spec.argnames)]
+            self._known_calls[hook] = found, calls
+        return self._known_calls[hook][1]
 
     def merge(self, hook: str, **arguments: Any) -> dict[str, Any]:
         """All that the plugins give for a hook that returns a mapping. On a clash the first registered wins."""
@@ -569,6 +582,12 @@ class Settings:
     @functools.cached_property
     def context_makers(self) -> Callable[[Dialect, bool], dict[str, Callable[[Try], Any]]]:
         return functools.cache(lambda dialect, dated: self.merge("tinyflow_context", dialect=dialect, dated=dated))
+
+
+def _through_pluggy(caller: Any, *values: Any) -> Any:
+    """A hook that has wrappers, as one plugin's answer."""
+    answer = caller(**dict(zip(caller.spec.argnames, values, strict=True)))
+    return answer if caller.spec.opts.get("firstresult") else [one for part in answer for one in part]
 
 
 def _read_config(path: Path) -> dict[tuple[str, str], str]:
@@ -4833,10 +4852,9 @@ class _Caller(Worker):
         self.is_clean = False
 
     def _call(self, action: Callable[[], T]) -> T:
-        hook = self.scheduler.settings.plugins.hook
         self.executor.export(self.attempt.environment())
         show = functools.partial(self.scheduler.tell, "output", self.job) if self.scheduler.watchers else None
-        with hook.tinyflow_capture(spool=self.spool, output=self._files[1].fd, show=show):
+        with self.scheduler.settings.first("tinyflow_capture", spool=self.spool, output=self._files[1].fd, show=show):
             try:
                 self.scheduler.in_user_code = True
                 return action()
@@ -5695,11 +5713,12 @@ class RunView:
     """A run's tasks in memory, and the verdict on each. It changes nothing, so it also explains why a task waits."""
 
     def __init__(self, store: Store, run: RunRecord) -> None:
-        self.store, self.run = store, run
+        self.store, self.run, self.run_key = store, run, run.id  # A record's fields are slow to read.
         self.read()
 
     def read(self) -> None:
         self.graph = self.store.graph(self.run.graph)
+        self._claimant = (self.run_key, self.run.dag_id, self.run.origin, self.graph.max_active_tasks)
         self.steps = {name: Step(node, position) for position, (name, node) in enumerate(self.graph.nodes.items())}
         self.skipped: set[tuple[str, int]] = set()  # What branches have chosen to skip. Index -1 stands for all.
         self.unfinished = 0
@@ -5789,7 +5808,7 @@ class RunView:
 
     def claims(self, node: Node) -> tuple[Claim, ...]:
         """The slots that a try of this task takes."""
-        return _claims(self.run.id, self.run.dag_id, self.run.origin, self.graph.max_active_tasks, node)
+        return _claims(*self._claimant, node)
 
 
 class Claim(NamedTuple):
@@ -5877,6 +5896,7 @@ class Flow(RunView):
         self.unsettled: deque[tuple[Step, int | None]] = deque()
         self.unwritten: dict[Instance, bool] = {}
         self.held: dict[tuple[str, int], Instance] = {}
+        self.recent: dict[tuple[str, int, str], Any] = {}
         self._elements: dict[tuple[str, str], list[str]] = {}
         self.halted = self.graph.fail_fast and any(one.state == TaskState.FAILED for one in self.instances())
         self.facts = _as_json(self.run)
@@ -5929,7 +5949,7 @@ class Flow(RunView):
         shown = instance.state
         if self.unwritten.pop(instance, None):
             instance.state, changes = None, changes | {"queued_at": self.scheduler.clock()}
-        if not self.store.move_task(self.run.id, instance, state, **changes):
+        if not self.store.move_task(self.run_key, instance, state, **changes):
             raise StorageError(f"Task {instance.task_id} of run {self.run.run_id} was changed by something else.")
         instance.state = shown
 
@@ -5998,7 +6018,7 @@ class Flow(RunView):
 
     @property
     def is_running(self) -> bool:
-        return self.run.state == RunState.RUNNING and self.scheduler.flows.get(self.run.id) is self
+        return self.run.state == RunState.RUNNING and self.scheduler.flows.get(self.run_key) is self
 
     def token(self, instance: Instance) -> str:
         return f"{self.run.id} {instance.task_id} {instance.map_index} {instance.try_number} {instance.resume['count']}"
@@ -6086,6 +6106,16 @@ class Flow(RunView):
         else:
             self._make_ready(instance)
 
+    def remember(self, key: tuple[str, int, str], text: str) -> None:
+        """Keep a few small XComs at hand: the next tries usually ask for the latest."""
+        if len(self.recent) >= 256:
+            self.recent.clear()
+        self.recent[key] = [(*key, text)] if len(text) < 4096 else None
+
+    def input(self, task_id: str, map_index: int, key: str) -> list[Any]:
+        rows = self.recent.get((task_id, map_index, key))
+        return rows or self.store.xcoms(self.run_key, task_id=task_id, key=key, map_index=map_index)
+
     def _length(self, task_id: str, key: str) -> int | None:
         lengths = self.store.values(XComRecord, "length", run=self.run.id, task_id=task_id, key=key)
         return len(lengths) if self.graph.nodes[task_id].size is not None else lengths[0][0] if lengths else None
@@ -6140,6 +6170,7 @@ class Flow(RunView):
                 self.move(instance, _SKIP, end_date=self.scheduler.clock())
         for instance in [one for index, one in step.instances.items() if index >= width or (index < 0 and width)]:
             self.store.delete(XComRecord, run=self.run.id, task_id=instance.task_id, map_index=instance.map_index)
+            self.recent.clear()
             if instance.map_index < 0 and not instance.try_number:
                 self.store.delete(TaskRecord, run=self.run.id, task_id=instance.task_id, map_index=-1)
                 self.add(instance, -1)
@@ -6233,7 +6264,12 @@ class Job:
     def _attach(self, worker: Worker) -> None:
         self.worker, (task_id, index) = worker, self.key
         self.log = TryLog(
-            self.store, worker.spool, run=self.flow.run.id, task_id=task_id, map_index=index, try_number=self.try_number
+            self.store,
+            worker.spool,
+            run=self.flow.run_key,
+            task_id=task_id,
+            map_index=index,
+            try_number=self.try_number,
         )
 
     def start(self, worker: Worker, extras: Json) -> None:
@@ -6247,6 +6283,7 @@ class Job:
             if not instance.resume:
                 changes |= {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
                 if instance.try_number:
+                    self.flow.recent.clear()
                     for key in {key for (key,) in self.store.values(XComRecord, "key", **self._row)} - {STATE_KEY}:
                         self.store.delete(XComRecord, **self._row, key=key)
             self.flow.move(instance, TaskState.RUNNING, **changes)
@@ -6315,14 +6352,15 @@ class Job:
         for task_id, key in instance.step.node.inputs if instance else ():
             index = self.key[1] if self.flow.steps[task_id].beside(step) else -1
             if index >= 0 or self.flow.graph.nodes[task_id].size is None:
-                order["inputs"] += self.store.xcoms(self.flow.run.id, task_id=task_id, key=key, map_index=index)
+                order["inputs"] += self.flow.input(task_id, index, key)
         return order | {"time_left": self._time_left()}
 
     def store_xcoms(self, values: Mapping[str, tuple[str, int | None]]) -> None:
         if not (self.instance or (self.key[0] and (self.callback or self.finished))):
             raise AirflowException("This try has been stopped, so it can no longer push XComs.")
         for key, (text, length) in values.items():
-            self.store.put_xcom(self.flow.run.id, *self.key, key, text, length)
+            self.store.put_xcom(self.flow.run_key, *self.key, key, text, length)
+            self.flow.remember((*self.key, key), text)
 
     def step_aside(self) -> bool:
         """Let a sensor wait without its slots, so that it cannot starve the tasks that it waits for."""
@@ -6337,7 +6375,7 @@ class Job:
             self.claims, self.waits = tuple(claim for claim in self.claims if claim not in shared), True
             scheduler.waiting += 1
             where = {
-                "run": self.flow.run.id,
+                "run": self.flow.run_key,
                 "task_id": self.key[0],
                 "map_index": self.key[1],
                 "state": TaskState.RUNNING,
@@ -6382,7 +6420,7 @@ class Job:
             changes = self._changes(instance, outcome) | ({"worker": None} if stored else {})
             if state == TaskState.UP_FOR_RETRY:
                 self.store.update(TaskRecord, self._row, **{k: changes[k] for k in ("end_date", "error", "rendered")})
-                self.store.keep_try(self.flow.run.id, *self.key, state=TaskState.FAILED)
+                self.store.keep_try(self.flow.run_key, *self.key, state=TaskState.FAILED)
             for event in outcome.get("events", ()):
                 self.store.insert(AssetEventRecord, **self._row, **event, timestamp=self.scheduler.clock())
                 self.scheduler.planner.dirty = True
@@ -6398,7 +6436,7 @@ class Job:
 
     @property
     def _row(self) -> dict[str, Any]:
-        return {"run": self.flow.run.id, "task_id": self.key[0], "map_index": self.key[1]}
+        return {"run": self.flow.run_key, "task_id": self.key[0], "map_index": self.key[1]}
 
     def _changes(self, instance: Instance, outcome: Json) -> dict[str, Any]:
         state, now = outcome["state"], self.scheduler.clock()
@@ -6671,8 +6709,8 @@ def _rank(flow: Flow, claims: tuple[Claim, ...], used: Mapping[Any, int], now: f
     first = flow.lanes[claims][0]
     pools = [claim.key for claim in claims if claim.key[0] == "pool" and claim.key[1] != "default_pool"]
     if not pools and flow.served < now - 60:
-        return -1, flow.served, flow.run.id, first[1:4], flow, claims
-    return used[pools[0] if pools else claims[0].key], first[0], flow.run.id, first[1:4], flow, claims
+        return -1, flow.served, flow.run_key, first[1:4], flow, claims
+    return used[pools[0] if pools else claims[0].key], first[0], flow.run_key, first[1:4], flow, claims
 
 
 class Scheduler:

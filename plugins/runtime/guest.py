@@ -12,6 +12,10 @@ from contextlib import suppress
 _SIGNALS = [getattr(signal, f"SIG{name}") for name in "INT TERM HUP QUIT ALRM CHLD PIPE USR1 USR2".split()]
 
 
+# `signal.getsignal` without its search for an enum member, which takes twenty times as long.
+_handler_of = vars(signal)["_signal"].getsignal
+
+
 def _folder() -> str | None:
     try:
         return os.getcwd()
@@ -33,7 +37,7 @@ class HostState:
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._folder, self._environment = _folder(), _environment().copy()
         on_main_thread = threading.current_thread() is threading.main_thread()
-        self._signals = {number: signal.getsignal(number) for number in _SIGNALS if on_main_thread}
+        self._signals = {number: _handler_of(number) for number in _SIGNALS if on_main_thread}
 
     def restore(self) -> None:
         sys.stdin, sys.stdout, sys.stderr = self._streams
@@ -50,7 +54,7 @@ class HostState:
                 del os.environb[name]
             os.environb.update(self._environment.items() - _environment().items())
         for number, handler in self._signals.items() if threading.current_thread() is threading.main_thread() else ():
-            if handler is not None and signal.getsignal(number) != handler:
+            if handler is not None and _handler_of(number) != handler:
                 signal.signal(number, handler)
 
 

@@ -1,0 +1,76 @@
+"""The counts that speed rests on. The times themselves are in tests/benchmarks."""
+
+import json
+import sys
+from collections import Counter
+
+import pytest
+
+from tinyflow import DAG, Engine, task
+
+HEAVY = {
+    "jinja2",
+    "pendulum",
+    "croniter",
+    "jsonschema",
+    "cryptography",
+    "flask",
+    "requests",
+    "fsspec",
+    "asyncio",
+    "yaml",
+}
+HEAVY |= {"cloudpickle", "numpy", "pandas", "celery", "distributed", "importlib.metadata"}
+
+
+def statements(path, size, shape, executor):
+    """How often each verb of SQL is run for a DAG of this size."""
+    with DAG("counted") as dag:
+        step = task(lambda value: value + 1, task_id="t")
+        value = first = step(0)
+        for _ in range(size - 1):
+            value = step(value if shape == "chain" else first)
+    seen, changes = Counter(), [0]
+
+    def trace(sql):
+        seen[sql.split()[0]] += 1
+        if sql == "COMMIT" and changes[-1] != connection.total_changes:
+            changes.append(connection.total_changes)
+
+    with Engine(path / f"{size}.db") as engine:
+        (connection := engine.store.connection).set_trace_callback(trace)
+        engine.run(dag, executor=executor)
+    return seen + Counter(synced=len(changes))
+
+
+@pytest.mark.parametrize("executor", ["sequential", "local"])
+@pytest.mark.parametrize("shape", ["chain", "fan"])
+def test_a_task_costs_one_commit_and_a_few_statements(tmp_path, shape, executor):
+    each = statements(tmp_path, 240, shape, executor) - statements(tmp_path, 40, shape, executor)
+    each = {verb: round(count / 200) for verb, count in each.items()}
+    assert each["synced"] <= 1 and each["INSERT"] == 2 and not each.get("SELECT") and not each.get("DELETE")
+    # One that cannot start at once is written as scheduled, and as queued if it waits for its process.
+    assert each["UPDATE"] <= 2 + (shape == "fan") + (executor == "local")
+
+
+def imported_by(home, code):
+    report = "import atexit, json, sys; atexit.register(lambda: print(json.dumps(list(sys.modules))))\n"
+    return set(json.loads(home.run(sys.executable, home.write("counted.py", report + code)).stdout.splitlines()[-1]))
+
+
+def test_importing_tinyflow_loads_no_plugin_and_no_heavy_library(home):
+    modules = imported_by(home, "import tinyflow")
+    assert not modules & (HEAVY | {"click", "tinyflow_plugins", "subprocess"})
+
+
+def test_a_plain_script_loads_no_heavy_library(home):
+    script = "from tinyflow import DAG, task\nwith DAG('s') as dag:\n    task(lambda: 1, task_id='t')()\ndag.run()"
+    assert not imported_by(home, script) & (HEAVY | {"click", "tabulate"})
+
+
+@pytest.mark.parametrize("command", ["--help", "dags list -o json", "dags trigger job -o json", "status"])
+def test_the_quick_commands_load_no_heavy_library_and_start_no_process(home, command):
+    home.write("dags/job.py", "from tinyflow import DAG\ndag = DAG('job')")
+    home.cli("dags", "reserialize")
+    code = f"import tinyflow\nsys.argv[1:] = {command.split()!r}\ntinyflow.main()"
+    assert not imported_by(home, code) & (HEAVY | {"subprocess"})
