@@ -2671,6 +2671,13 @@ class _JsonField(peewee.Field):
         return None if value is None else json.loads(value)
 
 
+class _SerialField(peewee.AutoField):
+    """An id that is not used again after its row is deleted."""
+
+    def ddl(self, ctx: Any) -> Any:
+        return peewee.NodeList((super().ddl(ctx), peewee.SQL("AUTOINCREMENT")))
+
+
 class Record(peewee.Model):
     """A table. None is bound to a database, so that engines stay apart: read with `Engine.select(query)`."""
 
@@ -2720,7 +2727,7 @@ _SERVED = ("file", "app:")  # The origins that a scheduler can run. Any other ne
 
 
 class RunRecord(Record):
-    id = peewee.AutoField()
+    id = _SerialField()
     dag_id = peewee.TextField(index=True)
     run_id = peewee.TextField()
     run_type = peewee.TextField()
@@ -2832,7 +2839,7 @@ class CallbackRecord(_OfTask):
 
 
 class AssetEventRecord(_OfTask):
-    id = peewee.AutoField()
+    id = _SerialField()
     uri = peewee.TextField(index=True)
     name = peewee.TextField(index=True)
     through = peewee.TextField(null=True, index=True)  # The alias that it was updated through.
@@ -3282,6 +3289,14 @@ def mask(data: bytes, secrets: Collection[bytes], final: bool = True) -> tuple[b
 
 def mask_text(text: str, secrets: Collection[bytes]) -> str:
     return mask(text.encode(errors="replace"), secrets)[0].decode(errors="replace")
+
+
+def _masked(value: Json, secrets: Collection[bytes]) -> Json:
+    if isinstance(value, dict):
+        return {key: _masked(part, secrets) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(part, secrets) for part in value]
+    return mask_text(value, secrets) if isinstance(value, str) else value
 
 
 class Spool:
@@ -4367,6 +4382,7 @@ def _plan_custom(dag: DAG, details: Json, link: Link, request: Json) -> Json:
             break
         last = slot.data_interval
         slots.append([moment.timestamp() for moment in (*last, slot.run_after)])
+        _stored_slot(slots[-1])  # A date that cannot be stored is this file's error.
     return {"cursor": cursor, "slots": slots}
 
 
@@ -5406,7 +5422,7 @@ class Runs:
             node = nodes.get(task.task_id)
             if not node or (node.size is None and task.map_index >= 0):
                 self.store.move_task(run.id, task, TaskState.REMOVED)
-            else:
+            elif task.state != TaskState.REMOVED or task.map_index < 0:
                 present.add(task.task_id)
                 if task.state == TaskState.REMOVED and task.map_index < 0:
                     self.store.move_task(run.id, task, None)
@@ -5414,7 +5430,8 @@ class Runs:
             in_window = not date or (node.start_date or date) <= date <= (node.end_date or date)
             if in_window and node.task_id not in present:
                 width = node.size is not None and _measure(node.size, lambda task_id, key: None)
-                for index in range(width) if width and width <= limit else (-1,):
+                known = self.store.values(TaskRecord, "state", run=run.id, task_id=node.task_id) if node.size else ()
+                for index in range(width) if width and width <= limit and not known else (-1,):
                     self.add_task(run.id, node, index)
 
     def add_task(self, run: int, node: Node, map_index: int) -> None:
@@ -5917,11 +5934,16 @@ class Flow(RunView):
     def reload(self, run: RunRecord | None = None) -> None:
         if run:  # Someone has changed it. What runs from here on imports the DAG afresh.
             self.run, self.ready_since = run, self.scheduler.clock()
-            for job in [job for job in self.jobs.values() if not job.worker]:
-                job.end("")
+            self.withdraw_jobs()
             self.scheduler.release_workers(self)
         self.read()
         self.begin()
+
+    def withdraw_jobs(self) -> None:
+        """Give up the jobs that still wait for a worker. `begin` makes again those that are still wanted."""
+        self.owed = {}
+        for job in [job for job in self.jobs.values() if not job.worker]:
+            job.end("")
 
     def move(self, instance: Instance, state: str | None, **changes: Any) -> None:
         """Take an instance through the store's door, and line up whatever follows from its new state."""
@@ -6031,11 +6053,12 @@ class Flow(RunView):
             self.move(instance, TaskState.SCHEDULED, due=None, resume=instance.resume | onward)
 
     def lose_trigger(self, key: tuple[str, int]) -> None:
-        self._losses[key] += 1
-        if self._losses[key] > 10:
-            self.wake(key, error="The trigger process keeps dying while this trigger runs in it.")
-        elif instance := self.find(key):
-            self.scheduler.watch_trigger(self, instance)
+        if (instance := self.find(key)) and instance.state == TaskState.DEFERRED:
+            self._losses[token := self.token(instance)] += 1
+            if self._losses[token] > 10:
+                self.wake(key, error="The trigger process keeps dying while this trigger runs in it.")
+            else:
+                self.scheduler.watch_trigger(self, instance, self._losses[token])
 
     def free(self, key: tuple[str, int]) -> None:
         """Go on with a task that may have no process left: first the callbacks that it is owed, then its next try."""
@@ -6079,6 +6102,7 @@ class Flow(RunView):
 
     def settle(self) -> None:
         """Decide for each instance whose upstream tasks have changed."""
+        self._past: dict[Step, str | None] = {}  # The same for all instances of a task.
         while self.unsettled:
             step, index = self.unsettled.popleft()
             if index is not None:
@@ -6095,9 +6119,11 @@ class Flow(RunView):
         step, verdict, now = instance.step, self.verdict(instance), self.scheduler.clock()
         if verdict is None and not step.node.setups:
             return
+        if step.node.depends_on_past and step not in self._past:
+            self._past[step] = self.past_obstacle(instance)
         if verdict in (_SKIP, _BLOCK):
             self.move(instance, verdict, end_date=now)
-        elif verdict is None or self.past_obstacle(instance) or not (step.expanded or self._expand(instance)):
+        elif verdict is None or self._past.get(step) or not (step.expanded or self._expand(instance)):
             self.held[instance.key] = instance
         elif step.waiting.get(instance.map_index) is not instance:
             return  # Expanding has replaced it.
@@ -6243,7 +6269,7 @@ class Job:
         self.try_number = callback.try_number if callback else 0
         self.finished = self.succeeded = self.over = self.waits = self._warned = False
         self.link_is_sound = True  # It has not had to fall back on asking through files.
-        self._why_stopped = ""
+        self._why_stopped, self._superseded = "", False
         flow.jobs[key] = self
         self.scheduler.slots.take(self.claims)
         self.scheduler.active += 1
@@ -6356,7 +6382,7 @@ class Job:
         return order | {"time_left": self._time_left()}
 
     def store_xcoms(self, values: Mapping[str, tuple[str, int | None]]) -> None:
-        if not (self.instance or (self.key[0] and (self.callback or self.finished))):
+        if self._superseded or not (self.instance or (self.key[0] and (self.callback or self.finished))):
             raise AirflowException("This try has been stopped, so it can no longer push XComs.")
         for key, (text, length) in values.items():
             self.store.put_xcom(self.flow.run_key, *self.key, key, text, length)
@@ -6422,6 +6448,7 @@ class Job:
                 self.store.update(TaskRecord, self._row, **{k: changes[k] for k in ("end_date", "error", "rendered")})
                 self.store.keep_try(self.flow.run_key, *self.key, state=TaskState.FAILED)
             for event in outcome.get("events", ()):
+                event["extra"] = _masked(event["extra"], self.worker.spool.secrets())
                 self.store.insert(AssetEventRecord, **self._row, **event, timestamp=self.scheduler.clock())
                 self.scheduler.planner.dirty = True
             self.finished = True
@@ -6485,10 +6512,10 @@ class Job:
         if not (self.callback or self.finished or self.instance):
             if not self.worker:
                 return self._close()
-            self.finished = True
+            self.finished, self._superseded = True, self.link_is_sound or not self.flow.owed.get(self.key)
             if self.link_is_sound and (instance := self.flow.find(self.key)) and instance.state == TaskState.FAILED:
                 self.flow.owe_callback(instance)
-            if not self.flow.owed.get(self.key) or self.link_is_sound:
+            if self._superseded:
                 self.scheduler.loop.after_commit(self.worker.stop)
             self._set_deadline()
 
@@ -6743,7 +6770,7 @@ class Scheduler:
         self._alarms: list[tuple[float, int, Callable[[], None]]] = []
         self._changes: list[Change] = []
         self._fork_server: _ForkServer | None = None
-        self._triggers: dict[bool, _Triggers] = {}
+        self._triggers: dict[tuple[bool, int, int], _Triggers] = {}
         self._epoch: object = None
         self._next_patrol = 0.0
         self._path = f"{self.settings.run_folder}/{self.name}"
@@ -6847,10 +6874,15 @@ class Scheduler:
             }
         return {"data": self.store.blob(flow.run.source).decode("latin-1"), "path": flow.run.fileloc}
 
-    def watch_trigger(self, flow: Flow, instance: Instance) -> None:
+    def watch_trigger(self, flow: Flow, instance: Instance, losses: int = 0) -> None:
         if not self.passive and instance.state == TaskState.DEFERRED:
-            if not (triggers := self._triggers.get(bool(flow.dag))) or not triggers.channel:
-                triggers = self._triggers[bool(flow.dag)] = _Triggers(self, in_process=bool(flow.dag))
+            token = flow.token(instance)
+            if any(token in triggers.waiting for triggers in self._triggers.values()):
+                return
+            # After each death the waiters are dealt anew among a few processes, so that only the culprit keeps dying.
+            place = (bool(flow.dag), losses, losses and hash((token, losses)) % 4)
+            if not (triggers := self._triggers.get(place)) or not triggers.channel:
+                triggers = self._triggers[place] = _Triggers(self, in_process=bool(flow.dag))
             triggers.watch(flow, instance)
 
     def drop_trigger(self, token: str) -> None:
@@ -6916,11 +6948,6 @@ class Scheduler:
             flow.reload()
         self.planner.dirty = True
         self.report(flow.run)
-        dag = self.store.get(DagRecord, dag_id=flow.run.dag_id) if flow.run.state == RunState.FAILED else None
-        if dag and (limit := dag.details["max_consecutive_failed_dag_runs"]):
-            states = [run.record.state for run in self.engine.runs(dag.dag_id, limit=limit)]
-            if states == [RunState.FAILED] * limit:
-                self.engine.pause(dag.dag_id)
 
     def has_other_work(self, job: Job) -> bool:
         """Whether anything but this try could run before long."""
@@ -6999,7 +7026,8 @@ class Scheduler:
         revisions = dict(self.store.values(RunRecord, "id revision", owner=self.name)) if self.flows else {}
         for key, flow in list(self.flows.items()):
             if key not in revisions:  # It was deleted.
-                flow.run.state, flow.owed = RunState.FAILED, {}
+                flow.run.state = RunState.FAILED
+                flow.withdraw_jobs()
                 self._let_go(flow)
             elif revisions[key] != flow.run.revision:
                 flow.reload(self.store.get(RunRecord, id=key))
@@ -7029,7 +7057,8 @@ class Scheduler:
                 self._let_go(flow)
 
     def _let_go(self, flow: Flow) -> None:
-        if self.flows.pop(flow.run.id, None):
+        if self.flows.get(flow.run_key) is flow:
+            del self.flows[flow.run_key]
             self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
             self.release_workers(flow)
             for token in flow.tokens:
@@ -7961,4 +7990,6 @@ else:
 
 def main() -> int:
     """The `tinyflow` command."""
-    return int(importlib.import_module("tinyflow_plugins.cli").main())
+    cli = importlib.import_module("tinyflow_plugins.cli")
+    gc.freeze()  # The modules stay until exit, so no collection need look at them, the last one included.
+    return int(cli.main())

@@ -5,6 +5,8 @@ from collections import Counter
 import pytest
 from conftest import settle, wait_until
 
+from tinyflow import AssetEventRecord
+
 HEAD = "from datetime import datetime\nfrom tinyflow import DAG, BashOperator, EmptyOperator, task\n"
 
 
@@ -116,3 +118,102 @@ def test_a_retry_waits_for_its_delay(serve, clock):
         clock.advance(seconds=seconds)
         settle(scheduler)
         assert (run.task("t").state, run.task("t").try_number) == (state, tries)
+
+
+def until(scheduler, condition):
+    return wait_until(lambda: scheduler.step(0.01) or condition())
+
+
+def test_cancelling_and_at_once_clearing_loses_no_callback_and_no_slot(serve, home):
+    engine, scheduler = serve(
+        f"with DAG('job', on_failure_callback=lambda context: open({str(home.path / 'called')!r}, 'a').write('.')):\n"
+        "    task(lambda: 1, task_id='t')()"
+    )
+    run = engine.trigger("job")
+    for change in (engine.cancel, engine.clear):
+        scheduler.step(0)
+        change(run)
+    settle(scheduler)
+    assert (run.state, (home.path / "called").read_text(), scheduler.active) == ("success", ".", 0)
+
+
+def test_deleting_a_run_that_has_begun_frees_its_slots_and_its_id_is_not_used_again(serve):
+    engine, scheduler = serve("with DAG('job', max_active_tasks=1):\n    task(lambda: 1, task_id='t')()")
+    first = engine.trigger("job", logical_date="2024-01-01")
+    scheduler.step(0)
+    assert first.task("t").state == "queued"
+    engine.delete_runs([first])
+    second = engine.trigger("job")
+    settle(scheduler)
+    assert second.state == "success" and second.record.id != first.record.id
+
+
+def test_a_mapped_task_that_is_taken_out_and_put_back_runs_again(serve, home):
+    kept = "with DAG('job'):\n    EmptyOperator(task_id='e')\n"
+    whole = kept + "    task(lambda n: n, task_id='t').expand(n=[1, 2])"
+    engine, scheduler = serve(whole)
+    run = engine.trigger("job")
+    for source, states in ((kept, {"removed"}), (whole, {"success"})):
+        settle(scheduler)
+        home.write("dags/job.py", HEAD + source)
+        engine.discover()
+        engine.clear(run)
+        settle(scheduler)
+        assert {one.state for one in run.tasks("t")} == states
+
+
+def test_a_stopped_try_can_push_nothing(serve):
+    engine, scheduler = serve(
+        "def work(ti):\n    import time\n    try:\n        ti.xcom_push('early', 1)\n        time.sleep(60)\n"
+        "    finally:\n        ti.xcom_push('late', 1)\nwith DAG('job'):\n    task(work)()"
+    )
+    run = engine.trigger("job")
+    until(scheduler, lambda: run.xcoms("work"))
+    engine.mark(run, "success")
+    settle(scheduler)
+    assert list(run.xcoms("work")) == ["early"]
+
+
+def test_a_trigger_that_kills_its_process_fails_no_other_task(serve, home):
+    home.write(
+        "dags/waits.py",
+        """
+        import asyncio, os
+        from tinyflow import BaseOperator, BaseTrigger
+        class Waits(BaseTrigger):
+            def __init__(self, deadly): self.deadly = deadly
+            def serialize(self): return "waits.Waits", {"deadly": self.deadly}
+            async def run(self):
+                yield os._exit(1) if self.deadly else await asyncio.sleep(600)
+        class Defers(BaseOperator):
+            def execute(self, context): self.defer(trigger=Waits(self.task_id == "bad"), method_name="execute")
+        """,
+    )
+    engine, scheduler = serve(
+        "from waits import Defers\nwith DAG('job'):\n    Defers(task_id='good'), Defers(task_id='bad')"
+    )
+    run = engine.trigger("job")
+    until(scheduler, lambda: run.task("bad").state == "failed")
+    assert run.task("good").state == "deferred" and "keeps dying" in run.task("bad").error
+
+
+def test_an_asset_event_keeps_no_secret(serve):
+    engine, scheduler = serve(
+        "from tinyflow import Asset, Variable\nA = Asset('a')\ndef work(outlet_events):\n"
+        "    outlet_events[A].extra = {'dsn': ['db://' + Variable.get('password')]}\n"
+        "with DAG('job'):\n    task(work, outlets=[A])()"
+    )
+    engine.set_secret("variable", "password", "hunter2")
+    engine.trigger("job")
+    settle(scheduler)
+    assert [event.extra for event in engine.select(AssetEventRecord.select())] == [{"dsn": ["db://***"]}]
+
+
+def test_failures_in_a_row_pause_a_dag_that_asks_for_it(serve):
+    engine, scheduler = serve(
+        "with DAG('job', max_consecutive_failed_dag_runs=2):\n    task(lambda: 1 / 0, task_id='t')()"
+    )
+    for day, paused in ((1, False), (2, True)):
+        engine.trigger("job", logical_date=f"2024-01-0{day}")
+        settle(scheduler)
+        assert engine.dag("job").paused == paused

@@ -38,7 +38,7 @@ def tinyflow_operators() -> Iterable[type]:
 
 @hookimpl
 def tinyflow_preload() -> Iterable[str]:
-    return [f"{__name__}.{name}" for name in ("empty", "bash", "python", "branch")]
+    return ["subprocess", "tempfile", *(f"{__name__}.{name}" for name in ("empty", "bash", "python", "branch"))]
 
 
 @hookimpl

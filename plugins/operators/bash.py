@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +13,9 @@ _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
 
 
 def run_bash(script: str, env: Mapping[str, Any] | None, cwd: str | None = None, encoding: str = "utf-8") -> Finished:
+    import shutil
+    import tempfile
+
     if not isinstance(script, str):
         raise AirflowException(f"A Bash command must be text, not {script!r}.")
     if cwd is not None and not os.path.isdir(cwd):

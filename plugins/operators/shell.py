@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import select
 import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tinyflow import current_link
+
+if TYPE_CHECKING:
+    import subprocess
 
 _LONGEST_LINE = 1 << 20
 _GRACE_SECONDS = 2
@@ -33,6 +34,9 @@ def run_command(
     command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None, encoding: str = "utf-8"
 ) -> Finished:
     """Run a command, by default in an empty folder. If this is interrupted, so is all that the command started."""
+    import subprocess
+    import tempfile
+
     with ExitStack() as stack:
         folder = cwd or stack.enter_context(tempfile.TemporaryDirectory(prefix="tinyflow-", ignore_cleanup_errors=True))
         variables = {**(os.environ if env is None else env), **try_environment()}
@@ -71,6 +75,8 @@ def _copy_output(process: subprocess.Popen[bytes], encoding: str) -> str:
 
 def stop_command(process: subprocess.Popen[bytes]) -> None:
     """End a command that leads a process group, and all in that group."""
+    import subprocess
+
     try:
         with suppress(OSError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGTERM)
