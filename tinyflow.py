@@ -49,6 +49,7 @@ import time
 import traceback
 import types
 import weakref
+import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -87,11 +88,11 @@ __all__ = [  # noqa: RUF022 (in reading order)
     "FileRecord", "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
     "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
     "Store", "mask", "mask_text", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link",
-    "current_link", "mask_secret", "get_current_context", "Context", "Try", "is_local", "extend_module_path",
-    "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "start_fork_server", "fork_child", "dag_sources", "Loop",
-    "cause_of_death", "processes_of", "signal_each", "Worker", "Executor", "LocalExecutor", "SequentialExecutor",
-    "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job", "Scheduler", "Run",
-    "Engine", "bundled_modules", "main",
+    "current_link", "mask_secret", "get_current_context", "Context", "Try", "holds_text", "is_local",
+    "extend_module_path", "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "start_fork_server", "fork_child",
+    "dag_sources", "Loop", "cause_of_death", "processes_of", "signal_each", "Worker", "Executor", "LocalExecutor",
+    "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job",
+    "Scheduler", "Run", "Engine", "bundled_modules", "main",
 ]
 # fmt: on
 
@@ -376,8 +377,11 @@ class PluginHooks:
         """A DAG file's import has raised this. What is added with `error.add_note` is shown with it."""
 
     @_hookspec
-    def tinyflow_preload(self) -> Iterable[str] | None:
-        """Modules for the fork server to import, so that no task pays for them. They must start no thread."""
+    def tinyflow_preload(self, dag: DAG | None) -> Iterable[str] | None:
+        """Modules to import before tries are forked, so that none pays for them. They must start no thread.
+
+        `dag` is given if only that one will run, and then what it does not need can be left out.
+        """
 
     @_hookspec
     def tinyflow_before_execute(self, task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
@@ -2172,6 +2176,8 @@ class DAG:
         self._set_dates(start_date or self.default_args.get("start_date"), settings)
         if self.missed_runs not in (None, "all", "latest", "none"):
             raise AirflowException(f"missed_runs is {self.missed_runs!r}. Use 'all', 'latest' or 'none'.")
+        if isinstance(catchup, str):
+            raise AirflowException(f"catchup is the text {catchup!r}. Write True or False, without quotes.")
         catchup = self.missed_runs == "all" if self.missed_runs else catchup
         self.catchup_given = catchup is not None or settings.lookup("scheduler", "catchup_by_default") is not None
         by_default = settings.getboolean("scheduler", "catchup_by_default", self.dialect.catchup)
@@ -2390,7 +2396,15 @@ def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
         "fail_fast": dag.fail_fast,
         "callbacks": [kind for kind in ("success", "failure") if _callbacks(dag, kind, settings)],
     }
-    return {"dag_id": dag.dag_id, "graph": graph, "details": _describe_details(dag, earliest, latest, settings)}
+    details = _describe_details(dag, earliest, latest, settings)
+    if secrets := {
+        one.encode(errors="replace")
+        for one in [*Link.read_outside, *settings.gather("tinyflow_secrets", settings=settings)]
+    }:
+        details |= {name: _masked(details[name], secrets) for name in ("description", "doc_md")}
+        for name, param in details["params"].items():
+            details["params"][name] = param if (shown := _masked(param, secrets)) == param else shown | {"masked": True}
+    return {"dag_id": dag.dag_id, "graph": graph, "details": details}
 
 
 def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | None, settings: Settings) -> Json:
@@ -2429,6 +2443,7 @@ class Node:
     mapped_group: str | None = None
     callbacks: Sequence[str] = ()
     instant: bool = False
+    given: int | None = None  # In a script's DAG, a checksum of the plain values that it is called with.
     inlets: Sequence[Json] = ()
     outlets: Sequence[Json] = ()
     start_date: float | None = None
@@ -3569,11 +3584,16 @@ class Link:
     """How user code reaches the engine. `TaskService` has the questions that `ask` takes."""
 
     of_process: ClassVar[Link | None] = None  # For threads that user code starts, which do not inherit `_link`.
+    read_outside: ClassVar[set[str]] = (
+        set()
+    )  # Secrets read outside any try, as at a file's top level. Every try masks them.
 
     def __init__(self, settings: Settings, answer: Callable[[str, Json], Json], spool: Spool | None = None) -> None:
         self.settings, self.spool, self._answer = settings, spool, answer
         self.secrets: set[str] = set()
         self.attempt: Try | None = None
+        for secret in list(self.read_outside) if spool else ():
+            self.hide(secret)
 
     def ask(self, question: str, /, **arguments: Json) -> Json:
         answer = self._answer(question, arguments)
@@ -3587,6 +3607,8 @@ class Link:
             self.secrets.add(secret)
             if self.spool:
                 self.spool.append(json.dumps(secret) + "\n", ".secrets")
+            else:
+                self.read_outside.add(secret)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -3780,7 +3802,7 @@ class Try:
         unrendered = copy.copy(task)
         task.render_template_fields(context)
         for name in _template_fields(task):
-            if _holds_text(getattr(unrendered, name)):
+            if holds_text(getattr(unrendered, name)):
                 self.rendered[name] = str(getattr(task, name))
         self.link.settings.call("tinyflow_before_execute", task=task, unrendered=unrendered, context=context)
         self.prepared = True
@@ -3894,9 +3916,10 @@ def _run_environment(dag_id: str, run_id: str, logical_date: float | None) -> di
     return {"AIRFLOW_CTX_DAG_ID": dag_id, "AIRFLOW_CTX_DAG_RUN_ID": run_id} | dates
 
 
-def _holds_text(value: Any) -> bool:
+def holds_text(value: Any) -> bool:
+    """Whether there is any text, and so perhaps a template, in the value of a template field."""
     if isinstance(value, _CONTAINERS):
-        return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
+        return any(map(holds_text, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str)
 
 
@@ -4055,7 +4078,7 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         signal.signal(signal.SIGTERM, _terminate)
         _prepare_tries()
         _become(role, settings, None)
-    for name in itertools.chain(*_bundled_plugins().hook.tinyflow_preload()):
+    for name in itertools.chain(*_bundled_plugins().hook.tinyflow_preload(dag=None)) if role["preload"] else ():
         importlib.import_module(name)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
@@ -4071,13 +4094,13 @@ def _interpreter(*arguments: str, preload: str = "tinyflow") -> list[str]:
     return [sys.executable, "-P", "-c", code, *arguments]
 
 
-def start_fork_server(settings: Settings, preload: str = "tinyflow") -> tuple[Any, socket.socket]:
+def start_fork_server(settings: Settings, preload: str = "tinyflow", lean: bool = False) -> tuple[Any, socket.socket]:
     """Its process, and the socket on which it takes roles for `fork_child`, each followed by its number of "fds"."""
     from subprocess import DEVNULL, Popen
 
     ours, theirs = socket.socketpair()
     with theirs:
-        role = json.dumps({"kind": "server", "fds": (fds := [theirs.fileno()])})
+        role = json.dumps({"kind": "server", "preload": not lean, "fds": (fds := [theirs.fileno()])})
         command = _interpreter(role, *settings.arguments, preload=preload)
         return Popen(command, stdin=DEVNULL, stdout=DEVNULL, pass_fds=fds, start_new_session=True), ours
 
@@ -4192,6 +4215,8 @@ def _load(code: Json, link: Link) -> dict[str, DAG]:
     with _time_limit(timeout if timeout > 0 else None, f"The DAG's import took over {timeout:g} s."):
         if "sys_path" in code:
             sys.path[:] = code["sys_path"]
+            for secret in code["secrets"]:
+                link.hide(secret)
             settings.plugins.hook.tinyflow_before_import(settings=settings)
             dags = [importlib.import_module("pickle").loads(data)]  # From the engine's own process, never from a store.
         else:
@@ -4218,10 +4243,34 @@ def _host(link: _SocketLink, code: Json) -> None:
     )
     if threading.active_count() == 1 and _shared_fds() <= fds and randomness == random.getstate() and not generators:
         for dag in dags.values():
+            for name in link.settings.gather("tinyflow_preload", dag=dag) if "sys_path" in code else ():
+                importlib.import_module(name)
             link.settings.context_makers(dag.dialect, True)
             templates_of(dag)
+        _rehearse(link.settings)
         link.channel.send("loaded")
         _serve_forks(link.channel, link.settings, dags)
+
+
+def _rehearse(settings: Settings) -> None:
+    """Run a task of our own a few times, so that each try finds the caches and bytecode on its path ready."""
+
+    class Rehearsal(BaseOperator):
+        template_fields = ("given",)
+        given = ({"": ""},)
+
+        def execute(self, context: Context) -> int:
+            return 1
+
+    run = {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}
+    order = {"run": run, "inputs": [], "try_number": 1, "max_tries": 0, "time_left": None, "resume": None, "feeds": []}
+    task = Rehearsal(task_id="task", dag=DAG("rehearsal"))
+    for _ in range(10):
+        attempt = Try(task, json.loads(json.dumps(order)), Link(settings, lambda *_: {"value": None}))
+        attempt.task.render_template_fields(attempt.context)
+        attempt.environment()
+        attempt.prepared = True  # So that no plugin hears of it.
+        json.dumps(attempt.run())
 
 
 def _shared_fds() -> set[int]:
@@ -4239,11 +4288,8 @@ def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    inherited = Link.of_process.secrets if Link.of_process else ()
     link = Link.of_process = _SocketLink(spool.settings, channel, spool)
     link.lock = lock
-    for secret in inherited:
-        link.hide(secret)
     if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
         numpy.seed()  # The DAG file did not seed it, so each task must draw its own numbers.
     if (order := link.call("started", os.getpid())) is None:
@@ -4523,7 +4569,9 @@ class _ForkServer(_Peer):
 
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler)
-        self.process, ours = start_fork_server(scheduler.settings)
+        self.process, ours = start_fork_server(
+            scheduler.settings, lean=bool(scheduler.pickled) and not scheduler.serves
+        )
         self.connect(ours)
 
     def on_close(self) -> None:
@@ -4633,7 +4681,7 @@ class _Process(_Peer, Worker):
         self.send(order)
 
     def acknowledge(self, call_back: bool) -> None:
-        self.send(call_back)
+        self.loop.after_commit(self.send, call_back)  # Behind the next tries' orders, so that its exit delays none.
 
     def on_ask(self, question: str, arguments: Json) -> None:
         self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.job).answer(question, arguments))
@@ -6870,6 +6918,7 @@ class Scheduler:
         if flow.dag:
             return {
                 "data": self.pickled[flow.run.dag_id].decode("latin-1"),
+                "secrets": list(Link.read_outside),
                 "sys_path": [os.path.abspath(p) for p in sys.path],
             }
         return {"data": self.store.blob(flow.run.source).decode("latin-1"), "path": flow.run.fileloc}
@@ -7271,6 +7320,22 @@ def _is_too_deep(value: Json) -> bool:
     return True
 
 
+def _fingerprint(task: BaseOperator) -> int:
+    """A checksum of the plain values in a task's template fields, less secrets."""
+    values = [getattr(task, name, None) for name in _template_fields(task)]
+    if isinstance(task, MappedOperator):
+        values = [*map(task.partial_kwargs.get, _template_fields(task.operator_class)), *task.expansion.sources]
+    plain = []
+    for value in values:
+        if type(value) in (list, tuple, dict):
+            values += value.values() if isinstance(value, dict) else value  # type: ignore[arg-type]
+        elif type(value) in _PLAIN or isinstance(value, Path):
+            plain.append(value)
+    return zlib.crc32(
+        mask_text(repr(plain), {secret.encode(errors="replace") for secret in Link.read_outside}).encode()
+    )
+
+
 def _script_origin() -> str:
     """The program that is running a DAG object. Only the same program may resume its run."""
     if path := getattr(sys.modules["__main__"], "__file__", None) if "ipykernel" not in sys.modules else None:
@@ -7351,8 +7416,9 @@ class _Foreground:
         self, dag: DagRecord, resume: bool | Run, conf: Any, run_id: Any, logical_date: Any
     ) -> RunRecord | None:
         """The run to resume, made ready to go on; None if a new one should start."""
+        implied = resume is True
         if _RELAUNCH and (earlier := self._run_of_launch(dag, conf, run_id, logical_date)):
-            resume, conf = earlier, None
+            resume, conf, implied = earlier, None, False
         if resume is True:
             same = [RunRecord.dag_id == dag.dag_id, RunRecord.origin == dag.origin]
             same += [RunRecord.run_id == run_id] if run_id else []
@@ -7373,6 +7439,7 @@ class _Foreground:
             )
         if dag.origin == "file" and run.origin not in ("file", "test:file"):
             raise TinyflowError(f"Run {run.run_id} is not the DAG file's. Use: tinyflow dags resume {run.dag_id} RUN")
+        self._check_results(run, dag, refuse=implied)
         run.origin = dag.origin
         self.store.update(RunRecord, {"id": run.id}, origin=dag.origin)
         is_whole = run.state == RunState.SUCCESS and not self.store.get(TaskRecord, run=run.id, state="failed")
@@ -7380,6 +7447,25 @@ class _Foreground:
             self.runs.use_code(run, dag)
             self.runs.clear(run, self.runs.unsuccessful(run))
         return run
+
+    def _check_results(self, run: RunRecord, dag: DagRecord, refuse: bool) -> None:
+        """A stored result answers the arguments that its task had then, which may not be today's."""
+        then, now = self.store.graph(run.graph).nodes, self.store.graph(dag.graph).nodes
+        done = sorted(
+            {row[0] for row in self.store.values(TaskRecord, "task_id", run=run.id, state="success")} & now.keys()
+        )
+        if changed := [
+            name
+            for name in done
+            if name in then and then[name].given not in (None, now[name].given) and now[name].given is not None
+        ]:
+            problem = f"In run {run.run_id}, task {changed[0]!r} succeeded with other arguments than it has now."
+            if refuse:
+                raise TinyflowError(
+                    f"{problem} Start a new run without resume=True, or keep that result with: "
+                    f"tinyflow dags resume {run.dag_id} {run.run_id}"
+                )
+            log.warning("%s Its stored result is kept.", problem)
 
     def see_through(self, run: Run | None) -> None:
         scheduler = self.scheduler
@@ -7527,6 +7613,8 @@ class Engine:
     def _describe(self, dag: DAG, origin: str) -> DagRecord:
         with Link(self.settings, TaskService(self).answer).current():
             found: dict[str, Json] = describe(dag, self.settings) | {"slots": []}
+        for node in found["graph"]["tasks"] if origin.startswith(("script:", "kernel:")) else ():
+            node["given"] = _fingerprint(dag.task_dict[node["task_id"]])
         source = "".join(linecache.getlines(dag.fileloc)).encode() or None
         with self.store.edit():
             place: dict[str, Any] = {
@@ -7644,8 +7732,10 @@ class Engine:
                 newest.limit(1)
             )
         elif not (found := self.store.all(RunRecord, dag_id=dag_id, run_id=which)):
-            with suppress(AirflowException):
+            with suppress(AirflowException):  # A date with no zone is tried in the home's, then in the DAG's.
                 found = self.store.all(RunRecord, dag_id=dag_id, logical_date=self._date(which))
+                zone = to_zone(self.dag(dag_id, active=False).details["timezone"])
+                found = found or self.store.all(RunRecord, dag_id=dag_id, logical_date=to_aware(which, zone))
         if found:
             return Run(self, found[0])
         self.dag(dag_id, active=False)
@@ -7700,10 +7790,14 @@ class Engine:
             raise TinyflowError(
                 f"The conf is over [core] max_conf_bytes, {limit:,}. Put it in a file and pass the path."
             )
+        conf = json.loads(text)
         for name, param in dag.details["params"].items():
-            if name in conf or "default" not in param or param["default"] is None:
+            if param.get("masked"):  # It holds a secret, so only its tasks can check it. A form sends back its stars.
+                if name in conf and conf[name] == param.get("default"):
+                    del conf[name]
+            elif name in conf or "default" not in param or param["default"] is None:
                 Param(param.get("default", NOTSET), schema=param["schema"]).resolve(conf.get(name, NOTSET), name)
-        return json.loads(text)
+        return conf
 
     @_for_callers
     def run(
@@ -7734,6 +7828,8 @@ class Engine:
                 if resume:
                     self.settings.plugins.hook.tinyflow_before_resume(dag=subject, known=list(_latest_dags.values()))
                 scheduler.admit(subject)
+                if scheduler.pickled:
+                    scheduler.fork_server()  # It starts up while the run is being recorded.
                 record = self._describe(
                     subject, "test:" * test + ("file" if isinstance(dag, str) else _script_origin())
                 )

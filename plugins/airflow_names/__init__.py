@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tinyflow import hookimpl
+from tinyflow import DAG, hookimpl
 
 NAMES = {
     "finder": "install_airflow_names",
@@ -16,8 +16,8 @@ NAMES = {
 
 
 @hookimpl
-def tinyflow_preload() -> Iterable[str]:
-    return [f"{__name__}.{name}" for name in ("finder", "dialects")]
+def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
+    return [] if dag else [f"{__name__}.{name}" for name in ("finder", "dialects")]
 
 
 @hookimpl

@@ -86,7 +86,7 @@ def clear_tasks(session: Session, dag_id: str, dag_regex: bool, run_id: str | No
     """Have the scheduler run tasks again, with their setups and teardowns. By default: every task of every run."""
     engine, pattern = session.discovered, options["task_regex"]
     dags = matching(dag_id, (dag.dag_id for dag in engine.dags())) if dag_regex else [engine.dag(dag_id).dag_id]
-    since, until = session.date(options.pop("start_date")), session.date(options.pop("end_date"))
+    since, until = (session.date(options.pop(name), dag_id) for name in ("start_date", "end_date"))
     only = run_id if dag_regex or not run_id else engine.get_run(dag_id, run_id).run_id
     runs = [run for name in dags for run in engine.runs(name, run_id=only, since=since, until=until)]
     known = {task_id for run in runs for task_id in run.graph.nodes}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sqlite3
 import sys
@@ -163,6 +164,9 @@ def check(path: Path | None, output: str) -> int:
         for row in rows:
             _print(row)
     loaded, others = sum(row["loads"] for row in rows), len(files) - len(rows)
+    for file in (file for file in files if file.endswith(".py") and file not in {*checker.errors, *checker.dags}):
+        if re.search(rb"^@dag\b", Path(file).read_bytes(), re.MULTILINE):
+            note(f"{os.path.relpath(file, folder)} has a @dag function but makes no DAG. Call it at the top level.")
     if rows:
         note(f"{loaded} of {len(rows)} DAG files load." + f" Files that define no DAG: {others}." * bool(others))
     else:

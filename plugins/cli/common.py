@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from tinyflow import DAG, Engine, Settings, T, TinyflowError, did_you_mean, to_aware, to_zone
+from tinyflow import DAG, DagRecord, Engine, Settings, T, TinyflowError, did_you_mean, to_aware, to_zone
 
 
 class Session:
@@ -34,9 +34,11 @@ class Session:
             self.engine.register(self.dag)
         return self.engine
 
-    def date(self, text: str | None) -> datetime | None:
-        """A date as the user typed it. One with no zone is in the home's."""
-        return to_aware(text, to_zone(self.engine.settings.get("core", "default_timezone"))) if text else None
+    def date(self, text: str | None, dag_id: str | None = None) -> datetime | None:
+        """A date as the user typed it. One with no zone is in that of the DAG, if there is one, or else the home's."""
+        dag = self.engine.store.get(DagRecord, dag_id=dag_id) if text and dag_id else None
+        zone = dag.details["timezone"] if dag else self.engine.settings.get("core", "default_timezone")
+        return to_aware(text, to_zone(zone)) if text else None
 
     def note_if_stuck(self, dag_id: str) -> None:
         """After queueing a run: say what it waits for, if that is the user."""

@@ -27,6 +27,7 @@ from tinyflow_plugins.cli.common import (
     show_one,
     yes_option,
 )
+from tinyflow_plugins.connections.sensitive import hidden
 
 date_option = click.option(
     "-l", "-e", "--logical-date", "--exec-date", "logical_date", help="The run's logical date; now by default."
@@ -50,7 +51,10 @@ def run_row(run: Run) -> dict[str, Any]:
     record = run.record
     names = "dag_id run_id state run_type logical_date run_after start_date end_date conf"
     names += " data_interval_start data_interval_end"
-    return {name: getattr(record, name) for name in names.split()} | {"execution_date": record.logical_date}
+    return {name: getattr(record, name) for name in names.split()} | {
+        "execution_date": record.logical_date,
+        "conf": record.conf and hidden(record.conf, run.engine.settings),
+    }
 
 
 def _waiting(dag: DagRecord) -> str:
@@ -228,7 +232,7 @@ def test(session: Session, dag_id: str, logical_date: str | None, conf: Any) -> 
 @pass_session
 def list_runs(session: Session, dag_id: str | None, named: str | None, output: str, **only: Any) -> None:
     """List the runs of a DAG, or of all, latest first."""
-    since, until = (session.date(only[name]) for name in ("start_date", "end_date"))
+    since, until = (session.date(only[name], dag_id or named) for name in ("start_date", "end_date"))
     states = [only["state"]] if only["state"] else []
     runs = session.engine.runs(dag_id := dag_id or named, states=states, since=since, until=until, limit=only["limit"])
     if dag_id and not runs:

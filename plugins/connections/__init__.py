@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tinyflow import Settings, current_settings, hookimpl
+from tinyflow import Context, Settings, current_settings, hookimpl
 
 NAMES = {"variable": "Variable", "connection": "Connection", "backends": "BaseSecretsBackend"}
 COMMANDS = {
@@ -53,3 +53,11 @@ def tinyflow_secrets(settings: Settings) -> Iterable[str]:
     from tinyflow_plugins.connections.ambient import ambient_secrets
 
     return ambient_secrets(settings)
+
+
+@hookimpl(tryfirst=True)
+def tinyflow_before_execute(context: Context) -> None:
+    if conf := context.attempt.order["run"]["conf"]:
+        from tinyflow_plugins.connections.sensitive import mask_sensitive
+
+        mask_sensitive(conf, "")

@@ -11,7 +11,7 @@ from tinyflow_plugins.connections.sensitive import SHORTEST, secrets_in, spellin
 
 # Of names that are not ours, only the end counts: PASSWORD_STORE_DIR and token_lifetime hold no secret.
 _ENDINGS = tuple("password passwd passphrase secret token webhook webhook_url".split())
-_ENDINGS += ("api_key", "access_key", "secret_key", "private_key", "fernet_key")
+_ENDINGS += ("api_key", "access_key", "secret_key", "private_key", "fernet_key", "mysql_pwd")
 
 
 def _in_connection(text: str, settings: Settings) -> Iterator[str]:

@@ -17,9 +17,11 @@ NAMES = {
 
 
 @hookimpl
-def tinyflow_preload() -> Iterable[str]:
-    modules = ("context", "templates", "macros", "serializers", "arrays")
-    return ["pendulum", "jinja2.sandbox", "jinja2.ext", "croniter", *(f"{__name__}.{name}" for name in modules)]
+def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
+    from tinyflow_plugins.runtime.context import needs_libraries
+
+    libraries = ["pendulum", "jinja2.sandbox", "jinja2.ext", "croniter"] if dag is None or needs_libraries(dag) else []
+    return [*libraries, *(f"{__name__}.{name}" for name in ("templates", "macros", "serializers", "arrays"))]
 
 
 @hookimpl

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import importlib
+import inspect
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from tinyflow import DataInterval, Dialect, ParamsDict, Try, from_timestamp, to_pendulum
+from tinyflow import DAG, DataInterval, Dialect, ParamsDict, Try, from_timestamp, holds_text, to_pendulum
 from tinyflow_plugins.runtime.assets import InletEvents, OutletEvents, triggering_events
 from tinyflow_plugins.runtime.instances import DagRun, TaskInstance
 from tinyflow_plugins.runtime.state_store import AssetStateStore, TaskStateStore
@@ -129,7 +130,7 @@ _DAYS: Makers = {
     "tomorrow": lambda attempt: attempt.context["logical_date"] + timedelta(1),
 }
 _AIRFLOW_2: Makers = {
-    "conf": lambda attempt: attempt.link.settings,
+    "conf": lambda attempt: importlib.import_module("tinyflow_plugins.airflow_names.habits").conf,
     "execution_date": _DATED["logical_date"],
     "next_execution_date": _DAYS["next"],
     "prev_execution_date": _DAYS["prev"],
@@ -141,6 +142,20 @@ _NOT_AIRFLOW_2: Makers = {
     "task_state_store": TaskStateStore,
     "asset_state_store": lambda attempt: AssetStateStore(attempt.link, [*attempt.task.inlets, *attempt.task.outlets]),
 }
+
+
+def needs_libraries(dag: DAG) -> bool:
+    """Whether any task may use a template or a date of its context. Plain functions of plain values do not."""
+    for task in dag.tasks:
+        arguments = getattr(task, "partial_kwargs", vars(task))
+        code = getattr(arguments.get("python_callable"), "__code__", None)
+        if not code or code.co_flags & inspect.CO_VARKEYWORDS or "get_current_context" in code.co_names:
+            return True
+        if not {*_DATED, "dag_run", "ti"}.isdisjoint(code.co_varnames):
+            return True
+        if any(holds_text(arguments.get(name)) for name in ("op_args", "op_kwargs", "templates_dict")):
+            return True
+    return False
 
 
 def makers(dialect: Dialect, dated: bool) -> Makers:

@@ -39,7 +39,7 @@ def plan_backfill(
     """
     if reprocess not in REPROCESS:
         raise TinyflowError(f"Cannot reprocess {reprocess!r} runs. Use one of: {', '.join(REPROCESS)}.")
-    dag, zone = engine.dag(dag_id), to_zone(engine.settings.get("core", "default_timezone"))
+    zone = to_zone((dag := engine.dag(dag_id)).details["timezone"])
     if dag.details["schedule"] in ("None", "@once", "@continuous"):
         raise TinyflowError(f"DAG {dag_id!r} has no repeating schedule to fill. Use: tinyflow dags run {dag_id}")
     if backwards and any(node.depends_on_past for node in engine.graph(dag).nodes.values()):
