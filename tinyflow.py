@@ -4681,7 +4681,7 @@ class _Process(_Peer, Worker):
         self.send(order)
 
     def acknowledge(self, call_back: bool) -> None:
-        self.loop.after_commit(self.send, call_back)  # Behind the next tries' orders, so that its exit delays none.
+        self.send(call_back)
 
     def on_ask(self, question: str, arguments: Json) -> None:
         self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.job).answer(question, arguments))

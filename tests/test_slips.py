@@ -44,7 +44,8 @@ def test_resuming_with_other_arguments_is_refused(home):
         import os, sys
         from tinyflow import DAG, task
         with DAG("job") as dag:
-            task(lambda name: print("loaded", name, os.stat("fixed")), task_id="load")(task(lambda name: name)(sys.argv[1]))
+            load = task(lambda name: print("loaded", name, os.stat("fixed")), task_id="load")
+            load(task(lambda name: name)(sys.argv[1]))
         dag.run(resume=True)
     """
     script = home.write("script.py", source)
@@ -59,7 +60,8 @@ def test_a_date_alone_is_in_the_dags_time_zone(home):
     source = """
         import pendulum
         from tinyflow import DAG, EmptyOperator
-        with DAG("job", schedule="@daily", catchup=False, start_date=pendulum.datetime(2024, 1, 1, tz="America/New_York")):
+        start = pendulum.datetime(2024, 1, 1, tz="America/New_York")
+        with DAG("job", schedule="@daily", catchup=False, start_date=start):
             EmptyOperator(task_id="t")
     """
     home.write("dags/job.py", source)
