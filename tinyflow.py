@@ -2466,6 +2466,7 @@ class Node:
     max_active_tis_per_dagrun: int | None = None
     queue: str = "default"
     executor: str | None = None
+    executor_config: Json = None
     is_setup: bool = False
     is_teardown: bool = False
     on_failure_fail_dagrun: bool = False
@@ -4969,10 +4970,14 @@ class _Executors:
         return {"local": LocalExecutor, "sequential": SequentialExecutor}
 
 
+def _short_name(given: str) -> str:
+    name = given.partition(",")[0].strip().rpartition(".")[2].lower().removesuffix("executor")
+    return "sequential" if name == "debug" else name
+
+
 def executor_name(given: str, settings: Settings) -> str:
     """The name that an executor is registered under: "local" for "LocalExecutor". Of a list, the first."""
-    name = given.partition(",")[0].strip().rpartition(".")[2].lower().removesuffix("executor")
-    name, known = "sequential" if name == "debug" else name, settings.merge("tinyflow_executors")
+    name, known = _short_name(given), settings.merge("tinyflow_executors")
     if name not in known:
         raise TinyflowError(f"There is no executor called {given!r}. Use one of: {', '.join(sorted(known))}.")
     return name
@@ -5879,12 +5884,12 @@ class RunView:
 class Claim(NamedTuple):
     key: tuple[Any, ...]  # The name of a limit, and whose it is.
     amount: int
-    limit: int | None  # None for a pool, whose size can change.
+    limit: float | None  # None for a pool, whose size can change.
 
     @property
     def is_shared(self) -> bool:
         """Whether it is on all tasks alike, and not the author's choice. A waiting sensor gives these up."""
-        return bool(self.key[0] == "max_active_tasks" or self.key == ("pool", "default_pool"))
+        return bool(self.key[0] in ("parallelism", "max_active_tasks") or self.key == ("pool", "default_pool"))
 
 
 @functools.lru_cache(64)
@@ -5986,6 +5991,10 @@ class Flow(RunView):
             self.scheduler.release_workers(self)
         self.read()
         self.begin()
+
+    def claims(self, node: Node) -> tuple[Claim, ...]:
+        """Each executor has a `parallelism` of its own, so that a queue with no worker holds up no local task."""
+        return (*super().claims(node), self.scheduler.capacity(self.scheduler.executor_for(self, node)))
 
     def withdraw_jobs(self) -> None:
         """Give up the jobs that still wait for a worker. `begin` makes again those that are still wanted."""
@@ -6311,8 +6320,10 @@ class Job:
         self.flow, self.key, self.callback = flow, key, callback
         self.scheduler, self.store = flow.scheduler, flow.store
         self.node = flow.graph.nodes.get(key[0])
-        self.claims = flow.claims(self.node) if self.node and not callback else ()
         self.executor_name = self.scheduler.executor_for(flow, self.node)
+        self.claims = (
+            flow.claims(self.node) if self.node and not callback else (self.scheduler.capacity(self.executor_name),)
+        )
         self.worker: Worker | None = None
         self.try_number = callback.try_number if callback else 0
         self.finished = self.succeeded = self.over = self.waits = self._warned = False
@@ -6331,7 +6342,14 @@ class Job:
         return instance if instance and instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) else None
 
     def submit(self) -> None:
-        self.scheduler.executor(self.executor_name).submit(self)
+        try:
+            self.scheduler.executor(self.executor_name).submit(self)
+        except TinyflowError as error:  # The executor that the task names is missing, or not set up.
+            if isinstance(error, StorageError) or self.worker:
+                raise
+            if instance := self.instance:
+                self.flow.move(instance, TaskState.FAILED, end_date=self.scheduler.clock(), error=str(error))
+            return self._close()
         if not self.worker and (instance := self.instance):
             self.flow.move(instance, TaskState.QUEUED)
 
@@ -6815,6 +6833,7 @@ class Scheduler:
         self.loop, self.slots, self.runs = Loop(), Slots(self.store), Runs(engine)
         self.planner, self.imports = Planner(self), _Imports(self)
         self._executors: dict[str, Executor] = {}
+        self._capacities: dict[str, Claim] = {}
         self._alarms: list[tuple[float, int, Callable[[], None]]] = []
         self._changes: list[Change] = []
         self._fork_server: _ForkServer | None = None
@@ -6901,13 +6920,16 @@ class Scheduler:
             self._executors[name] = self.settings.merge("tinyflow_executors")[executor_name(name, self.settings)](self)
         return self._executors[name]
 
+    def capacity(self, name: str) -> Claim:
+        if name not in self._capacities:
+            most = self.executor(name).capacity if name == self.executor_name else math.inf
+            self._capacities[name] = Claim(("parallelism", name), 1, min(self.parallelism, most))
+        return self._capacities[name]
+
     def executor_for(self, flow: Flow, node: Node | None) -> str:
-        in_process = flow.dag and self.executor_name == "sequential"
-        return (
-            executor_name(node.executor, self.settings)
-            if node and node.executor and not in_process
-            else self.executor_name
-        )
+        if node and node.executor and not (flow.dag and self.executor_name == "sequential"):
+            return _short_name(node.executor)
+        return self.executor_name
 
     def release_workers(self, flow: Flow) -> None:
         for executor in self._executors.values():
@@ -7046,6 +7068,9 @@ class Scheduler:
         if self._epoch != (epoch := self.store.epoch()):
             self._epoch = epoch
             self._refresh()
+        with suppress(ChildProcessError):  # As a container's first process, we inherit every orphan.
+            while patrol and os.getpid() == 1 and os.waitpid(-1, os.WNOHANG)[0]:
+                pass
         if patrol or self._woken:
             self._woken = False
             _Recovery(self).look()
@@ -7115,15 +7140,16 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         """Give the free slots to the tasks that are ready."""
-        if self.stopping or self.passive:
-            return
-        capacity = min(self.parallelism, self.executor(self.executor_name).capacity)
-        if self.active - self.waiting >= capacity:
+
+        def has_room() -> bool:
+            return any(self.slots.ours[key] < (limit or 0) for key, _, limit in self._capacities.values())
+
+        if self.stopping or self.passive or not has_room():
             return
         now, used = self.clock(), self.slots.ours
         ready = [flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running]
         heapq.heapify(queue := [_rank(flow, claims, used, now) for flow in ready for claims in flow.lanes])
-        while queue and self.active - self.waiting < capacity:
+        while queue and has_room():
             flow, claims = heapq.heappop(queue)[-2:]
             if self.slots.obstacle(claims):
                 continue
@@ -7133,7 +7159,7 @@ class Scheduler:
                 Job(flow, instance.key).submit()
             if not lane:
                 del flow.lanes[claims]
-            elif self.active - self.waiting < capacity:
+            elif has_room():
                 heapq.heappush(queue, _rank(flow, claims, used, now))
 
     def stop(self, how: str) -> None:

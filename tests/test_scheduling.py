@@ -217,3 +217,30 @@ def test_failures_in_a_row_pause_a_dag_that_asks_for_it(serve):
         engine.trigger("job", logical_date=f"2024-01-0{day}")
         settle(scheduler)
         assert engine.dag("job").paused == paused
+
+
+def test_an_executor_with_no_worker_holds_up_no_other(serve, home, monkeypatch):
+    monkeypatch.setenv("TINYFLOW__CORE__PARALLELISM", "2")
+    home.write(
+        "plugins/nowhere.py",
+        """
+        from tinyflow import Executor, hookimpl
+        class Nowhere(Executor):
+            def submit(self, job): pass
+        @hookimpl
+        def tinyflow_executors(): return {"nowhere": Nowhere}
+        """,
+    )
+    far = WAITING.format("job", "default_args={'executor': 'nowhere', 'priority_weight': 9}")
+    engine, scheduler = serve(far + "    task(lambda: 1, task_id='near', executor='local', priority_weight=1)()")
+    run = engine.trigger("job")
+    until(scheduler, lambda: run.task("near").state == "success")
+    assert Counter(one.state for one in run.tasks()) == {"queued": 2, "scheduled": 2, "success": 1}
+
+
+def test_an_executor_that_is_not_set_up_fails_only_its_task(serve):
+    pytest.importorskip("celery")
+    engine, scheduler = serve("with DAG('job'):\n    task(lambda: 1, task_id='far', executor='CeleryExecutor')()")
+    run = engine.trigger("job")
+    settle(scheduler)
+    assert run.state == "failed" and "broker_url" in run.task("far").error
