@@ -1192,6 +1192,9 @@ class AssetCondition:
     def __or__(self, other: AssetCondition) -> AssetCondition:
         return AssetAny(self, other)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.parts))})"
+
     def describe(self) -> dict[str, Json]:
         return {"any" if isinstance(self, AssetAny) else "all": [part.describe() for part in self.parts]}
 
