@@ -67,7 +67,10 @@ def test_a_retry_finds_the_state_of_its_own_instance_and_no_xcom(home, executor)
                 task_state_store.delete("dropped")
                 ti.xcom_push("note", 1)
                 raise RuntimeError("lost")
-            return [*map(task_state_store.get, ("job", "brief", "dropped")), ti.xcom_pull(key="note")]
+            return [
+                *map(task_state_store.get, ("job", "brief", "dropped")),
+                ti.xcom_pull(key="note", map_indexes=ti.map_index),
+            ]
 
         work.expand(number=[5, 6])
     assert home.engine().run(dag, executor=executor).result("work") == [[5, None, None, None], [6, None, None, None]]

@@ -44,7 +44,7 @@ if guard == "liveness":  # Take an adopted try for dead, as a scheduler that goe
         type("Gone", (tinyflow.Worker,), {"spool": spool})(),
     )[1]
 elif guard == "survivors":  # Retry without seeing the children of a killed try gone.
-    tinyflow._processes_of = lambda spool, pid: []
+    tinyflow.processes_of = lambda spool, pid: []
 
 status = tinyflow.main()
 print(passed)
