@@ -545,8 +545,13 @@ class Settings:
         return [] if self.standalone else list(dict.fromkeys(map(str, folders)))
 
     @functools.cached_property
+    def bundled(self) -> pluggy.PluginManager:
+        """The manager before `plugins` adds the user's own. The fork server makes it once for all of its children."""
+        return _bundled_plugins()
+
+    @functools.cached_property
     def plugins(self) -> pluggy.PluginManager:
-        manager = _bundled_plugins()
+        manager = self.bundled
         vars(self)["plugins"] = manager  # A plugin may ask for the others while it loads.
         manager.hook.tinyflow_register(manager=manager, settings=self)
         return manager
@@ -1267,8 +1272,11 @@ def _as_list(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
+_ID = re.compile(r"[\w.-]{1,250}")
+
+
 def _check_id(kind: str, value: str) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[\w.-]{1,250}", value):
+    if not isinstance(value, str) or not _ID.fullmatch(value):
         raise AirflowException(f"Bad {kind} {value!r}. Use up to 250 letters, digits, dashes, dots and underscores.")
     return value
 
@@ -4082,7 +4090,7 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         signal.signal(signal.SIGTERM, _terminate)
         _prepare_tries()
         _become(role, settings, None)
-    for name in itertools.chain(*_bundled_plugins().hook.tinyflow_preload(dag=None)) if role["preload"] else ():
+    for name in itertools.chain(*settings.bundled.hook.tinyflow_preload(dag=None)) if role["preload"] else ():
         importlib.import_module(name)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
@@ -7367,7 +7375,11 @@ def _fingerprint(task: BaseOperator) -> int:
 
 def _script_origin() -> str:
     """The program that is running a DAG object. Only the same program may resume its run."""
-    if path := getattr(sys.modules["__main__"], "__file__", None) if "ipykernel" not in sys.modules else None:
+    if (
+        path := getattr(sys.modules["__main__"], "__file__", None)
+        if "__IPYTHON__" not in vars(sys.modules["builtins"])
+        else None
+    ):
         return f"script:{os.path.realpath(path)}"
     return _kernel()
 

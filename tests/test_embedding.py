@@ -181,7 +181,6 @@ def test_the_summary_says_why_each_task_did_not_run(capfd):
 def test_resuming_uses_the_runs_own_dag_and_leaves_a_success_alone(monkeypatch):
     # As in a script. Under xdist this process would pass for an interactive one, where the newest DAG is meant.
     monkeypatch.setattr(sys.modules["__main__"], "__file__", __file__, raising=False)
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     broken = [True]
     run = dag_of(lambda: 1 / 0 if broken else "own").run(check=False)
     namesake = dag_of(lambda: "namesake")

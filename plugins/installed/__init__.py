@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import pluggy
 
 from tinyflow import Settings, hookimpl
-from tinyflow_plugins.installed.sources import find_sources
+from tinyflow_plugins.installed.sources import find_sources, installed_sources
 
 NAMES = {"airflow_plugin": "AirflowPlugin"}
 COMMANDS = {"plugins": "installed.command:plugins"}
@@ -23,4 +23,5 @@ def tinyflow_register(manager: pluggy.PluginManager, settings: Settings) -> None
 
 @hookimpl
 def tinyflow_preload() -> Iterable[str]:
+    list(installed_sources())  # So that the forks inherit the answer.
     return [f"{__name__}.loader"]

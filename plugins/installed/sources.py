@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -44,17 +45,30 @@ def _names_in(folder: str | os.PathLike[str]) -> list[str]:
     return []
 
 
-def _packages() -> Iterator[Source]:
+def installed_sources() -> Iterator[Source]:
     """The entry points of our groups. `importlib.metadata` would take some 30 ms to find that there are none."""
-    seen = set()
+    seen: set[str] = set()
     for folder in sys.path:
-        for entry in sorted(name for name in _names_in(folder or ".") if name.endswith((".dist-info", ".egg-info"))):
-            name, _, version = entry.rpartition(".")[0].partition("-")
-            if name.lower() not in seen:
-                seen.add(name.lower())
-                text = _read(path := f"{folder or '.'}/{entry}/entry_points.txt")
-                if _GROUPS[0] in text or _GROUPS[1] in text:
-                    yield from _entry_points(os.path.abspath(path), f"{name.replace('_', '-')} {version}".strip())
+        is_site = folder.endswith("-packages") and os.path.isdir(folder)
+        found = _in_site(folder, os.stat(folder).st_mtime_ns) if is_site else _in_folder(folder or ".")
+        yield from (source for name, sources in found.items() if name not in seen for source in sources)
+        seen.update(found)
+
+
+@functools.lru_cache(maxsize=16)
+def _in_site(folder: str, changed: int) -> dict[str, list[Source]]:
+    """The fork server reads these for all of its children. An install changes the folder's time."""
+    return _in_folder(folder)
+
+
+def _in_folder(folder: str) -> dict[str, list[Source]]:
+    found: dict[str, list[Source]] = {}
+    for entry in sorted(name for name in _names_in(folder) if name.endswith((".dist-info", ".egg-info"))):
+        name, _, version = entry.rpartition(".")[0].partition("-")
+        text = _read(path := f"{folder}/{entry}/entry_points.txt")
+        ours, package = _GROUPS[0] in text or _GROUPS[1] in text, f"{name.replace('_', '-')} {version}".strip()
+        found.setdefault(name.lower(), [*_entry_points(os.path.abspath(path), package)] if ours else [])
+    return found
 
 
 def _entry_points(path: str, package: str) -> Iterator[Source]:
@@ -80,4 +94,4 @@ def _files(settings: Settings, every: bool) -> Iterator[Source]:
 
 def find_sources(settings: Settings, every_file: bool = False) -> list[Source]:
     """The home's files that may be plugins, and then the installed ones."""
-    return [*_files(settings, every_file), *_packages()]
+    return [*_files(settings, every_file), *installed_sources()]

@@ -1,5 +1,3 @@
-import resource
-
 import job
 
 from tinyflow import DAG, task
@@ -19,5 +17,11 @@ def run(name, graph, mode):
     return done.result(last), lambda: sum(one.state == "success" for one in done.tasks())
 
 
+def peak_megabytes():
+    """Not `ru_maxrss`, which starts at that of the process that started this one."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
+
+
 if __name__ == "__main__":
-    job.main(run, lambda: {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6})
+    job.main(run, lambda: {"megabytes": peak_megabytes()})
