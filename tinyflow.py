@@ -50,7 +50,7 @@ import traceback
 import types
 import weakref
 import zlib
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -88,7 +88,7 @@ __all__ = [  # noqa: RUF022 (in reading order)
     "FileRecord", "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
     "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
     "Store", "mask", "mask_text", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link",
-    "current_link", "mask_secret", "get_current_context", "Context", "Try", "holds_text", "is_local",
+    "on_main_thread", "current_link", "mask_secret", "get_current_context", "Context", "Try", "holds_text", "is_local",
     "extend_module_path", "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "start_fork_server", "fork_child",
     "dag_sources", "Loop", "cause_of_death", "processes_of", "signal_each", "Worker", "Executor", "LocalExecutor",
     "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job",
@@ -416,6 +416,39 @@ class PluginHooks:
         """Something to tell of progress: of the `run` that the caller waits for, or of a scheduler if that is None."""
 
 
+class _Plugins(pluggy.PluginManager):
+    """Remembers which functions each hook calls. On a task's path, that is several times quicker than pluggy's loop."""
+
+    def __init__(self) -> None:
+        super().__init__("tinyflow")
+        self.calls = functools.cache(self._find_calls)
+        self.add_hookspecs(PluginHooks)
+
+    def register(self, plugin: object, name: str | None = None) -> str | None:
+        try:
+            return super().register(plugin, name)
+        finally:
+            self.calls.cache_clear()
+
+    def unregister(self, plugin: object = None, name: str | None = None) -> Any:
+        try:
+            return super().unregister(plugin, name)
+        finally:
+            self.calls.cache_clear()
+
+    def _find_calls(self, hook: str) -> list[tuple[Callable[..., Any], Sequence[str]]]:
+        found = (caller := getattr(self.hook, hook)).get_hookimpls()
+        if any(one.wrapper or one.hookwrapper for one in found):
+            return [(functools.partial(_through_pluggy, caller), caller.spec.argnames)]
+        return [(one.function, one.argnames) for one in reversed(found)]
+
+
+def _through_pluggy(caller: Any, *values: Any) -> Any:
+    """A hook that has wrappers, as one plugin's answer."""
+    answer = caller(**dict(zip(caller.spec.argnames, values, strict=True)))
+    return answer if caller.spec.opts.get("firstresult") else [one for part in answer for one in part]
+
+
 # ══ Settings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
 # The home, the files in it, and its configuration.
 
@@ -481,7 +514,6 @@ class Settings:
         is_file = path.is_file() or (path.suffix in (".db", ".sqlite", ".sqlite3") and not path.is_dir())
         self.database = path if is_file else path / "tinyflow.db"
         self.home = self.database.parent
-        self._known_calls: dict[str, tuple[Any, list[Any]]] = {}
         self.standalone = self.database.name != "tinyflow.db"
         if not (state or self.standalone) and (folder := self.get("core", "state_folder")):
             state = str(self.home / os.path.expanduser(folder))
@@ -497,13 +529,10 @@ class Settings:
 
     def lookup(self, section: str, key: str) -> tuple[str, str] | None:
         """The value that the user gave an option, and where they gave it."""
-        option = (section.lower(), key.lower())
-        spellings = [option, *([_SYNONYMS[option]] if option in _SYNONYMS else [])]
-        owners = ("tinyflow",) if _NOT_FROM_AIRFLOW.fullmatch(" ".join(option)) else ("tinyflow", "airflow")
-        for owner, spelling in itertools.product(owners, spellings):
-            if (name := "__".join((owner, *spelling)).replace(".", "_").upper()) in os.environ:
-                return os.environ[name], name
-        for owner, spelling in itertools.product(owners, spellings):
+        for _, _, variable in (places := _places_of(section, key)):
+            if variable in os.environ:
+                return os.environ[variable], variable
+        for owner, spelling, _ in places:
             if spelling in self._files.get(owner, ()):
                 return self._files[owner][spelling], f"{owner}.cfg"
         return None
@@ -545,12 +574,12 @@ class Settings:
         return [] if self.standalone else list(dict.fromkeys(map(str, folders)))
 
     @functools.cached_property
-    def bundled(self) -> pluggy.PluginManager:
+    def bundled(self) -> _Plugins:
         """The manager before `plugins` adds the user's own. The fork server makes it once for all of its children."""
         return _bundled_plugins()
 
     @functools.cached_property
-    def plugins(self) -> pluggy.PluginManager:
+    def plugins(self) -> _Plugins:
         manager = self.bundled
         vars(self)["plugins"] = manager  # A plugin may ask for the others while it loads.
         manager.hook.tinyflow_register(manager=manager, settings=self)
@@ -558,27 +587,21 @@ class Settings:
 
     def gather(self, hook: str, **arguments: Any) -> list[Any]:
         """All that the plugins give for a hook that returns a list."""
-        return [one for part in self.call(hook, **arguments) for one in part or ()]
+        found: list[Any] = []
+        for function, names in self.plugins.calls(hook):
+            found += function(*map(arguments.__getitem__, names)) or ()
+        return found
 
     def call(self, hook: str, **arguments: Any) -> list[Any]:
-        """What each plugin gives for a hook. On a task's path, this is several times quicker than pluggy's own loop."""
-        return [function(*map(arguments.__getitem__, names)) for function, names in self._calls(hook)]
+        """What each plugin gives for a hook."""
+        return [function(*map(arguments.__getitem__, names)) for function, names in self.plugins.calls(hook)]
 
     def first(self, hook: str, **arguments: Any) -> Any:
         """The first answer to a hook that is not None."""
-        for function, names in self._calls(hook):
+        for function, names in self.plugins.calls(hook):
             if (answer := function(*map(arguments.__getitem__, names))) is not None:
                 return answer
         return None
-
-    def _calls(self, hook: str) -> list[tuple[Callable[..., Any], Sequence[str]]]:
-        caller = getattr(self.plugins.hook, hook)
-        if self._known_calls.get(hook, (None,))[0] != (found := caller.get_hookimpls()):
-            calls: list[Any] = [(one.function, one.argnames) for one in reversed(found)]
-            if any(one.wrapper or one.hookwrapper for one in found):
-                calls = [(functools.partial(_through_pluggy, caller), caller.spec.argnames)]
-            self._known_calls[hook] = found, calls
-        return self._known_calls[hook][1]
 
     def merge(self, hook: str, **arguments: Any) -> dict[str, Any]:
         """All that the plugins give for a hook that returns a mapping. On a clash the first registered wins."""
@@ -593,10 +616,13 @@ class Settings:
         return functools.cache(lambda dialect, dated: self.merge("tinyflow_context", dialect=dialect, dated=dated))
 
 
-def _through_pluggy(caller: Any, *values: Any) -> Any:
-    """A hook that has wrappers, as one plugin's answer."""
-    answer = caller(**dict(zip(caller.spec.argnames, values, strict=True)))
-    return answer if caller.spec.opts.get("firstresult") else [one for part in answer for one in part]
+@functools.lru_cache(1024)
+def _places_of(section: str, key: str) -> list[tuple[str, tuple[str, str], str]]:
+    """Where an option may be given, in order: whose configuration, its (section, key) there, and its variable."""
+    option = (section.lower(), key.lower())
+    spellings = [option, *([_SYNONYMS[option]] if option in _SYNONYMS else [])]
+    owners = ("tinyflow",) if _NOT_FROM_AIRFLOW.fullmatch(" ".join(option)) else ("tinyflow", "airflow")
+    return [(owner, one, "__".join((owner, *one)).replace(".", "_").upper()) for owner in owners for one in spellings]
 
 
 def _read_config(path: Path) -> dict[tuple[str, str], str]:
@@ -831,10 +857,21 @@ class Cron(Ticks):
                 return found[0]
 
     def after(self, moment: datetime) -> datetime:
-        return min(self._nearest(expression, moment, 1) for expression in self.expressions)
+        return _tick(self, _whole_seconds(moment), 1)
 
     def before(self, moment: datetime) -> datetime:
-        return max(self._nearest(expression, moment, -1) for expression in self.expressions)
+        return _tick(self, _whole_seconds(moment) + bool(moment.microsecond), -1)
+
+
+def _whole_seconds(moment: datetime) -> int:
+    return round(moment.timestamp() - moment.microsecond / 1e6)
+
+
+@functools.lru_cache(1024)
+def _tick(cron: Cron, second: int, sign: int) -> datetime:
+    """Ticks fall on whole seconds, so the many DAGs that share a schedule ask the same few questions."""
+    ticks = [cron._nearest(expression, from_timestamp(second), sign) for expression in cron.expressions]
+    return min(ticks) if sign > 0 else max(ticks)
 
 
 class _Every(Ticks):
@@ -1136,7 +1173,8 @@ class ParamsDict(MutableMapping[str, Any]):
 
     def __init__(self, params: Mapping[str, Any] | None = None) -> None:
         self.params: dict[str, Param] = {}
-        self.update(params.params if isinstance(params, ParamsDict) else params or {})
+        if params is not None:
+            self.update(params.params if isinstance(params, ParamsDict) else params or {})
 
     def __getitem__(self, name: str) -> Any:
         return None if self.params[name].value is NOTSET else self.params[name].value
@@ -1782,7 +1820,8 @@ class BaseOperator(_Tasks):
         vars(self).update({name: value for name, value in options.items() if value is not None})
         self._normalise(task_id)
         self.params = ParamsDict(self._defaults.get("params"))
-        self.params.update(ParamsDict(params).params)
+        if params:
+            self.params.update(ParamsDict(params).params)
         self._pre_execute_hook, self._post_execute_hook = pre_execute, post_execute
         self.task_id = _check_id("task_id", task_id)
         self._dag: DAG | None = None
@@ -2000,8 +2039,8 @@ def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]
 
 
 def _callbacks(owner: BaseOperator | DAG, kind: str, settings: Settings) -> list[Callable[[Context], Any]]:
-    own = _as_list(getattr(owner, f"on_{kind}_callback", None))
-    return own + settings.gather("tinyflow_callbacks", owner=owner, kind=kind)
+    added = settings.gather("tinyflow_callbacks", owner=owner, kind=kind)
+    return added if (own := getattr(owner, f"on_{kind}_callback", None)) is None else _as_list(own) + added
 
 
 class PartialOperator(NamedTuple):
@@ -2487,7 +2526,11 @@ class Node:
     ARGUMENTS = frozenset(list(__annotations__)[list(__annotations__).index("trigger_rule") :])
 
     def __init__(self, stored: Mapping[str, Json]) -> None:
-        vars(self).update(stored)
+        for name, value in stored.items():  # One by one, so that all nodes share one table of names.
+            setattr(self, name, value)
+        self.task_id, self.operator = sys.intern(self.task_id), sys.intern(self.operator)
+        self.upstream = tuple(map(sys.intern, self.upstream))
+        self.inputs = tuple([(sys.intern(task_id), sys.intern(key)) for task_id, key in self.inputs])
         self.downstream: list[str] = []
         self.priority = self.priority_weight
         self.feeds: Sequence[str] = ()  # The keys of its XComs that other tasks expand over.
@@ -2959,10 +3002,11 @@ class Lock:
         self._open.add(self)
 
     def acquire(self, wait: bool = False) -> bool:
-        with suppress(BlockingIOError):
+        try:
             fcntl.flock(self.fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            return True
-        return False
+        except BlockingIOError:
+            return False
+        return True
 
     def release(self) -> None:
         fcntl.flock(self.fd, fcntl.LOCK_UN)
@@ -3004,27 +3048,22 @@ def wake(settings: Settings) -> None:
 
 
 @functools.cache
-def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[str, ...], *nulls: bool) -> Any:
-    """SQL, what orders its parameters, and the columns to convert. Building costs thirty times what running does."""
-    fields = table._meta.fields
-    values = {fields[name]: peewee.SQL(f":{number}") for number, name in enumerate(columns)}
-    queries: dict[str, Callable[[], Any]] = {
-        "select": lambda: table.select(*values),
-        "insert": lambda: table.insert(values),
-        "replace": lambda: table.insert(values).on_conflict_replace(),
-        "update": lambda: table.update(values),
-        "delete": table.delete,
-    }
-    query = queries[verb]()
-    for number, (name, null) in enumerate(zip(where, nulls, strict=True), len(columns)):
-        query = query.where(peewee.Expression(fields[name], "IS" if null else "=", peewee.SQL(f":{number}")))
-    sql = peewee.SqliteDatabase(None).get_sql_context().sql(query).query()[0]
-    order = [int(number) for number in re.findall(r":(\d+)", sql)]
-    special = (_MomentField, _JsonField)
-    converted = [
-        (at, fields[name].db_value) for at, name in enumerate(columns + where) if type(fields[name]) in special
-    ]
-    return re.sub(r":\d+", "?", sql), order, converted
+def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[str, ...], nulls: Any) -> Any:
+    """SQL, and the places of the moments and the JSON among its parameters. peewee takes 100 times as long to build."""
+    fields, name = table._meta.fields, table._meta.table_name
+    quoted = [f'"{fields[column].column_name}"' for column in columns + where]
+    own, tests = quoted[: len(columns)], itertools.zip_longest(quoted[len(columns) :], nulls)
+    row = f'INTO "{name}" ({", ".join(own)}) VALUES ({", ".join("?" * len(own))})'
+    sql = {
+        "select": f'SELECT {", ".join(own)} FROM "{name}"',
+        "insert": f"INSERT {row}",
+        "replace": f"INSERT OR REPLACE {row}",
+        "update": f'UPDATE "{name}" SET {" = ?, ".join(own)} = ?',
+        "delete": f'DELETE FROM "{name}"',
+    }[verb] + " WHERE " * bool(where)
+    sql += " AND ".join(f"{column} {'IS' if null else '='} ?" for column, null in tests)
+    kinds = [type(fields[column]) for column in (where if verb == "select" else columns + where)]
+    return sql, *([at for at, one in enumerate(kinds) if one is kind] for kind in (_MomentField, _JsonField))
 
 
 class _Busy(StorageError):
@@ -3131,12 +3170,16 @@ class Store:
     def errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.OperationalError, peewee.OperationalError, OSError) as error:
+        except Exception as error:
+            self._explain(error)
+            raise
+
+    def _explain(self, error: Exception) -> None:
+        """Raise a `StorageError` in place of an error that is about the file."""
+        if isinstance(error, sqlite3.OperationalError | peewee.OperationalError | OSError):
             advice = "Check the free space and permissions there."
             raise StorageError(f"Cannot use {self.settings.database}: {error}. {advice}") from error
-        except (sqlite3.DatabaseError, peewee.DatabaseError) as error:
-            if type(error).__name__ != "DatabaseError":
-                raise
+        if type(error) in (sqlite3.DatabaseError, peewee.DatabaseError):
             advice = "Restore it from a backup, or move it away to start afresh."
             raise StorageError(f"Cannot read {self.settings.database}: {error}. {advice}") from error
 
@@ -3168,14 +3211,17 @@ class Store:
             yield
             return
         edits = self.edits
-        with self.errors():
+        try:
             self._retry(patience, "BEGIN IMMEDIATE")
             try:
                 yield
-                connection.commit()
+                connection.execute("COMMIT")  # Unlike `commit()`, this keeps its compiled statement.
             finally:
                 connection.rollback()
                 self._local.lock.release()
+        except Exception as error:
+            self._explain(error)
+            raise
         if self.edits != edits:
             wake(self.settings)
 
@@ -3190,29 +3236,38 @@ class Store:
         """Changes whenever another connection has written, or `edit` was used."""
         return self.connection.execute("PRAGMA data_version").fetchone()[0], self.edits
 
-    def _run(self, verb: str, table: type[Record], values: dict[str, Any], where: dict[str, Any]) -> sqlite3.Cursor:
-        nulls = [value is None for value in where.values()]
-        sql, order, converted = _statement(verb, table, tuple(values), tuple(where), *nulls)
-        given = [*values.values(), *where.values()]
-        for at, convert in converted:
+    def _run(self, verb: str, table: type[Record], values: Any, where: dict[str, Any]) -> sqlite3.Cursor:
+        """`values` has the columns to write, or is the names of those to select."""
+        nulls = tuple(value is None for value in where.values()) if None in where.values() else ()
+        sql, moments, texts = _statement(verb, table, tuple(values), tuple(where), nulls)
+        given = [*where.values()] if verb == "select" else [*values.values(), *where.values()]
+        for at in moments:
+            if isinstance(given[at], datetime):
+                given[at] = given[at].timestamp()
+        for at in texts:
             if given[at] is not None:
-                given[at] = convert(given[at])
-        return self.connection.execute(sql, [given[at] for at in order])
+                given[at] = json.dumps(given[at])
+        return self.connection.execute(sql, given)
 
     def values(self, table: type[Record], columns: str, /, **where: Any) -> list[Any]:
         """Rows as tuples of the named columns, as SQLite holds them."""
-        return self._run("select", table, dict.fromkeys(columns.split()), where).fetchall()
+        return self._run("select", table, columns.split(), where).fetchall()
 
     def all(self, table: type[R], /, **where: Any) -> list[R]:
-        fields, records = table._meta.fields, []
-        special = (_MomentField, _JsonField, peewee.BooleanField)
-        converted = [(name, field.python_value) for name, field in fields.items() if type(field) in special]
-        for row in self._run("select", table, dict.fromkeys(fields), where).fetchall():
-            records.append(record := table())
-            record.__data__ = data = dict(zip(fields, row, strict=True))
-            for name, convert in converted:
-                if data[name] is not None:
-                    data[name] = convert(data[name])
+        fields = table._meta.fields
+        rows = [dict(zip(fields, row, strict=True)) for row in self._run("select", table, fields, where).fetchall()]
+        for name, field in fields.items() if rows else ():
+            if type(field) is _JsonField:  # A whole column at once takes half the time.
+                column = json.loads(f"[{','.join([row[name] or 'null' for row in rows])}]")
+                for row, value in zip(rows, column, strict=True):
+                    row[name] = value
+            elif convert := {_MomentField: from_timestamp, peewee.BooleanField: bool}.get(type(field)):
+                for row in rows:
+                    if row[name] is not None:
+                        row[name] = convert(row[name])
+        records = [table(__no_default__=True) for _ in rows]
+        for record, row in zip(records, rows, strict=True):
+            record.__data__ = row
         return records
 
     def get(self, table: type[R], /, **where: Any) -> R | None:
@@ -3622,17 +3677,28 @@ class Link:
             else:
                 self.read_outside.add(secret)
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        token, on_main_thread = _link.set(self), threading.current_thread() is threading.main_thread()
-        if on_main_thread:
-            before, Link.of_process = Link.of_process, self
-        try:
-            yield
-        finally:
-            _link.reset(token)
-            if on_main_thread:
-                Link.of_process = before
+    def current(self) -> _LinkInUse:
+        """A context manager inside which user code reaches the engine through this link."""
+        return _LinkInUse(self)
+
+
+class _LinkInUse:
+    def __init__(self, link: Link) -> None:
+        self._link, self._on_main_thread = link, on_main_thread()
+
+    def __enter__(self) -> None:
+        self._token, self._before = _link.set(self._link), Link.of_process
+        if self._on_main_thread:
+            Link.of_process = self._link
+
+    def __exit__(self, *error: object) -> None:
+        _link.reset(self._token)
+        if self._on_main_thread:
+            Link.of_process = self._before
+
+
+def on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 _link: ContextVar[Link | None] = ContextVar("link", default=None)
@@ -3785,12 +3851,10 @@ class Try:
     def run(self) -> Json:
         """Run the task, and give the outcome to record."""
         self.link.attempt = self
-        limit = self.order.get("limit") or f"its execution_timeout of {self.task.execution_timeout}"
         with self.link.current():
             try:
                 try:
-                    with _time_limit(self.order["time_left"], f"The task ran past {limit}."):
-                        self._execute()
+                    self._execute() if self.order["time_left"] is None else self._execute_in_time()
                     if self.asset_events:
                         json.dumps(list(self.asset_events.values()))  # Their extras must be JSON.
                     outcome: dict[str, Json] = {"state": TaskState.SUCCESS}
@@ -3819,6 +3883,11 @@ class Try:
         self.link.settings.call("tinyflow_before_execute", task=task, unrendered=unrendered, context=context)
         self.prepared = True
 
+    def _execute_in_time(self) -> None:
+        limit = self.order.get("limit") or f"its execution_timeout of {self.task.execution_timeout}"
+        with _time_limit(self.order["time_left"], f"The task ran past {limit}."):
+            self._execute()
+
     def _execute(self) -> None:
         if not self.prepared:
             self.prepare()
@@ -3826,7 +3895,8 @@ class Try:
         if task._pre_execute_hook:
             task._pre_execute_hook(context)
         task.pre_execute(context)
-        self._call(_as_list(task.on_execute_callback))
+        if task.on_execute_callback is not None:
+            self._call(_as_list(task.on_execute_callback))
         try:
             if resume and (resume["data"] or resume["method"] != "execute"):
                 parts = map(self.link.settings.codec.loads, resume["data"])
@@ -3952,9 +4022,13 @@ class _LocalModuleLoader(importlib.machinery.SourceFileLoader):
 
 def is_local(path: str, settings: Settings) -> bool:
     """Whether a file is the user's own, and not part of an environment or of our state that lives in the home."""
+    return _local_test(settings)(path)
+
+
+def _local_test(settings: Settings) -> Callable[[str], bool]:
     folders = tuple(os.path.join(folder, "") for folder in settings.module_path)
     others = (os.path.join(sys.prefix, ""), str(settings.run_folder), str(settings.database))
-    return os.path.join(path, "").startswith(folders) and not path.startswith(others) and "site-packages" not in path
+    return lambda path: f"{path}/".startswith(folders) and not path.startswith(others) and "site-packages" not in path
 
 
 def extend_module_path(settings: Settings) -> None:
@@ -3973,10 +4047,11 @@ def extend_module_path(settings: Settings) -> None:
 
 def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
     """Run `source` as the file at `path`, and give the DAGs that it registers or names at its top level."""
+    hook = settings.plugins.hook  # Found first, or each import would list the whole DAG folder in search of packages.
     extend_module_path(settings)
     if (archive := re.match(r".*?\.zip(?=/)", path)) and archive[0] not in sys.path:
         sys.path.append(archive[0])
-    settings.plugins.hook.tinyflow_before_import(settings=settings)
+    hook.tinyflow_before_import(settings=settings)
     stem = re.sub(r"\W", "_", Path(path).stem)
     name = f"tinyflow_dag_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}_{stem}"
     module = sys.modules[name] = types.ModuleType(name)
@@ -3988,7 +4063,7 @@ def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
     try:
         exec(code, vars(module))
     except Exception as error:
-        settings.plugins.hook.tinyflow_import_failed(error=error)
+        hook.tinyflow_import_failed(error=error)
         raise
     finally:
         _importing.reset(tokens[0])
@@ -4092,6 +4167,8 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         _become(role, settings, None)
     for name in itertools.chain(*settings.bundled.hook.tinyflow_preload(dag=None)) if role["preload"] else ():
         importlib.import_module(name)
+    with suppress(TinyflowError):  # A bad setting is for a real import to report.
+        _rehearse(settings, libraries=role["preload"])
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
     _serve_forks(Channel(socket.socket(fileno=role["fds"][0])), settings, None)
@@ -4248,41 +4325,27 @@ def _host(link: _SocketLink, code: Json) -> None:
 
     fds, modules, randomness = _shared_fds(), set(sys.modules), random.getstate()
     dags = _load(code, link)
-    own = [module for name, module in list(sys.modules.items()) if name not in modules]
-    own = [module for module in own if is_local(str(vars(module).get("__file__")), link.settings)]
+    is_own, new = _local_test(link.settings), [one for name, one in list(sys.modules.items()) if name not in modules]
+    own = [module for module in new if is_own(str(vars(module).get("__file__")))]
     generators = any(
         type(value).__name__ in ("Random", "RandomState", "Generator") for one in own for value in vars(one).values()
     )
     if threading.active_count() == 1 and _shared_fds() <= fds and randomness == random.getstate() and not generators:
         for dag in dags.values():
-            for name in link.settings.gather("tinyflow_preload", dag=dag) if "sys_path" in code else ():
-                importlib.import_module(name)
-            link.settings.context_makers(dag.dialect, True)
-            templates_of(dag)
-        _rehearse(link.settings)
+            _prepare_for(dag, link.settings, preload="sys_path" in code)
         link.channel.send("loaded")
         _serve_forks(link.channel, link.settings, dags)
 
 
-def _rehearse(settings: Settings) -> None:
-    """Run a task of our own a few times, so that each try finds the caches and bytecode on its path ready."""
-
-    class Rehearsal(BaseOperator):
-        template_fields = ("given",)
-        given = ({"": ""},)
-
-        def execute(self, context: Context) -> int:
-            return 1
-
-    run = {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}
-    order = {"run": run, "inputs": [], "try_number": 1, "max_tries": 0, "time_left": None, "resume": None, "feeds": []}
-    task = Rehearsal(task_id="task", dag=DAG("rehearsal"))
-    for _ in range(10):
-        attempt = Try(task, json.loads(json.dumps(order)), Link(settings, lambda *_: {"value": None}))
-        attempt.task.render_template_fields(attempt.context)
-        attempt.environment()
-        attempt.prepared = True  # So that no plugin hears of it.
-        json.dumps(attempt.run())
+def _prepare_for(dag: DAG, settings: Settings, preload: bool) -> None:
+    """Make once what each try of a DAG would otherwise make for itself."""
+    for name in settings.gather("tinyflow_preload", dag=dag) if preload else ():
+        importlib.import_module(name)
+    settings.context_makers(dag.dialect, True)
+    settings.plugins.calls("tinyflow_before_execute")
+    settings.gather("tinyflow_secrets", settings=settings)
+    settings.codec.dumps(None)
+    templates_of(dag)
 
 
 def _shared_fds() -> set[int]:
@@ -4296,7 +4359,7 @@ def _shared_fds() -> set[int]:
 
 
 def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str, DAG] | None) -> None:
-    """Wait for one order and carry it out. The outcome is kept whether or not a scheduler is there to hear it."""
+    """Be the process of one try."""
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
@@ -4304,6 +4367,11 @@ def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str
     link.lock = lock
     if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
         numpy.seed()  # The DAG file did not seed it, so each task must draw its own numbers.
+    _obey(link, spool, dags)
+
+
+def _obey(link: _SocketLink, spool: Spool, dags: dict[str, DAG] | None) -> None:
+    """Wait for one order and carry it out. The outcome is kept whether or not a scheduler is there to hear it."""
     if (order := link.call("started", os.getpid())) is None:
         return spool.leave({"state": TaskState.SCHEDULED})  # The scheduler may have recorded a try that never began.
     if not order:
@@ -4317,7 +4385,8 @@ def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str
         print(text := format_error(error), end="", file=sys.stderr)
         outcome = {"state": _after_failure(order["try_number"], order["max_tries"]), "error": text}
         return spool.leave(outcome)
-    os.environ.update(attempt.environment())
+    for name, value in attempt.environment().items():
+        os.environ[name] = value
     link.interruptible = True
     if "callback" in order:
         attempt.call_back()
@@ -4337,6 +4406,36 @@ def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str
     sys.stdout.flush()
     if link.call("called_back") is None:
         spool.leave((spool.outcome() or {}) | {"called_back": True})
+
+
+_REHEARSAL = """
+from tinyflow import DAG, task
+with DAG("rehearsal", schedule={schedule!r}):
+    step = task(lambda value, text: value + 1, task_id="step")
+    step(step(0, None), {text!r})
+"""
+
+
+def _rehearse(settings: Settings, libraries: bool) -> None:
+    """Import a DAG of our own and run its task a few times, so that each fork finds the caches on its path filled."""
+    stage, environment, path = Settings("rehearsal.db"), dict(os.environ), "<rehearsal>"
+    stage.plugins = settings.bundled  # No file is made, and no code of the user's hears of it.
+    source = _REHEARSAL.format(schedule="@daily" if libraries else None, text="{{ ds }}" if libraries else "")
+    order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
+    order |= {"inputs": [["step", -1, RETURN_KEY, "1"]], "try_number": 1, "max_tries": 0, "feeds": []}
+    order |= {"time_left": None, "resume": None}
+    with Link(stage, lambda *_: {"value": None}).current():
+        (dag,) = import_dags(path, source.encode(), stage)
+        _report_on(dag, path, {})
+    for _ in range(10):
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            ours.sendall(json.dumps([order]).encode() + b"\n[false]\n")
+            spool = Spool(stage, "")
+            _obey(_SocketLink(stage, Channel(theirs), spool), spool, {dag.dag_id: dag})
+    for name in os.environ.keys() - environment:
+        del os.environ[name]
+    os.environ.update(environment)
 
 
 def _run_triggers(link: _SocketLink, _: Json) -> None:
@@ -4387,36 +4486,29 @@ def dag_sources(path: str, settings: Settings, safe_mode: bool = True) -> Iterat
 
 def _parse(link: _SocketLink, request: Json) -> None:
     """Import a file and report its DAGs, with the local files that they depend on."""
-    settings, written = link.settings, set()
+    settings, written = link.settings, set[str]()
     stamps: dict[str, Any] = {}
     folders: dict[str, Any] = {}
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
             path = os.path.abspath(arguments[0])
-            if isinstance(path, str) and is_local(path, settings) and "__pycache__" not in path:
+            if isinstance(path, str) and is_own(path) and "__pycache__" not in path:
                 if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
                     written.add(path)
                 by_import = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
                 is_home = path == str(settings.home)  # Its time changes whenever the database is opened.
                 (folders if by_import or is_home else stamps).setdefault(path, _stamp(path))
 
-    extend_module_path(settings)  # This reads tinyflow.cfg, which `watch` needs and so must not see being opened.
-    sys.addaudithook(watch)
     if (timeout := settings.getfloat("core", "dagbag_import_timeout")) > 0:
         signal.alarm(int(timeout) + 5)  # In case the engine, which would end us, dies first.
+    is_own = _local_test(settings)
+    sys.addaudithook(watch)
     report: dict[str, Json] = {"dags": [], "sources": {}, "error": None}
     try:
         for path, source in dag_sources(request["path"], settings):
             for dag in import_dags(path, source, settings):
-                found: dict[str, Json] = describe(dag, settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
-                if found["details"]["timetable"] is None:
-                    found |= _plan_custom(dag, found["details"], link, request)
-                else:  # What the scheduler cannot work out is this file's error.
-                    earliest = found["details"]["start_date"]
-                    limits = TimeRestriction(None if earliest is None else from_timestamp(earliest), None, dag.catchup)
-                    dag.timetable.plan(None, limits, datetime.now(UTC))
-                report["dags"].append(found)
+                report["dags"].append(_report_on(dag, path, request))
                 report["sources"][path] = source.decode("latin-1")
     except BaseException as error:
         text = format_error(error) + (
@@ -4427,6 +4519,17 @@ def _parse(link: _SocketLink, request: Json) -> None:
     link.channel.send(
         "parsed", report | {"stamps": {path: stamps[path] for path in list(stamps) if path not in written}}
     )
+
+
+def _report_on(dag: DAG, path: str, request: Json) -> Json:
+    link = current_link()
+    found: dict[str, Json] = describe(dag, link.settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
+    if found["details"]["timetable"] is None:
+        return found | _plan_custom(dag, found["details"], link, request)
+    earliest = found["details"]["start_date"]
+    limits = TimeRestriction(None if earliest is None else from_timestamp(earliest), None, dag.catchup)
+    dag.timetable.plan(None, limits, datetime.now(UTC))  # What the scheduler cannot work out is this file's error.
+    return found
 
 
 def _plan_custom(dag: DAG, details: Json, link: Link, request: Json) -> Json:
@@ -4693,7 +4796,7 @@ class _Process(_Peer, Worker):
         self.send(order)
 
     def acknowledge(self, call_back: bool) -> None:
-        self.send(call_back)
+        self.loop.after_commit(self.send, call_back)  # Last of all, as its exit would hold up the next try's start.
 
     def on_ask(self, question: str, arguments: Json) -> None:
         self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.job).answer(question, arguments))
@@ -4814,7 +4917,7 @@ class _Host(_Peer):
             self.loop.later(0.05, self.match)
 
     def match(self) -> None:
-        """Give waiting jobs to idle processes, and ask for as many more as will be needed."""
+        """Give waiting jobs to idle processes. Once they are under way, ask for as many more as will be needed."""
         while self.idle and (self.retired or self.jobs):
             if self.retired:
                 self.idle.popleft().send(False)
@@ -4823,6 +4926,9 @@ class _Host(_Peer):
                 worker.job = job
                 self.working.add(worker)
                 job.start(worker, {"code": self.code} if self.failed else {})
+        self.loop.after_commit(self._replenish)
+
+    def _replenish(self) -> None:
         if (self.loaded or self.failed) and not self.retired:
             unstarted = sum(flow.unfinished - len(flow.jobs) for flow in itertools.islice(self.flows, self.SPARES))
             for _ in range(len(self.jobs) + max(0, min(self.SPARES, unstarted)) - len(self.idle) - len(self.coming)):
@@ -4899,7 +5005,7 @@ class SequentialExecutor(LocalExecutor):
 
     def export(self, variables: dict[str, str]) -> None:
         """Set a try's variables in our own environment, unless that belongs to a host whose other threads go on."""
-        if threading.current_thread() is threading.main_thread():
+        if on_main_thread():
             variables.pop(_MARKER, None)  # It would mark the host's later children too.
             for name in self._exported.keys() - variables:
                 if name not in self._environment:
@@ -5108,8 +5214,18 @@ class _IgnoreRule:
         return len(parts) in reached
 
 
-def list_files(folder: Path, settings: Settings, top: Path | None = None) -> list[str]:
-    """The Python files and zips in a folder that no `.airflowignore` in it, or from `top` down to it, leaves out."""
+def _is_ignored(parts: tuple[str, ...], is_folder: bool, rules: list[_IgnoreRule]) -> bool:
+    """The last rule that speaks of a path decides."""
+    return [one for rule in rules if (one := rule.verdict(parts, is_folder)) is not None][-1:] == [True]
+
+
+def list_files(
+    folder: Path, settings: Settings, top: Path | None = None, reading: Callable[[str], object] = str
+) -> list[str]:
+    """The Python files and zips in a folder that no `.airflowignore` in it, or from `top` down to it, leaves out.
+
+    `reading` is told of each folder and ignore file, just before it is read.
+    """
     syntax, top = settings.get("core", "dag_ignore_file_syntax", "").lower() or None, top or folder
     if syntax not in (None, "glob", "regexp"):
         raise TinyflowError(f"[core] dag_ignore_file_syntax is {syntax!r}. Set it to glob or regexp, or leave it out.")
@@ -5118,35 +5234,36 @@ def list_files(folder: Path, settings: Settings, top: Path | None = None) -> lis
     while pending:
         base, rules = pending.popleft()
         with suppress(OSError):
-            path = os.path.join(top, *base)
+            reading(path := os.path.join(top, *base))
             if (identity := os.stat(path)[1:3]) in seen:
                 continue
             seen.add(identity)
             entries = {entry.name: entry for entry in os.scandir(path)}
             if ".airflowignore" in entries:
-                lines = Path(path, ".airflowignore").read_text("utf-8-sig", "surrogateescape").splitlines()
+                reading(ignore := os.path.join(path, ".airflowignore"))
+                lines = Path(ignore).read_text("utf-8-sig", "surrogateescape").splitlines()
                 own = [
                     _IgnoreRule(text, base, syntax)
                     for line in lines
                     if (text := re.sub(r"(?<!\\)#.*", "", line).strip())
                 ]
                 rules, words = rules + own, words + [rule for rule in own if rule.is_word]
-            for name, entry in sorted(entries.items()) if "pyvenv.cfg" not in entries else ():
-                parts, is_folder = (*base, name), os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-                verdicts = [one for rule in rules if (one := rule.verdict(parts, is_folder)) is not None]
-                if verdicts[-1:] == [True] or name in _NEVER_SEARCHED or parts[: len(way)] != way[: len(parts)]:
+            wanted = entries.keys() - _NEVER_SEARCHED if len(base) >= len(way) else entries.keys() & {way[len(base)]}
+            for name in sorted(wanted) if "pyvenv.cfg" not in entries else ():
+                entry, parts = entries[name], (*base, name)
+                is_folder = os.path.isdir(entry) if (is_link := entry.is_symlink()) else entry.is_dir()
+                if rules and _is_ignored(parts, is_folder, rules):
                     continue
                 if is_folder:
                     pending.append((parts, rules))
-                elif name.endswith((".py", ".zip")) and (
-                    os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
-                ):
+                elif name.endswith((".py", ".zip")) and (os.path.isfile(entry) if is_link else entry.is_file()):
                     found.append(parts)
     # Airflow 2 read a plain word as part of a name. We do so if it is nobody's whole name.
     for word in (word for word in words if not word.used):
         found = [p for p in found if p[: len(word.base)] != word.base or word.text not in "/".join(p[len(word.base) :])]
     # A name that is not valid text can be neither stored nor shown.
-    return [path for parts in found if not re.search("[\udc80-\udcff]", path := "/".join((str(top), *parts)))]
+    paths = ["/".join((start, *parts)) for start in [str(top)] for parts in found]
+    return [path for path in paths if path.isascii() or not re.search("[\udc80-\udcff]", path)]
 
 
 @functools.lru_cache(2048)
@@ -5265,6 +5382,13 @@ def _register(store: Store, found: Json, now: datetime, unchanged: bool = False,
 _SHAPES_SCHEDULE = ("timetable", "start_date", "end_date", "catchup", "missed_runs")
 
 
+class _Scan(NamedTuple):
+    stale: list[str]  # The files that need importing.
+    gone: list[str]
+    stamps: dict[str, Json]  # Of every file and folder that this rests on.
+    until: float  # When the oldest import becomes too old.
+
+
 class Discovery:
     """Knows which files in the DAG folder need importing, and stores what their import found."""
 
@@ -5277,25 +5401,30 @@ class Discovery:
 
     def is_current(self, path: str, environment: bool = True) -> bool:
         rows = self.store.values(FileRecord, "stamps environment", path=path)
-        return bool(rows) and self._matches(rows[0][0], rows[0][1], environment, _stamp)
-
-    def _matches(self, stamps: str, seen_in: str | None, environment: bool, stamp: Callable[[str], Any]) -> bool:
-        if not seen_in or (environment and seen_in != self.environment):
+        if not (rows and self._holds_here(rows[0][1], environment)):
             return False
-        return all(stamp(name) == known for name, known in json.loads(stamps).items())
+        return all(_stamp(name) == known for name, known in json.loads(rows[0][0]).items())
 
-    def scan(self, max_age: float = math.inf, environment: bool = True) -> tuple[list[str], list[str]]:
-        """The files that need importing, and those that are gone."""
+    def _holds_here(self, seen_in: str | None, environment: bool) -> bool:
+        return seen_in == self.environment if environment else seen_in is not None
+
+    def scan(self, max_age: float = math.inf, environment: bool = True, only: Collection[str] | None = None) -> _Scan:
         if not (folder := self.settings.folder("dags_folder")):
-            return [], []
-        files, stamp, oldest = list_files(folder, self.settings), functools.cache(_stamp), self.engine.clock() - max_age
-        rows = self.store.values(FileRecord, "path stamps environment parsed_at")
+            return _Scan([], [], {}, math.inf)
+        stamps: dict[str, Json] = {}
+        files = list_files(folder, self.settings, reading=lambda path: stamps.update({path: _stamp(path)}))
+        rows, now = self.store.values(FileRecord, "path stamps environment parsed_at"), self.engine.clock()
+        if only is not None:
+            files, rows = [path for path in files if path in only], [row for row in rows if row[0] in only]
+        known = json.loads(f"[{','.join(row[1] for row in rows)}]")
+        stamps |= {name: _stamp(name) for name in set().union(*known) - stamps.keys()}
         current = {
             path
-            for path, stamps, seen_in, at in rows
-            if at > oldest and self._matches(stamps, seen_in, environment, stamp)
+            for (path, _, seen_in, at), then in zip(rows, known, strict=True)
+            if at > now - max_age and self._holds_here(seen_in, environment) and then.items() <= stamps.items()
         }
-        return [path for path in files if path not in current], list({row[0] for row in rows}.difference(files))
+        stale, gone = [path for path in files if path not in current], list({row[0] for row in rows}.difference(files))
+        return _Scan(stale, gone, stamps, min((row[3] for row in rows), default=math.inf) + max_age)
 
     def forget(self, path: str) -> None:
         self.store.delete(FileRecord, path=path)
@@ -5395,6 +5524,22 @@ class _Imports:
         self.pending: set[str] = set()
         self._queue: deque[str] = deque()
         self._fresh: set[str] = set()
+        self._quiet: tuple[object, _Scan] | None = None  # The last scan, if it found nothing, and the store's epoch.
+        self._looks = itertools.count()
+
+    def look(self) -> None:
+        """Request what has changed. While no stamp has, the folders are listed only now and then, to be sure."""
+        epoch, now = self.scheduler.store.epoch(), self.scheduler.clock()
+        if next(self._looks) % 10 and self._quiet and self._quiet[0] == epoch and now < self._quiet[1].until:
+            stamps = self._quiet[1].stamps
+            if list(map(_stamp, stamps)) == list(stamps.values()):
+                return
+        began = time.time_ns()
+        scan = self.discovery.scan(self.scheduler.settings.getfloat("scheduler", "min_file_process_interval"))
+        # A folder that has just changed may change again without getting another time.
+        is_settled = not any(stamp and abs(stamp[0] - began) < 2e9 for stamp in scan.stamps.values())
+        self._quiet = (epoch, scan) if is_settled and not (scan.stale or scan.gone) else None
+        self.scheduler.loop.post(self.request, scan.stale, scan.gone)
 
     def request(self, stale: Iterable[str], gone: Iterable[str] = ()) -> None:
         for path in gone:
@@ -5418,6 +5563,7 @@ class _Imports:
 
     def _record(self, path: str, stamp: Json, report: Json) -> None:
         self.pending.remove(path)
+        self._quiet = None
         if report is None:
             self.request([path])
         else:
@@ -5762,7 +5908,8 @@ class Instance:
     error: str | None
 
     def __init__(self, step: Step, row: Sequence[Any]) -> None:
-        self.task_id, self.map_index, self.state, self.try_number, self.max_tries, self.due = row[:6]
+        self.task_id = step.node.task_id
+        self.map_index, self.state, self.try_number, self.max_tries, self.due = row[1:6]
         self.resume: Json = row[6] and json.loads(row[6])
         self.skips: Json = row[7] and json.loads(row[7])
         self.start_date, self.error = row[8:]
@@ -5799,14 +5946,14 @@ class RunView:
 
     def read(self) -> None:
         self.graph = self.store.graph(self.run.graph)
-        self._claimant = (self.run_key, self.run.dag_id, self.run.origin, self.graph.max_active_tasks)
         self.steps = {name: Step(node, position) for position, (name, node) in enumerate(self.graph.nodes.items())}
         self.skipped: set[tuple[str, int]] = set()  # What branches have chosen to skip. Index -1 stands for all.
         self.unfinished = 0
         for row in self.store.values(TaskRecord, Instance.COLUMNS, run=self.run.id):
             if step := self.steps.get(row[0]):
                 self.add(instance := Instance(step, row))
-                self.note_skips(instance)
+                if instance.skips:
+                    self.note_skips(instance)
         for step in (step for step in self.steps.values() if not step.instances):
             self._spread(step, TaskState.SKIPPED, 1)
 
@@ -5889,7 +6036,7 @@ class RunView:
 
     def claims(self, node: Node) -> tuple[Claim, ...]:
         """The slots that a try of this task takes."""
-        return _claims(*self._claimant, node)
+        return _claims(self.run, self.graph.max_active_tasks, node)
 
 
 class Claim(NamedTuple):
@@ -5903,15 +6050,15 @@ class Claim(NamedTuple):
         return bool(self.key[0] in ("parallelism", "max_active_tasks") or self.key == ("pool", "default_pool"))
 
 
-@functools.lru_cache(64)
-def _claims(run: int, dag_id: str, origin: str, max_active_tasks: int, node: Node) -> tuple[Claim, ...]:
-    claims = [Claim(("max_active_tasks", dag_id), 1, max_active_tasks)]
-    if not origin.startswith("test:"):
+def _claims(run: RunRecord, max_active_tasks: int, node: Node) -> tuple[Claim, ...]:
+    """The DAG's claim, then the pool's, then the task's own."""
+    claims = [Claim(("max_active_tasks", run.dag_id), 1, max_active_tasks)]
+    if not run.origin.startswith("test:"):
         claims.append(Claim(("pool", node.pool), node.pool_slots, None))
     if node.max_active_tis_per_dag:
-        claims.append(Claim(("max_active_tis_per_dag", dag_id, node.task_id), 1, node.max_active_tis_per_dag))
+        claims.append(Claim(("max_active_tis_per_dag", run.dag_id, node.task_id), 1, node.max_active_tis_per_dag))
     if node.max_active_tis_per_dagrun:
-        claims.append(Claim(("max_active_tis_per_dagrun", run, node.task_id), 1, node.max_active_tis_per_dagrun))
+        claims.append(Claim(("max_active_tis_per_dagrun", run.id, node.task_id), 1, node.max_active_tis_per_dagrun))
     return tuple(claims)
 
 
@@ -5920,7 +6067,7 @@ class Slots:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.ours: Counter[tuple[Any, ...]] = Counter()
+        self.ours: defaultdict[tuple[Any, ...], int] = defaultdict(int)
 
     def refresh(self, owner: str | None) -> None:
         self.pools = {"default_pool": self.store.settings.getint("core", "default_pool_task_slot_count")}
@@ -5931,7 +6078,7 @@ class Slots:
             if (run := self.store.get(RunRecord, id=run_id)) and run.owner != owner:
                 graph = self.store.graph(run.graph)
                 for _, task_id, waits in (row for row in tasks if row[1] in graph.nodes):
-                    claims = _claims(run.id, run.dag_id, run.origin, graph.max_active_tasks, graph.nodes[task_id])
+                    claims = _claims(run, graph.max_active_tasks, graph.nodes[task_id])
                     self.theirs.update({one.key: one.amount for one in claims if not (waits and one.is_shared)})
 
     def obstacle(self, claims: Iterable[Claim]) -> str | None:
@@ -5939,7 +6086,7 @@ class Slots:
         for key, amount, limit in claims:
             if limit is None and (limit := self.pools.get(key[1])) is None:
                 return f"its pool, {key[1]}, does not exist; make it with: tinyflow pools set {key[1]} SLOTS"
-            if (used := self.ours[key] + self.theirs[key]) + amount > limit >= 0:
+            if (used := self.ours[key] + self.theirs.get(key, 0)) + amount > limit >= 0:
                 name = f"pool {key[1]}" if key[0] == "pool" else key[0]
                 return f"it needs {amount} of the {limit} slots of {name}, and {used} are in use"
         return None
@@ -5964,11 +6111,9 @@ class Flow(RunView):
         self.served = scheduler.clock()  # When it last got a slot.
         self._losses: Counter[Any] = Counter()
         super().__init__(scheduler.store, run)
-        for task_id, index, try_number, worker in self.store.values(
-            TaskRecord, "task_id map_index try_number worker", run=run.id
-        ):
-            if worker:
-                Job(self, (task_id, index)).adopt(try_number, worker)
+        alive = "SELECT task_id, map_index, try_number, worker FROM task WHERE run = ? AND worker IS NOT NULL"
+        for task_id, index, try_number, worker in self.store.connection.execute(alive, [run.id]).fetchall():
+            Job(self, (task_id, index)).adopt(try_number, worker)
         self.begin()
 
     def begin(self) -> None:
@@ -6005,7 +6150,16 @@ class Flow(RunView):
 
     def claims(self, node: Node) -> tuple[Claim, ...]:
         """Each executor has a `parallelism` of its own, so that a queue with no worker holds up no local task."""
-        return (*super().claims(node), self.scheduler.capacity(self.scheduler.executor_for(self, node)))
+        has_own_limit = node.max_active_tis_per_dag or node.max_active_tis_per_dagrun
+        kind = node if has_own_limit else (node.pool, node.pool_slots, node.executor)  # Most tasks claim the same.
+        if not (claims := self._claims.get(kind)):
+            capacity = self.scheduler.capacity(self.scheduler.executor_for(self, node))
+            claims = self._claims[kind] = (*super().claims(node), capacity)
+        return claims
+
+    def read(self) -> None:
+        super().read()
+        self._claims: dict[object, tuple[Claim, ...]] = {}
 
     def withdraw_jobs(self) -> None:
         """Give up the jobs that still wait for a worker. `begin` makes again those that are still wanted."""
@@ -6408,7 +6562,7 @@ class Job:
     def _time_left(self) -> float | None:
         if self.callback or self.finished:
             return self.scheduler.settings.getfloat("core", "callback_timeout")  # type: ignore[no-any-return]
-        if not ((instance := self.instance) and (limit := instance.step.node.execution_timeout)):
+        if not (self.node and (limit := self.node.execution_timeout) and (instance := self.instance)):
             return None
         counts_wait = instance.start_date and not (instance.resume and "trigger" not in instance.resume)
         return limit - (self.scheduler.clock() - instance.start_date if counts_wait and instance.start_date else 0)
@@ -6428,35 +6582,34 @@ class Job:
             )
 
     def _order(self, instance: Instance | None) -> Json:
+        step, resume = instance and instance.step, instance and instance.resume
         order: dict[str, Json] = {
             "run": self.flow.facts,
             "task_id": self.key[0],
             "map_index": self.key[1],
             "try_number": self.try_number,
+            "max_tries": instance.max_tries if instance else 0,
+            "start_date": instance and instance.start_date,
+            "resume": resume and resume | {"data": list(map(self.store.unseal, resume["data"]))},
+            "width": len(step.instances) if step and self.key[1] >= 0 else None,
+            "priority": step.node.priority if step else 1,
+            "feeds": step.node.feeds if step else (),
+            "inputs": self._inputs(step) if step and not self.callback else [],
+            "time_left": None if self.callback else self._time_left(),
         }
-        order |= {
-            "max_tries": 0,
-            "start_date": None,
-            "resume": None,
-            "width": None,
-            "inputs": [],
-            "feeds": (),
-            "time_left": None,
-        }
-        if instance:
-            step, resume = instance.step, instance.resume
-            order |= {"max_tries": instance.max_tries, "start_date": instance.start_date, "feeds": step.node.feeds}
-            order["priority"] = step.node.priority
-            order["width"] = len(step.instances) if instance.map_index >= 0 else None
-            order["resume"] = resume and resume | {"data": list(map(self.store.unseal, resume["data"]))}
         if self.callback:
             state = next(state for state, kind in _CALLBACKS.items() if kind == self.callback.kind)
-            return order | {"state": state, "callback": _as_json(self.callback, "task_id", "kind", "reason")}
-        for task_id, key in instance.step.node.inputs if instance else ():
-            index = self.key[1] if self.flow.steps[task_id].beside(step) else -1
-            if index >= 0 or self.flow.graph.nodes[task_id].size is None:
-                order["inputs"] += self.flow.input(task_id, index, key)
-        return order | {"time_left": self._time_left()}
+            order |= {"state": state, "callback": _as_json(self.callback, "task_id", "kind", "reason")}
+        return order
+
+    def _inputs(self, step: Step) -> list[Any]:
+        rows = []
+        for task_id, key in step.node.inputs:
+            source = self.flow.steps[task_id]
+            index = self.key[1] if source.beside(step) else -1
+            if index >= 0 or source.node.size is None:
+                rows += self.flow.input(task_id, index, key)
+        return rows
 
     def store_xcoms(self, values: Mapping[str, tuple[str, int | None]]) -> None:
         if self._superseded or not (self.instance or (self.key[0] and (self.callback or self.finished))):
@@ -6550,13 +6703,12 @@ class Job:
                 if instance.resume
                 else {"try_number": self.try_number - 1, "start_date": None, "due": None}
             )
-        texts = {**outcome.get("rendered", {}), **({"": outcome["error"]} if outcome.get("error") else {})}
-        secrets = self.worker.spool.secrets() if texts and self.worker else ()
-        texts = {name: mask_text(str(text), secrets) for name, text in texts.items()}
-        changes = {
-            "error": texts.pop("", "")[-8000:] or None,
-            "rendered": {k: v[:4000] for k, v in texts.items()} or None,
-        }
+        changes: dict[str, Any] = {"error": None, "rendered": None}
+        error, rendered = outcome.get("error"), outcome.get("rendered", {})
+        if (error or rendered) and self.worker:
+            secrets = self.worker.spool.secrets()
+            changes["error"] = mask_text(str(error), secrets)[-8000:] if error else None
+            changes["rendered"] = {name: mask_text(str(one), secrets)[:4000] for name, one in rendered.items()} or None
         if resume := outcome.get("resume"):
             sealed = {
                 "data": list(map(self.store.seal, resume["data"])),
@@ -6811,10 +6963,10 @@ def _rank(flow: Flow, claims: tuple[Claim, ...], used: Mapping[Any, int], now: f
     priority, and a run that has had no slot for a minute goes before all.
     """
     first = flow.lanes[claims][0]
-    pools = [claim.key for claim in claims if claim.key[0] == "pool" and claim.key[1] != "default_pool"]
-    if not pools and flow.served < now - 60:
+    in_own_pool = claims[1].key[0] == "pool" and claims[1].key[1] != "default_pool"
+    if not in_own_pool and flow.served < now - 60:
         return -1, flow.served, flow.run_key, first[1:4], flow, claims
-    return used[pools[0] if pools else claims[0].key], first[0], flow.run_key, first[1:4], flow, claims
+    return used[claims[in_own_pool].key], first[0], flow.run_key, first[1:4], flow, claims
 
 
 class Scheduler:
@@ -6889,7 +7041,7 @@ class Scheduler:
 
     def admit(self, dag: DAG, background: bool = False) -> None:
         """Take on a DAG object, refusing up front what the executor could not do with it."""
-        background |= threading.current_thread() is not threading.main_thread()
+        background |= not on_main_thread()
         if self.executor_name != "sequential":
             self.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.runtime.sending").pack(dag)
         elif background and (limits := _time_limits(dag)):
@@ -7057,8 +7209,7 @@ class Scheduler:
         if patrol := time.monotonic() >= self._next_patrol:
             self._next_patrol = time.monotonic() + 1
             if "file" in self.serves:
-                found = self.engine.discovery.scan(self.settings.getfloat("scheduler", "min_file_process_interval"))
-                self.loop.post(self.imports.request, *found)
+                self.imports.look()
         try:
             with self.store.write(patience=1):
                 self._turn(patrol)
@@ -7079,16 +7230,11 @@ class Scheduler:
         if self._epoch != (epoch := self.store.epoch()):
             self._epoch = epoch
             self._refresh()
-        with suppress(ChildProcessError):  # As a container's first process, we inherit every orphan.
-            while patrol and os.getpid() == 1 and os.waitpid(-1, os.WNOHANG)[0]:
-                pass
         if patrol or self._woken:
             self._woken = False
             _Recovery(self).look()
-        for job in [job for flow in self.flows.values() for job in flow.jobs.values()] if patrol else ():
-            if job.worker and not job.over:
-                job.log.move(final=False)
-                job.worker.check()
+        if patrol:
+            self._check_on_processes()
         while self.loop.inbox:
             self.loop.inbox.popleft()()
         now = self.clock()
@@ -7103,6 +7249,15 @@ class Scheduler:
         self._dispatch()
         while self.to_write:
             self.to_write.popitem()[0].write_ready()
+
+    def _check_on_processes(self) -> None:
+        with suppress(ChildProcessError):  # As a container's first process, we inherit every orphan.
+            while os.getpid() == 1 and os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        for job in [job for flow in self.flows.values() for job in flow.jobs.values()]:
+            if job.worker and not job.over:
+                job.log.move(final=False)
+                job.worker.check()
 
     def _refresh(self) -> None:
         """Catch up with what others have written."""
@@ -7151,16 +7306,12 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         """Give the free slots to the tasks that are ready."""
-
-        def has_room() -> bool:
-            return any(self.slots.ours[key] < (limit or 0) for key, _, limit in self._capacities.values())
-
-        if self.stopping or self.passive or not has_room():
+        if self.stopping or self.passive or not self._has_room():
             return
         now, used = self.clock(), self.slots.ours
         ready = [flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running]
         heapq.heapify(queue := [_rank(flow, claims, used, now) for flow in ready for claims in flow.lanes])
-        while queue and has_room():
+        while queue:
             flow, claims = heapq.heappop(queue)[-2:]
             if self.slots.obstacle(claims):
                 continue
@@ -7170,8 +7321,16 @@ class Scheduler:
                 Job(flow, instance.key).submit()
             if not lane:
                 del flow.lanes[claims]
-            elif has_room():
+            if not self._has_room():
+                return
+            if lane:
                 heapq.heappush(queue, _rank(flow, claims, used, now))
+
+    def _has_room(self) -> bool:
+        for key, _, limit in self._capacities.values():  # noqa: SIM110 (a third of the time of `any`)
+            if self.slots.ours[key] < (limit or 0):
+                return True
+        return False
 
     def stop(self, how: str) -> None:
         """Start nothing more, and "leave" the running tries for the next scheduler, "drain" them or "kill" them."""
@@ -7205,8 +7364,7 @@ class Scheduler:
             if self.in_user_code:
                 raise KeyboardInterrupt
 
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, handle) for number in signals if on_main_thread}
+        before = {number: signal.signal(number, handle) for number in signals if on_main_thread()}
         try:
             yield
         finally:
@@ -7593,11 +7751,10 @@ class Engine:
     # DAGs
 
     def discover(self, max_age: float = math.inf, only: Collection[str] | None = None) -> None:
-        """Import the DAG files that have changed, or were last imported over `max_age` seconds ago."""
+        """Import the DAG files, all or `only` these, that have changed or were imported over `max_age` seconds ago."""
         for _ in range(3):  # An import can make another stale, as when a DAG moves between files.
             # A scheduler that is running has the say on the environment that files are imported in.
-            found = self.discovery.scan(max_age, environment=not self.scheduler_is_alive())
-            found = found if only is None else (sorted(set(found[0]).intersection(only)), [])
+            found = self.discovery.scan(max_age, not self.scheduler_is_alive(), None if only is None else set(only))[:2]
             if not any(found):
                 return
             with Scheduler(self, "local") as scheduler:
@@ -8090,9 +8247,8 @@ def bundled_modules() -> list[types.ModuleType]:
     return modules
 
 
-def _bundled_plugins() -> pluggy.PluginManager:
-    manager = pluggy.PluginManager("tinyflow")
-    manager.add_hookspecs(PluginHooks)
+def _bundled_plugins() -> _Plugins:
+    manager = _Plugins()
     manager.register(_Executors(), "tinyflow")
     for module in bundled_modules():
         manager.register(module)
@@ -8127,6 +8283,7 @@ else:
 
 def main() -> int:
     """The `tinyflow` command."""
-    cli = importlib.import_module("tinyflow_plugins.cli")
     gc.freeze()  # The modules stay until exit, so no collection need look at them, the last one included.
+    cli = importlib.import_module("tinyflow_plugins.cli")
+    gc.freeze()
     return int(cli.main())

@@ -34,6 +34,14 @@ class Session:
             self.engine.register(self.dag)
         return self.engine
 
+    def discovered_for(self, dag_id: str) -> Engine:
+        """As `discovered`, but the other files are left alone while this DAG is still where it was."""
+        for (file,) in self.engine.store.values(DagRecord, "file", dag_id=dag_id, active=True, origin="file"):
+            self.engine.discover(only=[file])
+            if self.engine.store.values(DagRecord, "file", dag_id=dag_id, active=True):
+                return self.engine
+        return self.discovered
+
     def date(self, text: str | None, dag_id: str | None = None) -> datetime | None:
         """A date as the user typed it. One with no zone is in that of the DAG, if there is one, or else the home's."""
         dag = self.engine.store.get(DagRecord, dag_id=dag_id) if text and dag_id else None
@@ -151,13 +159,18 @@ def _data(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime) else str(value)
 
 
+_COLLECTIONS = (dict, list)
+
+
 def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return printable(value).strip()
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
-    if isinstance(value, list) and all(isinstance(part, str) for part in value):
-        value = ", ".join(value)
-    text = "" if value is None else json.dumps(value, default=_data) if isinstance(value, dict | list) else str(value)
-    return printable(text).strip()
+    if not isinstance(value, _COLLECTIONS):
+        return "" if value is None else _cell(f"{value}")
+    is_words = isinstance(value, list) and all(isinstance(part, str) for part in value)
+    return _cell(", ".join(value) if is_words else json.dumps(value, default=_data))
 
 
 def table(names: Sequence[str], cells: Sequence[Sequence[str]], ruled: bool) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import time
 from datetime import UTC, datetime
 from typing import Any
 
 import click
+import peewee
 
-from tinyflow import NOTSET, DagRecord, Engine, Run, RunState, Schedule, Scheduler, did_you_mean
+from tinyflow import NOTSET, DagRecord, Engine, Run, RunState, Schedule, Scheduler, did_you_mean, from_timestamp
 from tinyflow_plugins.cli.common import (
     Group,
     Session,
@@ -41,10 +43,25 @@ def dags() -> None:
     """List, run and manage DAGs."""
 
 
-def _dag_row(dag: DagRecord) -> dict[str, Any]:
-    row = {"dag_id": dag.dag_id, "schedule": dag.details["schedule"], "is_paused": bool(dag.paused)}
-    row |= {"schedule": "assets"} if dag.details["assets"] and row["schedule"] == "None" else {}
-    return row | {"next_run": dag.next_run_after, "owners": dag.details["owners"], "fileloc": dag.fileloc}
+def _dag_rows(engine: Engine, dag_id: str | None = None) -> list[dict[str, Any]]:
+    """Of all DAGs, or of one. SQLite picks out the few details, in a fifth of the time that decoding them all takes."""
+    query = (
+        "SELECT dag_id, paused, next_run_after, fileloc, json_extract(details, '$.schedule', '$.assets', '$.owners')"
+    )
+    query += " FROM dag WHERE active AND dag_id = coalesce(?, dag_id) ORDER BY dag_id"
+    found = engine.store.connection.execute(query, [dag_id]).fetchall()
+    details = json.loads(f"[{','.join(row[-1] for row in found)}]")
+    return [
+        {
+            "dag_id": name,
+            "schedule": "assets" if assets and schedule == "None" else schedule,
+            "is_paused": bool(paused),
+            "next_run": None if due is None else from_timestamp(due),
+            "owners": owners,
+            "fileloc": fileloc,
+        }
+        for (name, paused, due, fileloc, _), (schedule, assets, owners) in zip(found, details, strict=True)
+    ]
 
 
 def run_row(run: Run) -> dict[str, Any]:
@@ -79,15 +96,18 @@ def _note_backlog(dag: DagRecord) -> None:
 def list_(session: Session, columns: str, output: str) -> None:
     """List the DAGs."""
     engine = session.discovered
-    found = engine.dags()
-    rows = list(map(_dag_row, found))
+    rows = _dag_rows(engine)
     if rows and (names := columns.replace(",", " ").split()):
-        rows = [dag.details | row for dag, row in zip(found, rows, strict=True)]
+        details = {dag.dag_id: dag.details for dag in engine.dags()}
+        rows = [details[row["dag_id"]] | row for row in rows if row["dag_id"] in details]
         for name in (name for name in names if name not in rows[0]):
             raise click.BadParameter(f"There is no column {name!r}.{did_you_mean(name, rows[0])}")
         rows = [{name: row[name] for name in names} for row in rows]
     show(rows, output, f"There are no DAGs in {engine.settings.folder('dags_folder')}.")
-    for dag in found:
+    held_back = peewee.fn.json_extract(DagRecord.details, "$.paused_at_creation").is_null()
+    for dag in engine.select(
+        DagRecord.select().where(DagRecord.active, DagRecord.paused, held_back).order_by(DagRecord.dag_id)
+    ):
         _note_backlog(dag)
     if errors := engine.import_errors():
         note(f"{len(errors)} file(s) failed to import. See: tinyflow dags list-import-errors")
@@ -101,7 +121,9 @@ def details(session: Session, dag_id: str, output: str) -> None:
     """Show a DAG's settings, its dialect among them."""
     dag = session.discovered.dag(dag_id)
     hidden = ("timetable", "borrowed", "paused_at_creation", "doc_md")
-    row = {name: value for name, value in dag.details.items() if name not in hidden} | _dag_row(dag)
+    row = {name: value for name, value in dag.details.items() if name not in hidden} | _dag_rows(
+        session.engine, dag_id
+    )[0]
     row |= {name: row[name] and datetime.fromtimestamp(row[name], UTC) for name in ("start_date", "end_date")}
     row = {"dag_id": dag_id} | row | {"tasks": len(session.engine.graph(dag).nodes)}
     show_one(row, output)
@@ -189,7 +211,9 @@ def trigger(
     session: Session, dag_id: str, conf: Any, logical_date: str | None, run_id: str | None, output: str, **_: bool
 ) -> None:
     """Queue a run for the scheduler."""
-    queued = session.discovered.trigger(dag_id, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET)
+    queued = session.discovered_for(dag_id).trigger(
+        dag_id, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET
+    )
     show_triggered(session, queued, output)
 
 

@@ -16,6 +16,7 @@ from tinyflow_plugins.runtime.capture import Capture
 
 _COLOURS = {"success": 32, "failed": 31, "upstream_failed": 33, "up_for_retry": 33, "skipped": 2}
 _MOST_EXPLAINED = 12
+_PAUSE = 0.02  # Lines that come faster than this are shown in batches.
 
 
 class SchedulerLog(Watcher):
@@ -87,6 +88,8 @@ class TextProgress(Progress):
             self.one_place = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
         self.running: dict[str, float] = {}
         self.done, self.status, self.mid_line = 0, "", False
+        self._unsaid: list[Change] = []
+        self._said_at = 0.0
         super().__init__(run)
         verb = "Resuming, with today's code," if run.record.revision and run.record.start_date else "Running"
         self._say([f"{verb} {run.dag_id} ({run.run_id})"])
@@ -106,6 +109,10 @@ class TextProgress(Progress):
     def _say(self, lines: Sequence[str], live_line: bool = True) -> None:
         """The live line is drawn again only when it changes, so that it wipes out no prompt."""
         with Capture.lock:
+            changes, self._unsaid = self._unsaid, []
+            lines = [*(line for change in changes if change.task_id and (line := self._note(change))), *lines]
+            if changes and lines:
+                self._said_at = time.monotonic()
             text = "\n" * (self.mid_line and bool(lines)) + "".join(f"{line}\n" for line in lines)
             self.mid_line &= not lines
             status = self._status() if live_line and not self.mid_line else ""
@@ -115,7 +122,9 @@ class TextProgress(Progress):
 
     def changed(self, changes: Sequence[Change]) -> None:
         with Capture.lock:
-            self._say([line for change in changes if change.task_id and (line := self._note(change))])
+            self._unsaid += changes
+            if time.monotonic() > self._said_at + _PAUSE:
+                self._say([])
 
     def _note(self, change: Change) -> str:
         label, ours = task_label(change.task_id, change.map_index), change.run.id == self.run.record.id

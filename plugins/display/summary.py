@@ -37,8 +37,16 @@ class Summary:
 
     def __init__(self, run: Run) -> None:
         self.run, self.record = run, run.refresh()
-        self.tasks = [task for task in run.tasks() if task.state != TaskState.REMOVED]
-        self.failed = [task for task in self.tasks if task.state == TaskState.FAILED]
+        self._states = Counter(state for (state,) in run.engine.store.values(TaskRecord, "state", run=self.record.id))
+
+    @functools.cached_property
+    def tasks(self) -> list[TaskRecord]:
+        """Read only when needed: of a large run in which all went well, there is just a count to give."""
+        return [task for task in self.run.tasks() if task.state != TaskState.REMOVED]
+
+    @property
+    def failed(self) -> list[TaskRecord]:
+        return [task for task in self.tasks if task.state == TaskState.FAILED] if self._states[TaskState.FAILED] else []
 
     @property
     def states(self) -> dict[str, str | Counter[str | None] | None]:
@@ -50,7 +58,8 @@ class Summary:
 
     @property
     def counts(self) -> str:
-        counts = Counter(task.state or "not run" for task in self.tasks)
+        all_well = self._states.keys() == {TaskState.SUCCESS}
+        counts = self._states if all_well else Counter(task.state or "not run" for task in self.tasks)
         return ", ".join(f"{count} {state}" for state, count in counts.items()) or "no tasks"
 
     @functools.cached_property

@@ -49,25 +49,23 @@ def installed_sources() -> Iterator[Source]:
     """The entry points of our groups. `importlib.metadata` would take some 30 ms to find that there are none."""
     seen: set[str] = set()
     for folder in sys.path:
-        is_site = folder.endswith("-packages") and os.path.isdir(folder)
-        found = _in_site(folder, os.stat(folder).st_mtime_ns) if is_site else _in_folder(folder or ".")
+        try:
+            found = _in_folder(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
+        except OSError:
+            continue
         yield from (source for name, sources in found.items() if name not in seen for source in sources)
         seen.update(found)
 
 
-@functools.lru_cache(maxsize=16)
-def _in_site(folder: str, changed: int) -> dict[str, list[Source]]:
+@functools.lru_cache(maxsize=64)
+def _in_folder(folder: str, changed: int) -> dict[str, list[Source]]:
     """The fork server reads these for all of its children. An install changes the folder's time."""
-    return _in_folder(folder)
-
-
-def _in_folder(folder: str) -> dict[str, list[Source]]:
     found: dict[str, list[Source]] = {}
     for entry in sorted(name for name in _names_in(folder) if name.endswith((".dist-info", ".egg-info"))):
         name, _, version = entry.rpartition(".")[0].partition("-")
         text = _read(path := f"{folder}/{entry}/entry_points.txt")
         ours, package = _GROUPS[0] in text or _GROUPS[1] in text, f"{name.replace('_', '-')} {version}".strip()
-        found.setdefault(name.lower(), [*_entry_points(os.path.abspath(path), package)] if ours else [])
+        found.setdefault(name.lower(), [*_entry_points(path, package)] if ours else [])
     return found
 
 

@@ -14,10 +14,11 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar, Literal
 
-from tinyflow import LOG_FORMAT, Spool
+from tinyflow import LOG_FORMAT, Spool, on_main_thread
 from tinyflow_plugins.runtime.guest import HostState, LoopAside
 
 _current: ContextVar[Capture | Literal["host"] | None] = ContextVar("capture", default=None)
+_Decoder = codecs.getincrementaldecoder("utf-8")
 _PAUSE = 0.02  # Lines that come faster than this are shown in batches.
 
 
@@ -31,7 +32,7 @@ class Capture:
     def __init__(self, spool: Spool, output: int, show: Callable[[str], None] | None) -> None:
         self._spool, self._output, self._show = spool, output, show
         self._offset = self._trimmed = os.lseek(output, 0, os.SEEK_END)
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder = _Decoder("replace")
         self._saved: list[int] = []
         self._shown_at = 0.0
 
@@ -51,12 +52,12 @@ class Capture:
 
     def __enter__(self) -> None:
         with self.lock:
-            self._outer, self._threads_before = self.of_caller(), threading.enumerate()
+            self._outer, self._threads_before = self.of_caller() if self.active else None, threading.enumerate()
             self._token, self._loop = _current.set(self), LoopAside()
             if not self.active:
                 Capture.redirection = _Redirection()
             self.active.append(self)
-            if threading.current_thread() is threading.main_thread():
+            if on_main_thread():
                 self.redirection.flush()
                 with suppress(OSError):  # The host may have closed them.
                     self._saved = [os.dup(1), os.dup(2)]
@@ -227,10 +228,12 @@ class _Redirection:
 
     def flush(self) -> None:
         """Empty the buffers in front of descriptors 1 and 2, before those are pointed elsewhere."""
-        for stream in (*self._streams, sys.stdout, sys.stderr):
+        for stream in {id(one): one for one in (*self._streams, sys.stdout, sys.stderr)}.values():
             if isinstance(stream, io.TextIOWrapper):
-                with suppress(OSError, ValueError):
+                try:
                     stream.flush()
+                except (OSError, ValueError):
+                    continue
 
     def remove(self) -> None:
         for handler in self.host.handlers:

@@ -6,8 +6,9 @@ import logging
 import os
 import signal
 import sys
-import threading
 from contextlib import suppress
+
+from tinyflow import on_main_thread
 
 _SIGNALS = [getattr(signal, f"SIG{name}") for name in "INT TERM HUP QUIT ALRM CHLD PIPE USR1 USR2".split()]
 
@@ -36,8 +37,7 @@ class HostState:
         self._disabled = logging.root.manager.disable
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._folder, self._environment = _folder(), _environment().copy()
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        self._signals = {number: _handler_of(number) for number in _SIGNALS if on_main_thread}
+        self._handlers = list(map(_handler_of, _SIGNALS)) if on_main_thread() else []
 
     def restore(self) -> None:
         sys.stdin, sys.stdout, sys.stderr = self._streams
@@ -53,9 +53,10 @@ class HostState:
             for name in _environment().keys() - self._environment.keys():
                 del os.environb[name]
             os.environb.update(self._environment.items() - _environment().items())
-        for number, handler in self._signals.items() if threading.current_thread() is threading.main_thread() else ():
-            if handler is not None and _handler_of(number) != handler:
-                signal.signal(number, handler)
+        if self._handlers and list(map(_handler_of, _SIGNALS)) != self._handlers and on_main_thread():
+            for number, handler in zip(_SIGNALS, self._handlers, strict=True):
+                if handler is not None and _handler_of(number) != handler:
+                    signal.signal(number, handler)
 
 
 class LoopAside:

@@ -75,11 +75,20 @@ class _BashFunction(BashOperator, CallsPython):
         return super().execute(context)
 
 
+class _PythonDecoratedOperator(PythonOperator):
+    """The usual one is written out, so that it is sent to other processes by name."""
+
+    custom_operator_name = "@task"
+    mapped_arguments = vars(DecoratedOperator)["mapped_arguments"]
+
+
 @functools.cache
 def _decorated_class(kind: str, operator: str) -> type[BaseOperator]:
     """The operator, with a name of its own and with `expand` going to the function's arguments."""
+    if kind == "python":
+        return _PythonDecoratedOperator
     base = _BashFunction if kind == "bash" else getattr(tinyflow, operator)
-    members: dict[str, Any] = {"custom_operator_name": "@task" if kind == "python" else f"@task.{kind}"}
+    members: dict[str, Any] = {"custom_operator_name": f"@task.{kind}"}
     members |= {"__module__": __name__, "mapped_arguments": vars(DecoratedOperator)["mapped_arguments"]}
     return type(f"_{kind.title().replace('_', '')}DecoratedOperator", (base,), members)
 
