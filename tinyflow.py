@@ -2121,6 +2121,8 @@ class Renderer:
     def render(self, value: Any) -> Any:
         if value is None or type(value) is int or id(value) in self.done:
             return value
+        if type(value) is dict and not value:
+            return {}
         if isinstance(value, str):
             return templates_of(self.dag).render(value, self.context, value.endswith(self.extensions))
         if isinstance(value, Lazy):
@@ -2137,6 +2139,8 @@ class Renderer:
         return value
 
     def _render_items(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self.render, value))
         items = list(map(self.render, value.values() if isinstance(value, dict) else value))
         if type(value) is dict:
             return dict(zip(value, items, strict=True))
@@ -2668,8 +2672,12 @@ class Tally:
             self.add(state, 1)
 
     def add(self, state: str | None, count: int) -> None:
-        name = state if state and state in FINISHED else "pending"
-        setattr(self, name, getattr(self, name) + count)
+        if state not in FINISHED:
+            self.pending += count
+        elif state == "success":  # Most do.
+            self.success += count
+        else:
+            setattr(self, state, getattr(self, state) + count)
 
     @property
     def broken(self) -> int:
@@ -3805,7 +3813,7 @@ class Try:
     """One try of a task, in whichever process it runs: an order goes in, and an outcome comes out."""
 
     def __init__(self, task: BaseOperator, order: Json, link: Link) -> None:
-        self.task, self.dag, self.order, self.link = copy.copy(task), task.get_dag(), order, link
+        self.task, self.dag, self.order, self.link = task.__copy__(), task.get_dag(), order, link
         self.state: str = order.get("state", TaskState.RUNNING)
         self.error: BaseException | None = None
         self.ended_at: float | None = None
@@ -3840,13 +3848,14 @@ class Try:
 
     def environment(self) -> dict[str, str]:
         """The variables that tell a child process which try it belongs to."""
-        own = {"AIRFLOW_CTX_TASK_ID": self.task.task_id, "AIRFLOW_CTX_DAG_OWNER": str(self.task.owner)}
-        own["AIRFLOW_CTX_TRY_NUMBER"] = str(self.order["try_number"])
-        return (
-            _run_environment(*map(self.order["run"].get, ("dag_id", "run_id", "logical_date")))
-            | own
-            | {_MARKER: self.link.spool.name if self.link.spool else ""}
-        )
+        run = self.order["run"]
+        return {
+            **_run_environment(run["dag_id"], run["run_id"], run["logical_date"]),
+            "AIRFLOW_CTX_TASK_ID": self.task.task_id,
+            "AIRFLOW_CTX_DAG_OWNER": str(self.task.owner),
+            "AIRFLOW_CTX_TRY_NUMBER": str(self.order["try_number"]),
+            _MARKER: self.link.spool.name if self.link.spool else "",
+        }
 
     def run(self) -> Json:
         """Run the task, and give the outcome to record."""
@@ -3875,7 +3884,7 @@ class Try:
         task, context = self.task, self.context
         if self.dag.params or task.params:
             context["params"]  # Fails the task if the run's conf does not fit them.
-        unrendered = copy.copy(task)
+        unrendered = task.__copy__()
         task.render_template_fields(context)
         for name in _template_fields(task):
             if holds_text(getattr(unrendered, name)):
@@ -4079,6 +4088,11 @@ def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
 # The far side of the sockets: the fork server, the hosts that import DAG files, and the processes that run tries.
 
 
+_MOST_FORKS = 8  # In one message to a fork server, each with up to three descriptors.
+_ROOM_FOR_FDS = socket.CMSG_SPACE(4 * 3 * _MOST_FORKS)
+_decode_line = json.JSONDecoder().raw_decode  # It runs a third of the code that `json.loads` does; see `_serve_forks`.
+
+
 class Channel:
     """JSON messages over a socket, one a line. A message can carry descriptors."""
 
@@ -4094,13 +4108,14 @@ class Channel:
     def fill(self) -> bool:
         """Read once. False if the other side is gone."""
         try:
-            data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 8)
+            data, attached, _, _ = self.socket.recvmsg(1 << 16, _ROOM_FOR_FDS)
         except OSError as error:
             return isinstance(error, BlockingIOError)
-        self.fds += fds
+        for _, _, fds in attached:
+            self.fds.extend(memoryview(fds).cast("i"))
         *ends, rest = data.split(b"\n")
         for end in ends:
-            self.messages.append(json.loads(b"".join([*self._pieces, end])))
+            self.messages.append(_decode_line(b"".join([*self._pieces, end]).decode())[0])
             self._pieces = []
         if rest:
             self._pieces.append(rest)
@@ -4227,9 +4242,9 @@ def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | No
     with suppress(OSError):
         while not poll.poll(100 if names else None) or channel.fill():
             while channel.messages:
-                (role,) = channel.messages.popleft()
-                fds = [channel.fds.popleft() for _ in range(role["fds"])]
-                names[fork_child(role, fds, settings, dags, (channel.socket.fileno(), *channel.fds))] = role["name"]
+                for role in channel.messages.popleft():
+                    fds = [channel.fds.popleft() for _ in range(role["fds"])]
+                    names[fork_child(role, fds, settings, dags, (channel.socket.fileno(), *channel.fds))] = role["name"]
             while names and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (name := names.pop(ended[0], None)) and ended[1]:
                     channel.send("exited", name, os.waitstatus_to_exitcode(ended[1]))
@@ -4605,15 +4620,26 @@ class _Peer:
         self.loop.selector.register(sock, selectors.EVENT_READ, self._ready)
         self.scheduler.peers[self.name] = self
 
-    def spawn(self, kind: str, parent: _Peer | None = None, files: Sequence[int] = ()) -> None:
+    def role(self, kind: str, files: Sequence[int] = ()) -> tuple[Json, list[int]]:
+        """What a fork server needs in order to start this child."""
         ours, theirs = socket.socketpair()
         self.connect(ours)
         role = {"kind": kind, "name": self.name, "exec": not FORK_IS_SAFE, "fds": 1 + len(files)}
-        (parent or self.scheduler.fork_server()).send(role, [theirs.detach(), *files])
+        return role, [theirs.detach(), *files]
+
+    def spawn(self, kind: str) -> None:
+        self.scheduler.fork_server().fork([self.role(kind)])
+
+    def fork(self, children: Sequence[tuple[Json, list[int]]]) -> None:
+        """Have this process start children. It copies fewer of its pages if it forks several in a row."""
+        self._queue([role for role, _ in children], [fd for _, fds in children for fd in fds])
 
     def send(self, message: Json, fds: Sequence[int] = ()) -> None:
         """Send a message, and hand over these descriptors with it."""
-        self._unsent.append((memoryview(json.dumps([message]).encode() + b"\n"), fds))
+        self._queue([message], fds)
+
+    def _queue(self, parts: list[Json], fds: Sequence[int]) -> None:
+        self._unsent.append((memoryview(json.dumps(parts).encode() + b"\n"), fds))
         self._flush()
 
     def _flush(self) -> None:
@@ -4726,6 +4752,7 @@ class Worker:
 
     spool: Spool
     handle = ""  # Stored with the try, for `Executor.adopt`.
+    is_clean = False  # The try has left its spool empty, and another will use it.
 
     def begin(self, order: Json) -> None:
         """Run the order. The try is on record by now."""
@@ -4782,10 +4809,10 @@ class _Process(_Peer, Worker):
     def handle(self) -> str:  # type: ignore[override]
         return str(self.pid)
 
-    def fork_from(self, parent: _Peer | None) -> None:
+    def request(self) -> tuple[Json, list[int]]:
         """Its lock is taken here and travels to it, so that it is held for as long as the process can exist."""
         lock, output = self.spool.open()
-        self.spawn("worker", parent, [lock.detach(), output.detach()])
+        return self.role("worker", [lock.detach(), output.detach()])
 
     def on_started(self, pid: int) -> None:
         if self.host and not self.pid:
@@ -4868,7 +4895,7 @@ class _Process(_Peer, Worker):
 class _Host(_Peer):
     """The import of a DAG that runs share, and the task processes forked from it ahead of need."""
 
-    SPARES, IDLE_SECONDS = 2, 3
+    FEWEST_SPARES, MOST_SPARES, IDLE_SECONDS = 2, 6, 3
 
     def __init__(self, scheduler: Scheduler, flow: Flow) -> None:
         super().__init__(scheduler)
@@ -4929,11 +4956,18 @@ class _Host(_Peer):
         self.loop.after_commit(self._replenish)
 
     def _replenish(self) -> None:
-        if (self.loaded or self.failed) and not self.retired:
-            unstarted = sum(flow.unfinished - len(flow.jobs) for flow in itertools.islice(self.flows, self.SPARES))
-            for _ in range(len(self.jobs) + max(0, min(self.SPARES, unstarted)) - len(self.idle) - len(self.coming)):
-                self.coming.add(worker := _Process(self.scheduler, host=self))
-                worker.fork_from(None if self.failed else self)
+        if not (self.loaded or self.failed) or self.retired:
+            return
+        spare = len(self.idle) + len(self.coming) - len(self.jobs)
+        unstarted = sum(
+            max(0, flow.unfinished - len(flow.jobs)) for flow in itertools.islice(self.flows, self.MOST_SPARES)
+        )
+        wanted = min(self.MOST_SPARES, unstarted) - spare if spare < min(self.FEWEST_SPARES, unstarted) else 0
+        for first in range(0, wanted, _MOST_FORKS):
+            workers = [_Process(self.scheduler, host=self) for _ in range(min(_MOST_FORKS, wanted - first))]
+            self.coming.update(workers)
+            with self.scheduler.store.errors():
+                (self.scheduler.fork_server() if self.failed else self).fork([one.request() for one in workers])
 
     def _expire(self) -> None:
         if self.jobs or self.working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
@@ -5007,13 +5041,14 @@ class SequentialExecutor(LocalExecutor):
         """Set a try's variables in our own environment, unless that belongs to a host whose other threads go on."""
         if on_main_thread():
             variables.pop(_MARKER, None)  # It would mark the host's later children too.
-            for name in self._exported.keys() - variables:
-                if name not in self._environment:
-                    os.environ.pop(name, None)
+            for name, value in variables.items():
+                if self._exported.pop(name, None) != value:
+                    os.environ[name] = value
+            for name in self._exported:
+                if name in self._environment:
+                    os.environ[name] = self._environment[name]
                 else:
-                    os.environ.update({name: self._environment[name]})
-            for name, value in variables.items() - self._exported.items():
-                os.environ[name] = value
+                    os.environ.pop(name, None)
             self._exported = variables
 
     def close(self) -> None:
@@ -5031,7 +5066,6 @@ class _Caller(Worker):
         self.executor, self.scheduler, self.job = executor, executor.scheduler, job
         self.spool: Spool = spare.spool if spare else Spool(self.scheduler.settings, self.scheduler.new_name())
         self._files: tuple[Lock, Lock] = spare._files if spare else self.spool.open()
-        self.is_clean = False
 
     def _call(self, action: Callable[[], T]) -> T:
         self.executor.export(self.attempt.environment())
@@ -5955,7 +5989,7 @@ class RunView:
                 if instance.skips:
                     self.note_skips(instance)
         for step in (step for step in self.steps.values() if not step.instances):
-            self._spread(step, TaskState.SKIPPED, 1)
+            self._count(step, TaskState.SKIPPED, 1)
 
     def instances(self) -> Iterator[Instance]:
         return (instance for step in self.steps.values() for instance in list(step.instances.values()))
@@ -5973,12 +6007,12 @@ class RunView:
             step.instances[index] = instance
             if instance.state is None:
                 step.waiting[index] = instance
-        if instance.state not in FINISHED:
+        self._count(step, instance.state, count)
+
+    def _count(self, step: Step, state: str | None, count: int) -> None:
+        if state not in FINISHED:
             step.pending += count
             self.unfinished += count
-        self._spread(step, instance.state, count)
-
-    def _spread(self, step: Step, state: str | None, count: int) -> None:
         for task_id in step.node.downstream:
             if not step.beside(below := self.steps[task_id]):
                 below.upstream.add(state, count)
@@ -6096,6 +6130,9 @@ class Slots:
             self.ours[key] += sign * amount
 
 
+_NEED_A_JOB = frozenset((TaskState.RUNNING, TaskState.QUEUED, TaskState.RESTARTING))
+
+
 class Flow(RunView):
     """A run that this scheduler owns. A task that finishes costs work for its own edges only."""
 
@@ -6173,19 +6210,17 @@ class Flow(RunView):
         if instance.state == TaskState.DEFERRED:
             self.tokens.discard(token := self.token(instance))
             self.scheduler.drop_trigger(token)
-        step, counts = instance.step, instance.state in FINISHED or state in FINISHED
-        if counts:
-            self.add(instance, -1)
-        else:
-            step.waiting.pop(instance.map_index, None)
-        instance.state = state
+        step, before, instance.state = instance.step, instance.state, state
         for name in Instance.FIELDS.intersection(changes):
             setattr(instance, name, changes[name])
-        if counts:
-            self.add(instance)
-            self._finished(instance)
-        elif state is None:
+        if state is None:
             step.waiting[instance.map_index] = instance
+        elif before is None:
+            step.waiting.pop(instance.map_index, None)
+        if before in FINISHED or state in FINISHED:
+            self._count(step, before, -1)
+            self._count(step, state, 1)
+            self._finished(instance)
         self.scheduler.report(self.run, instance)
         self._follow_up(instance)
 
@@ -6236,16 +6271,17 @@ class Flow(RunView):
                     job.reconcile()
 
     def _follow_up(self, instance: Instance) -> None:
-        state = instance.state
+        if (state := instance.state) in FINISHED:
+            return
         if state is None:
             self.unsettled.append((instance.step, instance.map_index))
             self.scheduler.touched[self] = None
-        elif state in (TaskState.RUNNING, TaskState.QUEUED, TaskState.RESTARTING):
+        elif state in _NEED_A_JOB:
             if instance.key not in self.jobs:
                 self.move(instance, None if state == TaskState.RESTARTING else TaskState.SCHEDULED)
         elif state == TaskState.SCHEDULED:
             self.free(instance.key)
-        elif state not in FINISHED:
+        else:
             if instance.due is not None:
                 self.scheduler.at(instance.due, functools.partial(self._when_due, instance, state, instance.due))
             if state == TaskState.DEFERRED:
@@ -6490,6 +6526,7 @@ class Job:
             flow.claims(self.node) if self.node and not callback else (self.scheduler.capacity(self.executor_name),)
         )
         self.worker: Worker | None = None
+        self._log: TryLog | None = None
         self.try_number = callback.try_number if callback else 0
         self.finished = self.succeeded = self.over = self.waits = self._warned = False
         self.link_is_sound = True  # It has not had to fall back on asking through files.
@@ -6518,16 +6555,12 @@ class Job:
         if not self.worker and (instance := self.instance):
             self.flow.move(instance, TaskState.QUEUED)
 
-    def _attach(self, worker: Worker) -> None:
-        self.worker, (task_id, index) = worker, self.key
-        self.log = TryLog(
-            self.store,
-            worker.spool,
-            run=self.flow.run_key,
-            task_id=task_id,
-            map_index=index,
-            try_number=self.try_number,
-        )
+    @property
+    def log(self) -> TryLog:
+        assert self.worker
+        if not self._log:
+            self._log = TryLog(self.store, self.worker.spool, **self._row, try_number=self.try_number)
+        return self._log
 
     def start(self, worker: Worker, extras: Json) -> None:
         """Record that the try is running on this worker, and once that is on disk, send it its order."""
@@ -6544,9 +6577,9 @@ class Job:
                     for key in {key for (key,) in self.store.values(XComRecord, "key", **self._row)} - {STATE_KEY}:
                         self.store.delete(XComRecord, **self._row, key=key)
             self.flow.move(instance, TaskState.RUNNING, **changes)
-        self._attach(worker)
+        self.worker = worker
         try:
-            self.scheduler.loop.after_commit(worker.begin, self._order(self.flow.find(self.key)) | extras)
+            self.scheduler.loop.after_commit(worker.begin, self._order(instance or self.flow.find(self.key)) | extras)
         except TinyflowError as error:  # What it needs is sealed, and the key is gone.
             if isinstance(error, StorageError):
                 raise
@@ -6556,7 +6589,7 @@ class Job:
     def adopt(self, try_number: int, stored: str) -> None:
         self.executor_name, spool, handle = stored.split(" ", 2)
         self.try_number, self.link_is_sound, executor = try_number, False, self.scheduler.executor(self.executor_name)
-        self._attach(executor.adopt(self, Spool(self.scheduler.settings, spool), handle))
+        self.worker = executor.adopt(self, Spool(self.scheduler.settings, spool), handle)
         self._set_deadline()
 
     def _time_left(self) -> float | None:
@@ -6569,17 +6602,15 @@ class Job:
 
     def _set_deadline(self) -> None:
         """The try raises at its time limit. If that does not end it, we do, from outside."""
-
-        def expire(reference: weakref.ref[Job], finished: bool) -> None:
-            if (job := reference()) and job.worker and not job.over and finished == job.finished:
-                job._why_stopped = "The task ran past its execution_timeout, and had to be killed."
-                job.worker.stop()
-
         if (seconds := self._time_left()) is not None:
-            self.scheduler.loop.later(
-                seconds + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time"),
-                functools.partial(expire, weakref.ref(self), self.finished),
-            )
+            seconds += self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
+            self.scheduler.loop.later(seconds, functools.partial(Job._expire, weakref.ref(self), self.finished))
+
+    @staticmethod
+    def _expire(reference: weakref.ref[Job], finished: bool) -> None:
+        if (job := reference()) and job.worker and not job.over and finished == job.finished:
+            job._why_stopped = "The task ran past its execution_timeout, and had to be killed."
+            job.worker.stop()
 
     def _order(self, instance: Instance | None) -> Json:
         step, resume = instance and instance.step, instance and instance.resume
@@ -6660,9 +6691,8 @@ class Job:
     def finish(self, outcome: Json) -> None:
         """Record how the try ended. The outcome of a try that has been stopped or superseded is dropped."""
         assert self.worker
-        if not (isinstance(self.worker, _Caller) and outcome.get("state") == TaskState.SUCCESS) and not _is_outcome(
-            outcome
-        ):
+        is_our_own = type(self.worker) is _Caller and outcome["state"] == TaskState.SUCCESS
+        if not (is_our_own or _is_outcome(outcome)):
             outcome = {"state": TaskState.FAILED, "error": "The task's process sent a result that makes no sense."}
         state, owed = outcome["state"], False
         if instance := self.instance:
@@ -6670,10 +6700,10 @@ class Job:
             if state == TaskState.UP_FOR_RETRY:
                 state = outcome["state"] = _after_failure(self.try_number, instance.max_tries)
             self.succeeded = state not in (TaskState.FAILED, TaskState.UP_FOR_RETRY)
-            stored = (
-                self.succeeded and _CALLBACKS.get(state) not in instance.step.node.callbacks and self.log.move(True)
-            )
-            changes = self._changes(instance, outcome) | ({"worker": None} if stored else {})
+            is_over = self.succeeded and _CALLBACKS.get(state) not in instance.step.node.callbacks
+            changes = self._changes(instance, outcome)
+            if stored := is_over and (self.worker.is_clean or self.log.move(final=True)):
+                changes["worker"] = None
             if state == TaskState.UP_FOR_RETRY:
                 self.store.update(TaskRecord, self._row, **{k: changes[k] for k in ("end_date", "error", "rendered")})
                 self.store.keep_try(self.flow.run_key, *self.key, state=TaskState.FAILED)
@@ -6683,7 +6713,7 @@ class Job:
                 self.scheduler.planner.dirty = True
             self.finished = True
             self.flow.move(instance, state, **changes)
-            owed = self.flow.owe_callback(instance)
+            owed = not is_over and self.flow.owe_callback(instance)
             if stored:
                 self._close()
         self.finished = True
@@ -6769,7 +6799,7 @@ class Job:
         scheduler.waiting -= self.waits
         scheduler.touched[self.flow] = None
         del self.flow.jobs[self.key]
-        if self.worker and not getattr(self.worker, "is_clean", False):
+        if self.worker and not self.worker.is_clean:
             scheduler.loop.after_commit(self.worker.spool.remove)
         self.flow.free(self.key)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -54,9 +56,12 @@ def tinyflow_before_resume(dag: DAG, known: Iterable[DAG]) -> None:
 
 @hookimpl(trylast=True)
 def tinyflow_capture(spool: Spool, output: int, show: Callable[[str], None] | None) -> Any:
-    from tinyflow_plugins.runtime.capture import Capture
+    return _capture_class()(spool, output, show)
 
-    return Capture(spool, output, show)
+
+@functools.cache
+def _capture_class() -> Any:
+    return importlib.import_module(f"{__name__}.capture").Capture
 
 
 @hookimpl(trylast=True)
