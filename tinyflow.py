@@ -43,6 +43,7 @@ import selectors
 import signal
 import socket
 import sqlite3
+import stat
 import sys
 import threading
 import time
@@ -564,14 +565,16 @@ class Settings:
 
     def folder(self, key: str) -> Path | None:
         """The `dags_folder` or `plugins_folder`. A relative one is under the home."""
-        given = os.path.expandvars(os.path.expanduser(self.get("core", key)))
-        return None if self.standalone else Path(os.path.abspath(self.home / given))
+        return None if self.standalone else Path(self._folder(key))
+
+    def _folder(self, key: str) -> str:
+        return os.path.abspath(os.path.join(self.home, os.path.expandvars(os.path.expanduser(self.get("core", key)))))
 
     @property
     def module_path(self) -> list[str]:
         """Where the modules that DAG files import live, to be searched after site-packages."""
-        folders = (self.folder("dags_folder"), self.folder("plugins_folder"), self.home / "config", self.home)
-        return [] if self.standalone else list(dict.fromkeys(map(str, folders)))
+        folders = (self._folder("dags_folder"), self._folder("plugins_folder"), os.path.join(self.home, "config"))
+        return [] if self.standalone else list(dict.fromkeys((*folders, str(self.home))))
 
     @functools.cached_property
     def bundled(self) -> _Plugins:
@@ -4061,7 +4064,7 @@ def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
     if (archive := re.match(r".*?\.zip(?=/)", path)) and archive[0] not in sys.path:
         sys.path.append(archive[0])
     hook.tinyflow_before_import(settings=settings)
-    stem = re.sub(r"\W", "_", Path(path).stem)
+    stem = re.sub(r"\W", "_", os.path.splitext(os.path.basename(path))[0])
     name = f"tinyflow_dag_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}_{stem}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__, code = path, compile(source, path, "exec", dont_inherit=True)
@@ -4184,6 +4187,7 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         importlib.import_module(name)
     with suppress(TinyflowError):  # A bad setting is for a real import to report.
         _rehearse(settings, libraries=role["preload"])
+        settings.bundled.hook.tinyflow_secrets(settings=settings)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
     _serve_forks(Channel(socket.socket(fileno=role["fds"][0])), settings, None)
@@ -4368,7 +4372,7 @@ def _shared_fds() -> set[int]:
     found = set()
     for fd in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):
-            if not fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND and not Path(f"/dev/fd/{fd}").is_char_device():
+            if not fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND and not stat.S_ISCHR(os.fstat(fd).st_mode):
                 found.add(fd)
     return found
 
@@ -4439,10 +4443,10 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
     order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
     order |= {"inputs": [["step", -1, RETURN_KEY, "1"]], "try_number": 1, "max_tries": 0, "feeds": []}
     order |= {"time_left": None, "resume": None}
-    with Link(stage, lambda *_: {"value": None}).current():
-        (dag,) = import_dags(path, source.encode(), stage)
-        _report_on(dag, path, {})
     for _ in range(10):
+        with Link(stage, lambda *_: {"value": None}).current():
+            (dag,) = import_dags(path, source.encode(), stage)
+            _report_on(dag, path, {})
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.sendall(json.dumps([order]).encode() + b"\n[false]\n")
@@ -4492,7 +4496,8 @@ def dag_sources(path: str, settings: Settings, safe_mode: bool = True) -> Iterat
                 continue
             if (archive.getinfo(member).file_size if archive else os.path.getsize(path)) > _LARGEST_SOURCE:
                 raise AirflowException(f"{member} is over {_LARGEST_SOURCE:,} bytes. Keep data out of Python files.")
-            source = archive.read(member) if archive else Path(path).read_bytes()
+            with archive.open(member) if archive else open(path, "rb", buffering=0) as file:
+                source = file.read()
             if not (safe_mode and settings.getboolean("core", "dag_discovery_safe_mode")) or (
                 wanted(member, zip_file=archive) if wanted else _mentions_dags(source)
             ):
@@ -4959,9 +4964,9 @@ class _Host(_Peer):
         if not (self.loaded or self.failed) or self.retired:
             return
         spare = len(self.idle) + len(self.coming) - len(self.jobs)
-        unstarted = sum(
-            max(0, flow.unfinished - len(flow.jobs)) for flow in itertools.islice(self.flows, self.MOST_SPARES)
-        )
+        # While every slot is taken, a run among many is far from its next turn.
+        flows = self.flows if self.scheduler.has_room() or len(self.scheduler.flows) == 1 else ()
+        unstarted = sum(max(0, flow.unfinished - len(flow.jobs)) for flow in itertools.islice(flows, self.MOST_SPARES))
         wanted = min(self.MOST_SPARES, unstarted) - spare if spare < min(self.FEWEST_SPARES, unstarted) else 0
         for first in range(0, wanted, _MOST_FORKS):
             workers = [_Process(self.scheduler, host=self) for _ in range(min(_MOST_FORKS, wanted - first))]
@@ -7336,7 +7341,7 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         """Give the free slots to the tasks that are ready."""
-        if self.stopping or self.passive or not self._has_room():
+        if self.stopping or self.passive or not self.has_room():
             return
         now, used = self.clock(), self.slots.ours
         ready = [flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running]
@@ -7351,12 +7356,12 @@ class Scheduler:
                 Job(flow, instance.key).submit()
             if not lane:
                 del flow.lanes[claims]
-            if not self._has_room():
+            if not self.has_room():
                 return
             if lane:
                 heapq.heappush(queue, _rank(flow, claims, used, now))
 
-    def _has_room(self) -> bool:
+    def has_room(self) -> bool:
         for key, _, limit in self._capacities.values():  # noqa: SIM110 (a third of the time of `any`)
             if self.slots.ours[key] < (limit or 0):
                 return True
