@@ -530,10 +530,11 @@ class Settings:
 
     def lookup(self, section: str, key: str) -> tuple[str, str] | None:
         """The value that the user gave an option, and where they gave it."""
+        given = vars(os.environ)["_data"]  # A miss in `os.environ` itself raises twice, and misses are the rule.
         for _, _, variable in (places := _places_of(section, key)):
-            if variable in os.environ:
+            if os.fsencode(variable) in given:
                 return os.environ[variable], variable
-        for owner, spelling, _ in places:
+        for owner, spelling, _ in places if self._files else ():
             if spelling in self._files.get(owner, ()):
                 return self._files[owner][spelling], f"{owner}.cfg"
         return None
@@ -585,7 +586,7 @@ class Settings:
     def plugins(self) -> _Plugins:
         manager = self.bundled
         vars(self)["plugins"] = manager  # A plugin may ask for the others while it loads.
-        manager.hook.tinyflow_register(manager=manager, settings=self)
+        self.call("tinyflow_register", manager=manager, settings=self)
         return manager
 
     def gather(self, hook: str, **arguments: Any) -> list[Any]:
@@ -4059,13 +4060,13 @@ def extend_module_path(settings: Settings) -> None:
 
 def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
     """Run `source` as the file at `path`, and give the DAGs that it registers or names at its top level."""
-    hook = settings.plugins.hook  # Found first, or each import would list the whole DAG folder in search of packages.
+    plugins = settings.plugins  # Found first, or each import would list the whole DAG folder in search of packages.
     extend_module_path(settings)
     if (archive := re.match(r".*?\.zip(?=/)", path)) and archive[0] not in sys.path:
         sys.path.append(archive[0])
-    hook.tinyflow_before_import(settings=settings)
+    settings.call("tinyflow_before_import", settings=settings)
     stem = re.sub(r"\W", "_", os.path.splitext(os.path.basename(path))[0])
-    name = f"tinyflow_dag_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}_{stem}"
+    name = f"tinyflow_dag_{zlib.crc32(os.fsencode(path)):08x}_{stem}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__, code = path, compile(source, path, "exec", dont_inherit=True)
     # Tracebacks and inspect must show this source, which may be older than the file.
@@ -4075,7 +4076,7 @@ def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
     try:
         exec(code, vars(module))
     except Exception as error:
-        hook.tinyflow_import_failed(error=error)
+        plugins.hook.tinyflow_import_failed(error=error)
         raise
     finally:
         _importing.reset(tokens[0])
@@ -4187,7 +4188,6 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         importlib.import_module(name)
     with suppress(TinyflowError):  # A bad setting is for a real import to report.
         _rehearse(settings, libraries=role["preload"])
-        settings.bundled.hook.tinyflow_secrets(settings=settings)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
     _serve_forks(Channel(socket.socket(fileno=role["fds"][0])), settings, None)
@@ -4443,7 +4443,7 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
     order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
     order |= {"inputs": [["step", -1, RETURN_KEY, "1"]], "try_number": 1, "max_tries": 0, "feeds": []}
     order |= {"time_left": None, "resume": None}
-    for _ in range(10):
+    for _ in range(10):  # Python adapts a function's bytecode after a few calls.
         with Link(stage, lambda *_: {"value": None}).current():
             (dag,) = import_dags(path, source.encode(), stage)
             _report_on(dag, path, {})
@@ -4455,6 +4455,9 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
     for name in os.environ.keys() - environment:
         del os.environ[name]
     os.environ.update(environment)
+    settings.bundled.calls("tinyflow_register")
+    settings.bundled.hook.tinyflow_secrets(settings=settings)
+    _local_test(settings)
 
 
 def _run_triggers(link: _SocketLink, _: Json) -> None:
@@ -4637,7 +4640,9 @@ class _Peer:
 
     def fork(self, children: Sequence[tuple[Json, list[int]]]) -> None:
         """Have this process start children. It copies fewer of its pages if it forks several in a row."""
-        self._queue([role for role, _ in children], [fd for _, fds in children for fd in fds])
+        for first in range(0, len(children), _MOST_FORKS):
+            batch = children[first : first + _MOST_FORKS]
+            self._queue([role for role, _ in batch], [fd for _, fds in batch for fd in fds])
 
     def send(self, message: Json, fds: Sequence[int] = ()) -> None:
         """Send a message, and hand over these descriptors with it."""
@@ -4727,6 +4732,11 @@ class _ForkServer(_Peer):
             )
 
 
+def _status_of(pid: int) -> list[bytes]:
+    """What Linux says of a process: its state, parent, group, session and more."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
 def processes_of(spool: Spool, pid: int) -> list[int]:
     """The live processes of a try: those in the session of `pid`, those that carry its marks, and their children."""
     if not os.path.exists("/proc/self/stat"):
@@ -4737,7 +4747,7 @@ def processes_of(spool: Spool, pid: int) -> list[int]:
     marker, found, children = f"{_MARKER}={spool.name}\0".encode(), [], dict[int, list[int]]()
     for other in (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()):
         with suppress(OSError):
-            state, parent, _, session = Path(f"/proc/{other}/stat").read_bytes().rpartition(b")")[2].split()[:4]
+            state, parent, _, session = _status_of(other)[:4]
             if state != b"Z":
                 children.setdefault(int(parent), []).append(other)
                 marked = (pid and int(session) == pid) or marker in Path(f"/proc/{other}/environ").read_bytes()
@@ -4968,8 +4978,7 @@ class _Host(_Peer):
         flows = self.flows if self.scheduler.has_room() or len(self.scheduler.flows) == 1 else ()
         unstarted = sum(max(0, flow.unfinished - len(flow.jobs)) for flow in itertools.islice(flows, self.MOST_SPARES))
         wanted = min(self.MOST_SPARES, unstarted) - spare if spare < min(self.FEWEST_SPARES, unstarted) else 0
-        for first in range(0, wanted, _MOST_FORKS):
-            workers = [_Process(self.scheduler, host=self) for _ in range(min(_MOST_FORKS, wanted - first))]
+        if workers := [_Process(self.scheduler, host=self) for _ in range(wanted)]:
             self.coming.update(workers)
             with self.scheduler.store.errors():
                 (self.scheduler.fork_server() if self.failed else self).fork([one.request() for one in workers])
@@ -5522,7 +5531,7 @@ class _Parser(_Peer):
         super().__init__(scheduler)
         self.done: Callable[[Json], None] | None = done
         self.variables: set[str] = set()
-        self.spawn("parser")
+        self.order = self.role("parser")  # For a fork server.
         self.send(request)
 
     def on_started(self, pid: int) -> None:
@@ -5555,6 +5564,12 @@ class _Parser(_Peer):
         )
 
 
+def _is_computing(pid: int) -> bool:
+    with suppress(OSError):
+        return _status_of(pid)[0] == b"R"
+    return False
+
+
 class _Imports:
     """Imports the files that have changed, a few at a time. A slow one soon stops counting towards the few."""
 
@@ -5562,7 +5577,7 @@ class _Imports:
         self.scheduler, self.discovery = scheduler, scheduler.engine.discovery
         self.pending: set[str] = set()
         self._queue: deque[str] = deque()
-        self._fresh: set[str] = set()
+        self._fresh: dict[str, _Parser] = {}
         self._quiet: tuple[object, _Scan] | None = None  # The last scan, if it found nothing, and the store's epoch.
         self._looks = itertools.count()
 
@@ -5588,27 +5603,40 @@ class _Imports:
             self._queue.append(path)
         self._pump()
 
-    def _pump(self, no_longer_fresh: str = "") -> None:
-        self._fresh.discard(no_longer_fresh)
-        while self._queue and len(self._fresh) < 2 * (os.cpu_count() or 1):
+    def _pump(self) -> None:
+        if len(self._fresh) > (cores := os.cpu_count() or 1):
+            return
+        orders = []
+        while self._queue and len(self._fresh) < 3 * cores:
             path = self._queue.popleft()
             done = functools.partial(self._record, path, _stamp(path))
             if self.discovery.needs_process(path):
-                self._fresh.add(path)
-                _Parser(self.scheduler, {"path": path}, done)
-                self.scheduler.loop.later(1, functools.partial(self._pump, path))
+                parser = self._fresh[path] = _Parser(self.scheduler, {"path": path}, done)
+                orders.append(parser.order)
+                self.scheduler.loop.later(1, functools.partial(self._pass_over, path, parser.name, 10))
             else:
                 self.scheduler.loop.post(done, {"dags": []})
+        if orders:
+            self.scheduler.fork_server().fork(orders)
+
+    def _pass_over(self, path: str, name: str, patience: int) -> None:
+        """One that waits stops counting at once. One that computes does not, or more and more would share the cores."""
+        if (parser := self._fresh.get(path)) and parser.name == name:
+            if patience and _is_computing(parser.pid):
+                return self.scheduler.loop.later(1, functools.partial(self._pass_over, path, name, patience - 1))
+            del self._fresh[path]
+            self._pump()
 
     def _record(self, path: str, stamp: Json, report: Json) -> None:
         self.pending.remove(path)
+        self._fresh.pop(path, None)
         self._quiet = None
         if report is None:
             self.request([path])
         else:
             self.discovery.record(path, stamp, report)
             self.scheduler.planner.dirty = self.scheduler.imported = True
-        self._pump(path)
+        self._pump()
 
 
 # ══ The scheduler ═════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -7254,7 +7282,7 @@ class Scheduler:
         self.flush_changes()
         while self.loop.afterwards:
             self.loop.afterwards.popleft()()
-        if self.imported:
+        if self.imported and (patrol or not self.imports.pending):
             self.imported = False
             if not self.serves:
                 wake(self.settings)
@@ -7914,7 +7942,7 @@ class Engine:
     def _custom_slots(self, dag: DagRecord, request: Json) -> list[DagRunInfo]:
         reports: list[Json] = []
         with Scheduler(self, "local") as scheduler:
-            _Parser(scheduler, request | {"path": dag.file}, reports.append)
+            scheduler.fork_server().fork([_Parser(scheduler, request | {"path": dag.file}, reports.append).order])
             while not reports:
                 scheduler.step()
         for found in (found for found in (reports[0] or {}).get("dags", ()) if found["dag_id"] == dag.dag_id):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import re
@@ -111,6 +110,13 @@ def _is_required(parameter: inspect.Parameter) -> bool:
     return parameter.default is parameter.empty and not variadic
 
 
+def _fills(function: Callable[..., Any], count: int) -> bool:
+    """Whether so many positional arguments plainly fit, as they mostly do. A signature takes twenty times as long."""
+    if not inspect.isfunction(function) or vars(function) or (code := function.__code__).co_kwonlyargcount:
+        return False
+    return count == code.co_argcount or (count > code.co_argcount and bool(code.co_flags & inspect.CO_VARARGS))
+
+
 def _is_context_key(name: str) -> bool:
     makers = current_settings().context_makers
     return name == "templates_dict" or any(name in makers(dialect, True) for dialect in DIALECTS.values())
@@ -123,7 +129,7 @@ class TaskDecorator:
         if not callable(function):
             raise TypeError(f"A task decorator takes a function, and keyword arguments only; not {function!r}.")
         functools.update_wrapper(self, function)
-        self.function, self.operator_class, self.signature = function, operator_class, inspect.signature(function)
+        self.function, self.operator_class = function, operator_class
         self.kwargs: dict[str, Any] = {
             "task_id": getattr(function, "__name__", type(function).__name__).strip("<>")
         } | options
@@ -132,8 +138,12 @@ class TaskDecorator:
         self.op_kwargs: dict[str, Any] = {}
         self.finishers: tuple[Callable[[BaseOperator], Any], ...] = ()
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
     def _with(self, **changes: Any) -> TaskDecorator:
-        vars(twin := copy.copy(self)).update(changes)
+        vars(twin := object.__new__(type(self))).update(vars(self), **changes)
         return twin
 
     def override(self, **options: Any) -> TaskDecorator:
@@ -157,6 +167,8 @@ class TaskDecorator:
 
     def _check(self, args: Sequence[Any], kwargs: Mapping[str, Any], complete: bool) -> None:
         """Report a bad call when the DAG is written, not when the task runs."""
+        if not kwargs and _fills(self.function, len(args)):
+            return
         try:
             given = self.signature.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
