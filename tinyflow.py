@@ -385,6 +385,10 @@ class PluginHooks:
         """
 
     @_hookspec
+    def tinyflow_before_fork(self, dags: Sequence[DAG], settings: Settings) -> None:
+        """Make once what every try of these DAGs needs: they will be forks of this process. Start no thread."""
+
+    @_hookspec
     def tinyflow_before_execute(self, task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
         """Fires in the try, once its templates are rendered. What it raises is the task's error."""
 
@@ -4350,21 +4354,13 @@ def _host(link: _SocketLink, code: Json) -> None:
         type(value).__name__ in ("Random", "RandomState", "Generator") for one in own for value in vars(one).values()
     )
     if threading.active_count() == 1 and _shared_fds() <= fds and randomness == random.getstate() and not generators:
-        for dag in dags.values():
-            _prepare_for(dag, link.settings, preload="sys_path" in code)
+        for name in (
+            link.settings.gather("tinyflow_preload", dag=next(iter(dags.values()))) if "sys_path" in code else ()
+        ):
+            importlib.import_module(name)
+        link.settings.call("tinyflow_before_fork", dags=list(dags.values()), settings=link.settings)
         link.channel.send("loaded")
         _serve_forks(link.channel, link.settings, dags)
-
-
-def _prepare_for(dag: DAG, settings: Settings, preload: bool) -> None:
-    """Make once what each try of a DAG would otherwise make for itself."""
-    for name in settings.gather("tinyflow_preload", dag=dag) if preload else ():
-        importlib.import_module(name)
-    settings.context_makers(dag.dialect, True)
-    settings.plugins.calls("tinyflow_before_execute")
-    settings.gather("tinyflow_secrets", settings=settings)
-    settings.codec.dumps(None)
-    templates_of(dag)
 
 
 def _shared_fds() -> set[int]:
@@ -4437,7 +4433,7 @@ with DAG("rehearsal", schedule={schedule!r}):
 
 def _rehearse(settings: Settings, libraries: bool) -> None:
     """Import a DAG of our own and run its task a few times, so that each fork finds the caches on its path filled."""
-    stage, environment, path = Settings("rehearsal.db"), dict(os.environ), "<rehearsal>"
+    stage, environment, path = Settings(settings.run_folder / "rehearsal.db"), dict(os.environ), "/rehearsal"
     stage.plugins = settings.bundled  # No file is made, and no code of the user's hears of it.
     source = _REHEARSAL.format(schedule="@daily" if libraries else None, text="{{ ds }}" if libraries else "")
     order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
@@ -5986,13 +5982,17 @@ class Instance:
 class Step:
     """A task of a run in progress: its instances, and a running count of the states upstream of it."""
 
-    __slots__ = ("expanded", "instances", "node", "pending", "position", "upstream", "waiting")
+    __slots__ = ("expanded", "instances", "node", "pending", "position", "undecided", "upstream")
 
     def __init__(self, node: Node, position: int) -> None:
-        self.node, self.position, self.upstream, self.pending = node, position, Tally(), 0
+        self.node, self.position, self.upstream = node, position, Tally()
+        self.pending = self.undecided = 0  # How many instances have not finished, and how many have no state yet.
         self.instances: dict[int, Instance] = {}
-        self.waiting: dict[int, Instance] = {}  # Those with no state yet.
         self.expanded = node.size is None
+
+    def waiting(self) -> list[int]:
+        """The indexes of the instances that have no state yet."""
+        return [index for index, one in self.instances.items() if one.state is None] if self.undecided else []
 
     def beside(self, other: Step) -> bool:
         """Whether both are in one mapped group, where each instance depends only on those with its own index."""
@@ -6035,11 +6035,9 @@ class RunView:
         step, index = instance.step, instance.map_index
         if count < 0:
             del step.instances[index]
-            step.waiting.pop(index, None)
         else:
             step.instances[index] = instance
-            if instance.state is None:
-                step.waiting[index] = instance
+        step.undecided += count * (instance.state is None)
         self._count(step, instance.state, count)
 
     def _count(self, step: Step, state: str | None, count: int) -> None:
@@ -6246,10 +6244,7 @@ class Flow(RunView):
         step, before, instance.state = instance.step, instance.state, state
         for name in Instance.FIELDS.intersection(changes):
             setattr(instance, name, changes[name])
-        if state is None:
-            step.waiting[instance.map_index] = instance
-        elif before is None:
-            step.waiting.pop(instance.map_index, None)
+        step.undecided += (state is None) - (before is None)
         if before in FINISHED or state in FINISHED:
             self._count(step, before, -1)
             self._count(step, state, 1)
@@ -6268,7 +6263,7 @@ class Flow(RunView):
     def _make_ready(self, instance: Instance) -> None:
         """Most tasks start in the turn in which they become ready, so `write_ready` writes only the others."""
         instance.state, self.unwritten[instance] = TaskState.SCHEDULED, True
-        del instance.step.waiting[instance.map_index]
+        instance.step.undecided -= 1
         self.scheduler.to_write[self] = None
         self.free(instance.key)
 
@@ -6282,13 +6277,13 @@ class Flow(RunView):
         if instance.skips:
             for task_id, at in self.note_skips(instance):
                 self.unsettled += [
-                    (self.steps[task_id], one) for one in ([at] if at >= 0 else self.steps[task_id].waiting)
+                    (self.steps[task_id], one) for one in ([at] if at >= 0 else self.steps[task_id].waiting())
                 ]
         for task_id in step.node.downstream:
             if not step.beside(below := self.steps[task_id]):
                 self.unsettled.append((below, None))
             else:
-                self.unsettled += [(below, one) for one in ([index, -1] if index >= 0 else below.waiting)]
+                self.unsettled += [(below, one) for one in ([index, -1] if index >= 0 else below.waiting())]
         if instance.state == TaskState.FAILED and self.graph.fail_fast and not self.halted:
             self._fail_fast(instance)
         self.scheduler.touched[self] = None
@@ -6398,12 +6393,12 @@ class Flow(RunView):
             step, index = self.unsettled.popleft()
             if index is not None:
                 indexes = [index]
-            elif step.waiting and apply_trigger_rule(step.node.trigger_rule, step.upstream):
-                indexes = list(step.waiting)
+            elif step.undecided and apply_trigger_rule(step.node.trigger_rule, step.upstream):
+                indexes = step.waiting()
             else:
                 continue
             for one in indexes:
-                if instance := step.waiting.get(one):
+                if (instance := step.instances.get(one)) and instance.state is None:
                     self._decide(instance)
 
     def _decide(self, instance: Instance) -> None:
@@ -6416,7 +6411,7 @@ class Flow(RunView):
             self.move(instance, verdict, end_date=now)
         elif verdict is None or self._past.get(step) or not (step.expanded or self._expand(instance)):
             self.held[instance.key] = instance
-        elif step.waiting.get(instance.map_index) is not instance:
+        elif step.instances.get(instance.map_index) is not instance or instance.state is not None:
             return  # Expanding has replaced it.
         elif step.node.instant:
             self.move(instance, TaskState.SUCCESS, try_number=instance.try_number + 1, start_date=now, end_date=now)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tinyflow import DAG, Channel, Dialect, Link, Serializer, Spool, Try, hookimpl
+from tinyflow import DAG, Channel, Dialect, Link, Serializer, Settings, Spool, Try, hookimpl, templates_of
 
 NAMES = {
     "instances": "TaskInstance DagRun DagRunType XCom",
@@ -23,7 +23,23 @@ def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
     from tinyflow_plugins.runtime.context import needs_libraries
 
     libraries = ["pendulum", "jinja2.sandbox", "jinja2.ext", "croniter"] if dag is None or needs_libraries(dag) else []
-    return [*libraries, *(f"{__name__}.{name}" for name in ("templates", "macros", "serializers", "arrays"))]
+    return [
+        *libraries,
+        *(f"{__name__}.{name}" for name in ("templates", "macros", "serializers", "arrays", "huge_pages")),
+    ]
+
+
+@hookimpl(trylast=True)
+def tinyflow_before_fork(dags: Sequence[DAG], settings: Settings) -> None:
+    from tinyflow_plugins.runtime.huge_pages import use_huge_pages
+
+    for dag in dags:
+        settings.context_makers(dag.dialect, True)
+        templates_of(dag)
+    settings.plugins.calls("tinyflow_before_execute")
+    settings.gather("tinyflow_secrets", settings=settings)
+    settings.codec.dumps(None)
+    use_huge_pages()
 
 
 @hookimpl

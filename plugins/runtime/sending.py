@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import io
 import linecache
 import marshal
+import sys
 import types
 from typing import Any
 
 import cloudpickle
 
-from tinyflow import DAG, BaseOperator, MappedOperator, TaskGroup, TinyflowError, XComArg
+from tinyflow import DAG, BaseOperator, MappedOperator, ParamsDict, TaskGroup, TinyflowError, XComArg
 
 
 def _unpack_code(data: bytes, lines: list[str]) -> types.CodeType:
@@ -20,12 +22,35 @@ def _unpack_code(data: bytes, lines: list[str]) -> types.CodeType:
     return code
 
 
+def _empty(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+def _fill(empty: Any, state: tuple[Any, ...]) -> None:
+    vars(empty).update(zip(map(sys.intern, state[0]), state[1:], strict=True))
+
+
+@functools.lru_cache(256)
+def _is_plain_part(kind: type) -> bool:
+    """Whether a DAG has many objects of this class, and they are no more than their attributes."""
+    own_ways = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
+    bases = (vars(base) for base in kind.__mro__[:-1])
+    is_plain = not any(names.keys() & own_ways or names.get("__slots__") for names in bases)
+    return is_plain and issubclass(kind, BaseOperator | XComArg | ParamsDict) and not issubclass(kind, dict | list)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps each function's file name and source, without which a traceback would show none of the user's code."""
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._shared: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, types.CodeType):
+        if isinstance(value, types.CodeType):  # Without its source, a traceback would show none of the user's code.
             return _unpack_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
+        if _is_plain_part(kind := type(value)):  # type: ignore[arg-type]
+            # Unpickling keeps every state until it ends, and as dicts those would take more memory than the DAG.
+            names = self._shared.setdefault(names := tuple(vars(value)), names)
+            return _empty, self._shared.setdefault((kind,), (kind,)), (names, *vars(value).values()), None, None, _fill
         return super().reducer_override(value)
 
 

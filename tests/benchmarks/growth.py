@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 
@@ -17,13 +17,27 @@ TIMES = "logical_date data_interval_start data_interval_end run_after queued_at 
 
 
 @contextmanager
+def held_still(parent):
+    """A fork that ended while the others were being read would take its share of their memory out of the sum."""
+    with ExitStack() as stack:
+        for process in (pending := parent.children()):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                stack.enter_context(suppress(psutil.NoSuchProcess))
+                stack.callback(process.resume)
+                pending += process.children()
+        yield parent.children()
+
+
+@contextmanager
 def peak_memory():
-    """The most that our descendants held together, looking once a second."""
+    """The most that our descendants held together, looking every few seconds."""
     peak, ended = SimpleNamespace(megabytes=0), threading.Event()
 
     def watch():
-        while not ended.wait(1):
-            peak.megabytes = max(peak.megabytes, megabytes(*psutil.Process(os.getpid()).children()))
+        while not ended.wait(3):
+            with held_still(psutil.Process(os.getpid())) as children:
+                peak.megabytes = max(peak.megabytes, megabytes(*children))
 
     (thread := threading.Thread(target=watch)).start()
     try:
