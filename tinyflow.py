@@ -441,6 +441,11 @@ class _Plugins(pluggy.PluginManager):
         finally:
             self.calls.cache_clear()
 
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        """Most names in our own modules are their imports, which pluggy would take some milliseconds to examine."""
+        is_ours = type(plugin) is types.ModuleType and plugin.__name__.partition(".")[0] in _BUNDLED
+        return None if is_ours and not name.startswith("tinyflow_") else super().parse_hookimpl_opts(plugin, name)
+
     def _find_calls(self, hook: str) -> list[tuple[Callable[..., Any], Sequence[str]]]:
         found = (caller := getattr(self.hook, hook)).get_hookimpls()
         if any(one.wrapper or one.hookwrapper for one in found):
@@ -4439,10 +4444,11 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
     order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
     order |= {"inputs": [["step", -1, RETURN_KEY, "1"]], "try_number": 1, "max_tries": 0, "feeds": []}
     order |= {"time_left": None, "resume": None}
-    for _ in range(10):  # Python adapts a function's bytecode after a few calls.
-        with Link(stage, lambda *_: {"value": None}).current():
+    with Link(stage, lambda *_: {"value": None}).current():
+        for _ in range(10 if libraries else 1):  # Python adapts a function's bytecode after a few calls.
             (dag,) = import_dags(path, source.encode(), stage)
             _report_on(dag, path, {})
+    for _ in range(10):
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.sendall(json.dumps([order]).encode() + b"\n[false]\n")

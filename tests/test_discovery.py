@@ -1,8 +1,11 @@
 """Finding DAG files, and noticing when they need importing again."""
 
+import os
 import random
 import shutil
 import subprocess
+import sys
+import time
 
 import pytest
 from conftest import settle
@@ -130,3 +133,90 @@ def test_glob_rules_agree_with_git(tmp_path, monkeypatch, seed):
     assert sorted(list_files(tmp_path, Settings(tmp_path))) == sorted(str(tmp_path / line) for line in kept.split()), (
         rules
     )
+
+
+def dag_file(name):
+    return f"from tinyflow import DAG\ndag = DAG({name!r})"
+
+
+def age(folder):
+    """Only files that have lain still for a while let the scheduler go by their stamps."""
+    for path in (folder, *folder.rglob("*")):
+        os.utime(path, (time.time() - 60,) * 2)
+
+
+def look(scheduler):
+    scheduler.imports.look()
+    settle(scheduler)
+    return [dag.dag_id for dag in scheduler.engine.dags()]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda home: home.write("dags/a.py", dag_file("edited")), ["b", "edited"]),
+        (lambda home: home.write("dags/c.py", dag_file("c")), ["a", "b", "c"]),
+        (lambda home: home.write("dags/deep/empty/c.py", dag_file("c")), ["a", "b", "c"]),
+        (lambda home: (home.path / "dags/deep/b.py").unlink(), ["a"]),
+        (lambda home: home.write("dags/.airflowignore", "a.py"), ["b", "hidden"]),
+        (lambda home: home.write("dags/deep/.airflowignore", "b.py"), ["a"]),
+        (lambda home: home.write("dags/names.py", "NAME = 'other'"), ["a", "other"]),
+        (lambda home: home.engine().set_secret("variable", "more", "_x"), ["a", "b_x"]),
+    ],
+    ids=["edit", "new", "new below", "gone", "rule", "new rule", "module", "variable"],
+)
+def test_an_idle_scheduler_sees_each_kind_of_change_at_its_next_look(home, change, expected):
+    home.write("dags/a.py", dag_file("a"))
+    home.write("dags/hidden.py", dag_file("hidden"))
+    home.write("dags/.airflowignore", "hidden.py")
+    home.write("dags/names.py", "NAME = 'b'")
+    source = "from tinyflow import DAG, Variable\nfrom names import NAME\ndag = DAG(NAME + Variable.get('more', ''))"
+    home.write("dags/deep/b.py", source)
+    (home.path / "dags/deep/empty").mkdir()
+    age(home.path / "dags")
+    with home.engine().scheduler() as scheduler:
+        assert look(scheduler) == look(scheduler) == ["a", "b"]
+        statements = []
+        scheduler.store.connection.set_trace_callback(statements.append)
+        scheduler.imports.look()
+        assert statements == ["PRAGMA data_version"]
+        change(home)
+        assert look(scheduler) == expected
+
+
+def test_an_idle_scheduler_still_imports_again_on_the_slow_timer(home, clock):
+    home.write("dags/a.py", f"open({str(home.path / 'imports')!r}, 'a').write('.')\n{dag_file('a')}")
+    age(home.path / "dags")
+    with home.engine(clock=clock).scheduler() as scheduler:
+        look(scheduler), look(scheduler)
+        clock.advance(seconds=601)
+        look(scheduler)
+    assert (home.path / "imports").read_text() == ".."
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It tells computing from waiting by /proc.")
+@pytest.mark.parametrize(("work", "most"), [("while time.time() < end: pass", 3), ("time.sleep(2.5)", 6)])
+def test_slow_imports_pile_up_only_if_they_leave_the_cores_free(home, monkeypatch, work, most):
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    note = f"lambda sign: os.write(os.open({str(home.path / 'marks')!r}, os.O_WRONLY | os.O_CREAT | os.O_APPEND), sign)"
+    for index in range(6):
+        body = f"import os, time\nnote, end = {note}, time.time() + 2.5\nnote(b'+')\n{work}\nnote(b'-')\n"
+        home.write(f"dags/slow_{index}.py", body + dag_file(f"slow_{index}"))
+    assert len(ids(home.engine())) == 6
+    assert (home.path / "marks").read_text().index("-") == most
+
+
+def test_trigger_imports_its_own_file_alone_and_follows_a_dag_that_has_moved(home):
+    home.write("dags/a.py", dag_file("job"))
+    home.cli("dags", "list")
+    home.write(
+        "dags/a.py", "from tinyflow import DAG, Param\ndag = DAG('job', params={'size': Param(1, type='integer')})"
+    )
+    home.write("dags/b.py", dag_file("other"))
+    assert "size" in home.cli("dags", "trigger", "job", "-c", '{"size": "x"}', status=1).stderr
+    assert [dag.dag_id for dag in home.engine().dags()] == ["job"]
+    (home.path / "dags/a.py").rename(home.path / "dags/c.py")
+    home.cli("dags", "trigger", "job")
+    assert home.engine().get_run("job").record.fileloc.endswith("c.py")
+    home.write("dags/.airflowignore", "c.py")
+    assert "not available" in home.cli("dags", "trigger", "job", status=1).stderr
