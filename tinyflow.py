@@ -1383,7 +1383,7 @@ def _linkables(values: Iterable[Any]) -> Iterator[Linkable]:
     for value in values:
         if isinstance(value, Linkable):
             yield value
-        elif isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        elif type(value) is list or (isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)):
             yield from _linkables(value)
         else:
             hint = " Call a @task function to make its task." if callable(value) else ""

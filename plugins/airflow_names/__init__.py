@@ -17,7 +17,7 @@ NAMES = {
 
 @hookimpl
 def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
-    return [] if dag else [f"{__name__}.{name}" for name in ("finder", "dialects")]
+    return [] if dag else [f"{__name__}.{name}" for name in ("finder", "dialects", "habits")]
 
 
 @hookimpl

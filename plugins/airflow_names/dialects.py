@@ -37,11 +37,13 @@ _RENAMED = {
 }
 
 
+_SDK_IMPORT = re.compile(r"(from|import) airflow\.sdk\b|from airflow import sdk\b")
+
+
 @functools.lru_cache(16)
 def _imports_sdk(path: str) -> bool:
-    return any(
-        re.match(r"(from|import) airflow\.sdk\b|from airflow import sdk\b", line) for line in linecache.getlines(path)
-    )
+    """This file is on the way to every call, and is not worth reading."""
+    return path != __file__ and any(map(_SDK_IMPORT.match, linecache.getlines(path)))
 
 
 def _written_for_airflow_3() -> bool:

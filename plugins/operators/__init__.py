@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable
 
-from tinyflow import BaseOperator, Context, Json, Try, hookimpl
+from tinyflow import DAG, BaseOperator, Context, Json, Try, hookimpl
 
 NAMES = {
     "empty": "EmptyOperator DummyOperator",
@@ -37,8 +37,9 @@ def tinyflow_operators() -> Iterable[type]:
 
 
 @hookimpl
-def tinyflow_preload() -> Iterable[str]:
-    return ["subprocess", "tempfile", *(f"{__name__}.{name}" for name in ("empty", "bash", "python", "branch"))]
+def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
+    usual = [] if dag else ["empty", "bash", "python", "branch", "wiring", "trigger_dagrun"]
+    return ["subprocess", "tempfile", *(f"{__name__}.{name}" for name in usual)]
 
 
 @hookimpl

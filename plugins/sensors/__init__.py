@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tinyflow import hookimpl
+from tinyflow import DAG, hookimpl
 from tinyflow_plugins.operators import operators_in
 
 NAMES = {
@@ -15,6 +15,11 @@ NAMES = {
     "WaitSensor DayOfWeekSensor DateTimeTrigger TimeDeltaTrigger",
     "external": "ExternalTaskSensor ExternalTaskMarker",
 }
+
+
+@hookimpl
+def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
+    return [] if dag else [f"{__name__}.{name}" for name in NAMES]
 
 
 @hookimpl

@@ -55,6 +55,22 @@ with DAG("work"):
     for index in range({size}):
         FileSensor(task_id=f"t{{index}}", filepath={flag!r}, deferrable=True, poke_interval=2)
 """
+USUAL = """
+from datetime import timedelta
+import pendulum
+from airflow import DAG
+from airflow.operators.bash import BashOperator
+from airflow.operators.empty import EmptyOperator
+from airflow.operators.python import PythonOperator
+from airflow.sensors.filesystem import FileSensor
+
+start = pendulum.datetime(2024, 1, 1, tz="Europe/Berlin")
+defaults = {{"retries": 2, "retry_delay": timedelta(minutes=5)}}
+with DAG("dag_{index}", schedule="{minute} {hour} * * *", start_date=start, catchup=False, default_args=defaults):
+    fetch = [BashOperator(task_id=f"fetch_{{n}}", bash_command="echo {{{{ ds }}}}") for n in range(3)]
+    load = PythonOperator(task_id="load", python_callable=lambda ds: ds)
+    FileSensor(task_id="wait", filepath="ready") >> fetch >> load >> EmptyOperator(task_id="done")
+"""
 
 
 def stamps(size, arguments="schedule=None"):
@@ -83,6 +99,14 @@ def discovery(bench, home, size):
         "`dags list` from cold": taken[0][0],
         "`dags list`, unchanged": statistics.median(one[0] for one in taken[1:]),
     }
+
+
+def airflow_discovery(bench, home, size):
+    for index in range(size):
+        home.add_dag(f"dag_{index}", USUAL.format(index=index, minute=index % 60, hour=index // 60))
+    seconds, output = home.tinyflow("dags", "list", "-o", "json")
+    expect(len(json.loads(output)), size, "the DAGs listed")
+    return {"from cold: Airflow files of six tasks, each with its own cron": seconds}
 
 
 def trigger(bench, home, size):
@@ -191,6 +215,7 @@ class Feature(NamedTuple):
 
 FEATURES = {
     "discovery": Feature(discovery, "DAG files", (100, 1000)),
+    "airflow-discovery": Feature(airflow_discovery, "DAG files", (100, 1000)),
     "trigger": Feature(trigger, "DAG files", (10, 1000)),
     "burst": Feature(burst, "DAG files", (20, 200)),
     "pandas": Feature(pandas, "tasks", (10, 100)),
@@ -203,6 +228,7 @@ FEATURES = {
 }
 LIMITS = {
     "`dags list` from cold": 5,
+    "from cold: Airflow files of six tasks, each with its own cron": 5,
     "`dags list`, unchanged": 0.3,
     "`Engine.trigger` to the task's first line": 0.05,
     "due in one second, until the last has started": 3,

@@ -15,7 +15,7 @@ TINYFLOW = str(Path(sys.executable).with_name("tinyflow"))
 FILE = """
 from tinyflow import DAG, EmptyOperator
 for number in range({}, {}):
-    with DAG(f"dag_{{number}}", schedule="@daily"):
+    with DAG(f"dag_{{number}}", schedule=f"{{number % 60}} {{number // 60}} * * *"):
         EmptyOperator(task_id="t")
 """
 
