@@ -151,6 +151,7 @@ def test_percent_signs(line, command, stdin):
         ("cd /srv && A=1 absent --now >> log 2>&1", "absent", ["absent"]),
         ("test -x /no/such || { cd / && /no/such run; }", "/no/such", ["/no/such"]),
         ("env sh -c 'report.py --all' | absent", "report.py", ["absent"]),
+        ("env flock -w 5 /tmp/sync.lck nice sync.sh", "sync.sh", []),
         ("~/bin/tidy $(date)", "~/bin/tidy", ["/nowhere/bin/tidy"]),
         (". venv/bin/activate; absent", "absent", []),
         ("echo 'open", "echo", []),

@@ -11,6 +11,7 @@ from tinyflow import DAG, Asset, AssetEventRecord, BlobRecord, EmptyOperator, Mi
 from tinyflow_plugins.alerts import outbox
 from tinyflow_plugins.upkeep.backfill import create_backfill, plan_backfill
 from tinyflow_plugins.upkeep.retention import Past, Policy, configured, expired, prune
+from tinyflow_plugins.web.shapes import note_key
 
 START = datetime(2024, 6, 1, tzinfo=UTC)
 
@@ -160,3 +161,12 @@ def test_what_any_unfinished_or_future_run_looks_back_at_stays():
                 own = next((run.run_type for run in runs if run.logical_date == date), "scheduled")
                 earlier = [run for run in runs if run.logical_date < date and run.run_type in kinds and own in kinds]
                 assert max(earlier, key=lambda run: run.logical_date, default=None) not in gone
+
+
+def test_a_note_goes_with_its_run(engine):
+    catch_up(engine, daily())
+    for run in engine.runs("job"):
+        engine.set_note("run-note", note_key(run.record), "looked at")
+    prune(engine, Policy(before=math.inf, keep_runs=2))
+    assert len(kept := engine.runs("job")) == 2
+    assert engine.notes("run-note").keys() == {note_key(run.record) for run in kept}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -43,7 +44,8 @@ def main_program(script: str) -> str:
     """The program or script that a command is about, as `report.py` in `cd app && nice python3 report.py`."""
     commands = [words for words in map(_without_assignments, _commands(script)) if words] or [[""]]
     words = next((words for words in commands if words[0] not in _BUILT_IN), commands[0][:1])
-    plain = (word for word in words if not re.search(r"^-|^\d+[smh]?$|\.lock$", word))
+    plain = [word for word in words if not re.search(r"^-|^\d+[smh]?$", word)]
+    plain = [word for before, word in itertools.pairwise(["", *plain]) if os.path.basename(before) != "flock"]
     found = next((word for word in plain if not _WRAPPER.fullmatch(os.path.basename(word))), words[0])
     return main_program(found) if " " in found and found != words[0] else found
 

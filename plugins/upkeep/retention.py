@@ -120,6 +120,10 @@ def prune(
             "DELETE FROM blob WHERE digest NOT IN (SELECT graph FROM run UNION SELECT graph FROM dag "
             "UNION SELECT coalesce(source, '') FROM run UNION SELECT coalesce(source, '') FROM dag)"
         )
+        engine.store.connection.execute(
+            "DELETE FROM note WHERE topic = 'run-note' "
+            "AND key NOT IN (SELECT dag_id || ' ' || run_id || ' ' || id FROM run)"
+        )
         if policy.before < math.inf and dag_ids is None:
             drop_undelivered(engine, policy.before)
     give_space_back(engine)
