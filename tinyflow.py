@@ -22,6 +22,7 @@ It reads top to bottom, and each section builds on those above it:
 from __future__ import annotations
 
 import copy
+import errno
 import fcntl
 import fnmatch
 import functools
@@ -539,9 +540,9 @@ class Settings:
 
     def lookup(self, section: str, key: str) -> tuple[str, str] | None:
         """The value that the user gave an option, and where they gave it."""
-        given = vars(os.environ)["_data"]  # A miss in `os.environ` itself raises twice, and misses are the rule.
+        raw = getattr(os.environ, "_data", None)  # A miss in `os.environ` itself raises twice, and misses are the rule.
         for _, _, variable in (places := _places_of(section, key)):
-            if os.fsencode(variable) in given:
+            if variable in os.environ if raw is None else os.fsencode(variable) in raw:
                 return os.environ[variable], variable
         for owner, spelling, _ in places if self._files else ():
             if spelling in self._files.get(owner, ()):
@@ -2495,7 +2496,11 @@ def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | No
     }
     details["render_template_as_native_obj"] = bool(dag.render_template_as_native_obj)
     plain = "description doc_md dag_display_name missed_runs max_active_tasks max_consecutive_failed_dag_runs".split()
-    return json.loads(json.dumps(details | {name: getattr(dag, name) for name in plain}, default=str))
+    text = json.dumps(details | {name: getattr(dag, name) for name in plain}, default=str)
+    details = json.loads(text, parse_constant=str)  # SQLite's JSON has no Infinity or NaN, so they become text.
+    for name, param in json.loads(text)["params"].items() if details["params"] else ():
+        details["params"][name] |= {} if details["params"][name] == param else {"masked": True}
+    return details
 
 
 class Node:
@@ -3199,6 +3204,8 @@ class Store:
         """Raise a `StorageError` in place of an error that is about the file."""
         if isinstance(error, sqlite3.OperationalError | peewee.OperationalError | OSError):
             advice = "Check the free space and permissions there."
+            if getattr(error, "errno", None) == errno.EMFILE:
+                advice = "Raise the limit with `ulimit -n`, or lower [core] parallelism."
             raise StorageError(f"Cannot use {self.settings.database}: {error}. {advice}") from error
         if type(error) in (sqlite3.DatabaseError, peewee.DatabaseError):
             advice = "Restore it from a backup, or move it away to start afresh."
@@ -4452,8 +4459,11 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.sendall(json.dumps([order]).encode() + b"\n[false]\n")
+            ours.shutdown(socket.SHUT_WR)  # Any further question fails, and does not wait.
             spool = Spool(stage, "")
             _obey(_SocketLink(stage, Channel(theirs), spool), spool, {dag.dag_id: dag})
+    for name in [name for name in sys.modules if name.startswith("tinyflow_dag_")]:
+        del sys.modules[name]
     for name in os.environ.keys() - environment:
         del os.environ[name]
     os.environ.update(environment)
@@ -4614,6 +4624,9 @@ _MESSAGES: dict[str, tuple[type, ...]] = {
 _MESSAGES |= {"finish": (object,), "called_back": ()}
 
 
+_Role = tuple[Json, list[socket.socket | Lock]]
+
+
 class _Peer:
     """A child process as the loop sees it. Its message `["x", ...]` calls `on_x(...)`. Sending never blocks."""
 
@@ -4630,21 +4643,21 @@ class _Peer:
         self.loop.selector.register(sock, selectors.EVENT_READ, self._ready)
         self.scheduler.peers[self.name] = self
 
-    def role(self, kind: str, files: Sequence[int] = ()) -> tuple[Json, list[int]]:
-        """What a fork server needs in order to start this child."""
+    def role(self, kind: str, files: Sequence[Lock] = ()) -> _Role:
+        """What a fork server needs in order to start this child. If it is dropped, its files close."""
         ours, theirs = socket.socketpair()
         self.connect(ours)
         role = {"kind": kind, "name": self.name, "exec": not FORK_IS_SAFE, "fds": 1 + len(files)}
-        return role, [theirs.detach(), *files]
+        return role, [theirs, *files]
 
     def spawn(self, kind: str) -> None:
         self.scheduler.fork_server().fork([self.role(kind)])
 
-    def fork(self, children: Sequence[tuple[Json, list[int]]]) -> None:
+    def fork(self, children: Sequence[_Role]) -> None:
         """Have this process start children. It copies fewer of its pages if it forks several in a row."""
         for first in range(0, len(children), _MOST_FORKS):
             batch = children[first : first + _MOST_FORKS]
-            self._queue([role for role, _ in batch], [fd for _, fds in batch for fd in fds])
+            self._queue([role for role, _ in batch], [file.detach() for _, files in batch for file in files])
 
     def send(self, message: Json, fds: Sequence[int] = ()) -> None:
         """Send a message, and hand over these descriptors with it."""
@@ -4826,10 +4839,9 @@ class _Process(_Peer, Worker):
     def handle(self) -> str:  # type: ignore[override]
         return str(self.pid)
 
-    def request(self) -> tuple[Json, list[int]]:
+    def request(self) -> _Role:
         """Its lock is taken here and travels to it, so that it is held for as long as the process can exist."""
-        lock, output = self.spool.open()
-        return self.role("worker", [lock.detach(), output.detach()])
+        return self.role("worker", self.spool.open())
 
     def on_started(self, pid: int) -> None:
         if self.host and not self.pid:
@@ -4976,10 +4988,11 @@ class _Host(_Peer):
         if not (self.loaded or self.failed) or self.retired:
             return
         spare = len(self.idle) + len(self.coming) - len(self.jobs)
+        most = max(self.FEWEST_SPARES, self.MOST_SPARES // max(runs := len(self.scheduler.flows), 1))
         # While every slot is taken, a run among many is far from its next turn.
-        flows = self.flows if self.scheduler.has_room() or len(self.scheduler.flows) == 1 else ()
-        unstarted = sum(max(0, flow.unfinished - len(flow.jobs)) for flow in itertools.islice(flows, self.MOST_SPARES))
-        wanted = min(self.MOST_SPARES, unstarted) - spare if spare < min(self.FEWEST_SPARES, unstarted) else 0
+        flows = itertools.islice(self.flows, most) if runs == 1 or self.scheduler.has_room() else ()
+        unstarted = sum(max(0, flow.unfinished - len(flow.jobs)) for flow in flows)
+        wanted = min(most, unstarted) - spare if spare < min(self.FEWEST_SPARES, unstarted) else 0
         if workers := [_Process(self.scheduler, host=self) for _ in range(wanted)]:
             self.coming.update(workers)
             with self.scheduler.store.errors():
@@ -5579,7 +5592,8 @@ class _Imports:
         self.scheduler, self.discovery = scheduler, scheduler.engine.discovery
         self.pending: set[str] = set()
         self._queue: deque[str] = deque()
-        self._fresh: dict[str, _Parser] = {}
+        self._fresh: dict[str, _Parser] = {}  # In their first second.
+        self._computing: dict[str, _Parser] = {}
         self._quiet: tuple[object, _Scan] | None = None  # The last scan, if it found nothing, and the store's epoch.
         self._looks = itertools.count()
 
@@ -5600,16 +5614,16 @@ class _Imports:
     def request(self, stale: Iterable[str], gone: Iterable[str] = ()) -> None:
         for path in gone:
             self.discovery.forget(path)
-        for path in (path for path in stale if path not in self.pending):
-            self.pending.add(path)
-            self._queue.append(path)
-        self._pump()
+        new = [path for path in stale if path not in self.pending]
+        self.pending.update(new)
+        self._queue.extendleft(reversed(new))  # An edit goes before a backlog, and has room kept for it.
+        self._pump(reserve=bool(new and self._computing))
 
-    def _pump(self) -> None:
+    def _pump(self, reserve: bool = False) -> None:
         if len(self._fresh) > (cores := os.cpu_count() or 1):
-            return
+            return  # Several are forked at once, which costs less.
         orders = []
-        while self._queue and len(self._fresh) < 3 * cores:
+        while self._queue and len(self._fresh) + len(self._computing) < (3 + reserve) * cores:
             path = self._queue.popleft()
             done = functools.partial(self._record, path, _stamp(path))
             if self.discovery.needs_process(path):
@@ -5623,15 +5637,20 @@ class _Imports:
 
     def _pass_over(self, path: str, name: str, patience: int) -> None:
         """One that waits stops counting at once. One that computes does not, or more and more would share the cores."""
-        if (parser := self._fresh.get(path)) and parser.name == name:
-            if patience and _is_computing(parser.pid):
-                return self.scheduler.loop.later(1, functools.partial(self._pass_over, path, name, patience - 1))
-            del self._fresh[path]
+        if (parser := self._fresh.get(path) or self._computing.get(path)) and parser.name == name:
+            self._stop_counting(path)
+            if patience and (not parser.pid or _is_computing(parser.pid)):
+                self._computing[path] = parser
+                self.scheduler.loop.later(1, functools.partial(self._pass_over, path, name, patience - 1))
             self._pump()
+
+    def _stop_counting(self, path: str) -> None:
+        self._fresh.pop(path, None)
+        self._computing.pop(path, None)
 
     def _record(self, path: str, stamp: Json, report: Json) -> None:
         self.pending.remove(path)
-        self._fresh.pop(path, None)
+        self._stop_counting(path)
         self._quiet = None
         if report is None:
             self.request([path])
@@ -8054,7 +8073,7 @@ class Engine:
             )
         conf = json.loads(text)
         for name, param in dag.details["params"].items():
-            if param.get("masked"):  # It holds a secret, so only its tasks can check it. A form sends back its stars.
+            if param.get("masked"):  # It is not stored as it is, so only its tasks can check it. A form sends it back.
                 if name in conf and conf[name] == param.get("default"):
                     del conf[name]
             elif name in conf or "default" not in param or param["default"] is None:

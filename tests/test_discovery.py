@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from conftest import settle
+from conftest import settle, wait_until
 
 from tinyflow import Settings, list_files
 
@@ -220,3 +220,32 @@ def test_trigger_imports_its_own_file_alone_and_follows_a_dag_that_has_moved(hom
     assert home.engine().get_run("job").record.fileloc.endswith("c.py")
     home.write("dags/.airflowignore", "c.py")
     assert "not available" in home.cli("dags", "trigger", "job", status=1).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It tells computing from waiting by /proc.")
+def test_an_edit_does_not_wait_for_files_that_compute(home, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    for index in range(4):
+        home.write(f"dags/busy_{index}.py", f"open(__file__ + '.began', 'w')\nwhile True: pass\n{dag_file('never')}")
+    with (engine := home.engine()).scheduler() as scheduler:
+        scheduler.imports.look()
+        wait_until(lambda: scheduler.step(0.01) or len(scheduler.imports._computing) == 3)
+        home.write("dags/edit.py", dag_file("edit"))
+        scheduler.imports.look()
+        wait_until(lambda: scheduler.step(0.01) or engine.dags())
+        assert len(list(home.path.glob("dags/*.began"))) == 3
+
+
+@pytest.mark.parametrize("number", ["inf", "-inf", "nan"])
+def test_a_param_that_json_has_no_number_for_breaks_no_listing(home, number):
+    source = f"""
+        from tinyflow import DAG, Param, task
+        with DAG("job", params={{"limit": Param(float({number!r}), type="number"), "size": Param(1, type="integer")}}):
+            task(lambda params: repr(params["limit"]), task_id="t")()
+    """
+    home.write("dags/job.py", source)
+    assert [row["dag_id"] for row in home.rows("dags", "list")] == ["job"]
+    assert "size" in home.cli("dags", "trigger", "job", "-c", '{"size": "x"}', status=1).stderr
+    home.cli("dags", "run", "job")
+    assert home.engine().get_run("job").result("t") == number
+    assert "Traceback" not in home.cli("status", status=2).stderr

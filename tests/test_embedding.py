@@ -246,3 +246,10 @@ def test_applications_on_one_file_run_each_slot_once_and_take_over(home):
         alive.pop(next(pid for _, pid in reversed(ticks()) if pid in alive)).kill()
     wait_until(lambda: ticks()[-1][1] in alive)
     assert len(dict(seen := ticks())) == len(seen)
+
+
+def test_a_dag_is_built_and_run_while_a_test_has_replaced_the_environment(home, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ, TINYFLOW__CORE__MAX_ACTIVE_RUNS_PER_DAG="3"))
+    with DAG("job") as dag:
+        task(lambda: "text", task_id="t")()
+    assert (dag.max_active_runs, dag.run().result("t")) == (3, "text")

@@ -1,13 +1,18 @@
 """What is done to make forks cheap must change nothing that a task or a plugin sees."""
 
+import errno
+import gc
+import itertools
 import json
+import os
 import socket
 import sys
+import warnings
 
 import pytest
 
 import tinyflow
-from tinyflow import DAG, BaseOperator, Settings, task
+from tinyflow import DAG, BaseOperator, Settings, Spool, StorageError, task
 
 
 def test_the_rehearsal_leaves_no_trace(home):
@@ -117,3 +122,21 @@ def test_a_plugin_that_is_registered_late_is_called(home):
     assert "late secret" in secrets()
     settings.plugins.unregister(late)
     assert "late secret" not in secrets()
+
+
+def test_a_request_that_fails_half_way_leaks_no_descriptor(home, monkeypatch):
+    def fill_up(spool, opened=itertools.count(1), real=Spool.open):  # noqa: B008
+        if next(opened) % 4 == 0:
+            raise OSError(errno.EMFILE, "Too many open files")
+        return real(spool)
+
+    monkeypatch.setattr(Spool, "open", fill_up)
+    with DAG("job") as dag:
+        task(lambda value: value, task_id="each").expand(value=list(range(8)))
+    counts = []
+    for _ in range(3):
+        with pytest.raises(StorageError, match="ulimit -n"), warnings.catch_warnings(action="ignore"):
+            dag.run(executor="local")
+        gc.collect()
+        counts.append(len(os.listdir("/dev/fd")))
+    assert counts[0] >= counts[-1]

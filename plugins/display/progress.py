@@ -16,7 +16,7 @@ from tinyflow_plugins.runtime.capture import Capture
 
 _COLOURS = {"success": 32, "failed": 31, "upstream_failed": 33, "up_for_retry": 33, "skipped": 2}
 _MOST_EXPLAINED = 12
-_PAUSE = 0.02  # Lines that come faster than this are shown in batches.
+_PAUSE = 0.02  # Lines that come faster than this go to a file or a pipe in batches.
 
 
 class SchedulerLog(Watcher):
@@ -123,7 +123,8 @@ class TextProgress(Progress):
     def changed(self, changes: Sequence[Change]) -> None:
         with Capture.lock:
             self._unsaid += changes
-            if time.monotonic() > self._said_at + _PAUSE:
+            # On a terminal, a line that came late could wipe out a task's prompt.
+            if self.live or time.monotonic() > self._said_at + _PAUSE:
                 self._say([])
 
     def _note(self, change: Change) -> str:

@@ -26,7 +26,7 @@ def _folder() -> str | None:
 
 def _environment() -> dict[bytes, bytes]:
     """The dict behind `os.environ`, which copies and compares fifty times as fast."""
-    return vars(os.environ)["_data"]  # type: ignore[no-any-return]
+    return vars(os.environb)["_data"]  # type: ignore[no-any-return]
 
 
 class HostState:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 _WORTH_IT = 48 << 20  # Bytes of its own. Below that, a fork writes to nearly every huge page, and so splits it again.
 _HUGE_PAGE = 2 << 20
 _MADV_COLLAPSE = 25
+_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")  # The advice itself would override it.
 
 
 def _own_memory() -> int:
@@ -35,7 +37,7 @@ def _filled_regions() -> list[tuple[int, int]]:
 def use_huge_pages() -> None:
     """It is only advice: a kernel before 6.1, or one that has no huge page to spare, leaves the memory as it is."""
     with suppress(OSError, ImportError):
-        if _own_memory() < _WORTH_IT:
+        if _own_memory() < _WORTH_IT or "[never]" in _SETTING.read_text():
             return
         import ctypes
 

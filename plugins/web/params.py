@@ -51,6 +51,8 @@ class Field:
         """What the field holds at first."""
         if not self._has_default or (kind := self.kind) == "secret":
             return ""
+        if kind == "number" and isinstance(self.default, str):  # Such as Infinity, which a browser would blank.
+            return ""
         if kind == "json":
             return json.dumps(self.default, indent=2, ensure_ascii=False)
         return str(self.default) if kind in ("text", "lines", "date") else json.dumps(self.default)
