@@ -8,11 +8,19 @@ from functools import partial
 from types import SimpleNamespace
 
 import psutil
-from harness import duration, expect, megabytes, number, table
+from harness import HERE, duration, expect, megabytes, number, table
+
+from tinyflow import Engine, TaskRecord
 
 SHAPES = ("chain", "fan", "mesh", "mapped")
 MOST_GROWTH, MOST_MEGABYTES = 1.5, 300
 MODES = {"inline": "in process", "process": "a process each"}
+DAG_FILE = """
+import sys
+sys.path.append({folder!r})
+import job, on_tinyflow
+dag = on_tinyflow.build({shape!r}, job.parents({shape!r}, {size}))
+"""
 TIMES = "logical_date data_interval_start data_interval_end run_after queued_at start_date end_date".split()
 
 
@@ -47,10 +55,19 @@ def peak_memory():
         thread.join()
 
 
+def from_a_file(home, shape, size):
+    home.add_dag("work", DAG_FILE.format(folder=str(HERE / "work"), shape=shape, size=size))
+    home.tinyflow("dags", "run", shape)
+    with Engine(home.path) as engine:
+        run = engine.get_run(shape)
+        expect(len(engine.store.values(TaskRecord, "task_id", state="success")), size, "the successful tasks")
+    return {"seconds": (run.record.end_date - run.record.queued_at).total_seconds(), "megabytes": 0}
+
+
 def cost(bench, shape, size, mode):
     with bench.home() as home, peak_memory() as peak:
         home.env["TINYFLOW__CORE__MAX_MAP_LENGTH"] = str(size)
-        report = bench.work(home, "tinyflow", shape, size, mode)
+        report = from_a_file(home, shape, size) if mode == "file" else bench.work(home, "tinyflow", shape, size, mode)
     return {"seconds": report["seconds"] / size, "megabytes": max(report["megabytes"], peak.megabytes)}
 
 
@@ -68,9 +85,10 @@ def by_size(bench, mode, large):
         ratio, memory = many["seconds"] / few["seconds"], many["megabytes"]
         rows.append([shape, duration(few["seconds"]), duration(many["seconds"]), number(ratio, "x")])
         rows[-1] += [bench.verdict(ratio <= MOST_GROWTH), number(memory, " MB"), bench.verdict(memory < MOST_MEGABYTES)]
+    way = "a process each, from a DAG file" if mode == "file" else MODES[mode]
     headers = ["Shape", *(f"{size:,} tasks" for size in sizes), "Growth", f"Within {MOST_GROWTH}x", "Peak memory"]
     note = "Time a task, graph building included. `[core] max_map_length` is raised."
-    table(f"Growth with the DAG, {MODES[mode]}", [*headers, f"Under {MOST_MEGABYTES} MB"], rows, note)
+    table(f"Growth with the DAG, {way}", [*headers, f"Under {MOST_MEGABYTES} MB"], rows, note)
 
 
 def inline(bench):
@@ -83,6 +101,10 @@ def process(bench):
 
 def process_in_full(bench):
     by_size(bench, "process", 50_000)
+
+
+def file_in_full(bench):
+    by_size(bench, "file", 50_000)
 
 
 def copy_run(home, copies):

@@ -44,6 +44,7 @@ USUAL = {
 # These repeat a part of the above, or take many minutes.
 ON_REQUEST = {
     "growth-process-full": (growth.process_in_full, ()),
+    "growth-file": (growth.file_in_full, ()),
     **{name: (partial(breadth.breadth, names=[name]), ()) for name in breadth.FEATURES},
     **others.sections(others.ON_REQUEST),
 }

@@ -3,18 +3,22 @@ import job
 from tinyflow import DAG, task
 
 
-def run(name, graph, mode):
-    last = f"t{len(graph) - 1}"
+def build(name, graph):
     with DAG(name) as dag:
         if name == "mapped":
             items = task(lambda: [1] * (len(graph) - 2), task_id="items")()
             results = task(lambda value: job.add(value), task_id="each").expand(value=items)
-            task(lambda values: job.add(*values), task_id=last)(results)
+            task(lambda values: job.add(*values), task_id=f"t{len(graph) - 1}")(results)
         else:
             step = task(job.add)
             job.evaluate(graph, lambda index, above: step.override(task_id=f"t{index}")(*above))
+    return dag
+
+
+def run(name, graph, mode):
+    dag = build(name, graph)
     done = dag.run(executor="local") if mode == "process" else dag.run()
-    return done.result(last), lambda: sum(one.state == "success" for one in done.tasks())
+    return done.result(f"t{len(graph) - 1}"), lambda: sum(one.state == "success" for one in done.tasks())
 
 
 def peak_megabytes():
