@@ -3075,7 +3075,7 @@ def wake(settings: Settings) -> None:
 
 @functools.cache
 def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[str, ...], nulls: Any) -> Any:
-    """SQL, and the places of the moments and the JSON among its parameters. peewee takes 100 times as long to build."""
+    """SQL, and the places of the moments and the JSON among its parameters. peewee is slow to build even one."""
     fields, name = table._meta.fields, table._meta.table_name
     quoted = [f'"{fields[column].column_name}"' for column in columns + where]
     own, tests = quoted[: len(columns)], itertools.zip_longest(quoted[len(columns) :], nulls)
@@ -3285,7 +3285,7 @@ class Store:
         fields = table._meta.fields
         rows = [dict(zip(fields, row, strict=True)) for row in self._run("select", table, fields, where).fetchall()]
         for name, field in fields.items() if rows else ():
-            if type(field) is _JsonField:  # A whole column at once takes half the time.
+            if type(field) is _JsonField:  # A whole column at once is quicker.
                 column = json.loads(f"[{','.join([row[name] or 'null' for row in rows])}]")
                 for row, value in zip(rows, column, strict=True):
                     row[name] = value
@@ -3883,7 +3883,10 @@ class Try:
         with self.link.current():
             try:
                 try:
-                    self._execute() if self.order["time_left"] is None else self._execute_in_time()
+                    if self.order["time_left"] is None:
+                        self._execute()
+                    else:
+                        self._execute_in_time()
                     if self.asset_events:
                         json.dumps(list(self.asset_events.values()))  # Their extras must be JSON.
                     outcome: dict[str, Json] = {"state": TaskState.SUCCESS}
@@ -4110,7 +4113,7 @@ def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
 
 _MOST_FORKS = 8  # In one message to a fork server, each with up to three descriptors.
 _ROOM_FOR_FDS = socket.CMSG_SPACE(4 * 3 * _MOST_FORKS)
-_decode_line = json.JSONDecoder().raw_decode  # It runs a third of the code that `json.loads` does; see `_serve_forks`.
+_decode_line = json.JSONDecoder().raw_decode  # It touches fewer pages than `json.loads` does; see `_serve_forks`.
 
 
 class Channel:
@@ -7410,7 +7413,7 @@ class Scheduler:
                 heapq.heappush(queue, _rank(flow, claims, used, now))
 
     def has_room(self) -> bool:
-        for key, _, limit in self._capacities.values():  # noqa: SIM110 (a third of the time of `any`)
+        for key, _, limit in self._capacities.values():  # noqa: SIM110 (quicker than `any`)
             if self.slots.ours[key] < (limit or 0):
                 return True
         return False

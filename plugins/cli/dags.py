@@ -44,7 +44,7 @@ def dags() -> None:
 
 
 def _dag_rows(engine: Engine, dag_id: str | None = None) -> list[dict[str, Any]]:
-    """Of all DAGs, or of one. SQLite picks out the few details, in a fifth of the time that decoding them all takes."""
+    """Of all DAGs, or of one. SQLite picks out the few details, which is quicker than decoding them all."""
     query = (
         "SELECT dag_id, paused, next_run_after, fileloc, json_extract(details, '$.schedule', '$.assets', '$.owners')"
     )

@@ -111,7 +111,7 @@ def _is_required(parameter: inspect.Parameter) -> bool:
 
 
 def _fills(function: Callable[..., Any], count: int) -> bool:
-    """Whether so many positional arguments plainly fit, as they mostly do. A signature takes twenty times as long."""
+    """Whether so many positional arguments plainly fit, as they mostly do. A signature is slow to make."""
     if not inspect.isfunction(function) or vars(function) or (code := function.__code__).co_kwonlyargcount:
         return False
     return count == code.co_argcount or (count > code.co_argcount and bool(code.co_flags & inspect.CO_VARARGS))
