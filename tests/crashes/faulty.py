@@ -36,7 +36,8 @@ def write(self, patience=120, real=tinyflow.Store.write):
 
 
 tinyflow.Store.write = write
-tinyflow._Peer.spawn = around(tinyflow._Peer.spawn)
+tinyflow._Peer.role = around(tinyflow._Peer.role)
+tinyflow._Peer.fork = around(tinyflow._Peer.fork)
 tinyflow._Process.begin = around(tinyflow._Process.begin)
 if guard == "liveness":  # Take an adopted try for dead, as a scheduler that goes by heartbeats may.
     tinyflow.Executor.adopt = lambda self, job, spool, handle: (
