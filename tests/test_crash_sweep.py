@@ -14,7 +14,7 @@ from sweep import crash_at
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="They find their processes through /proc.")
 
 
-@pytest.mark.parametrize("point", sorted(random.Random(7).sample(range(1, 90), 4)))
+@pytest.mark.parametrize("point", sorted(random.Random(7).sample(range(1, 105), 4)))
 def test_a_crash_breaks_no_promise(point):
     assert crash_at(point)[0] == []
 
