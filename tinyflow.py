@@ -2498,8 +2498,9 @@ def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | No
     plain = "description doc_md dag_display_name missed_runs max_active_tasks max_consecutive_failed_dag_runs".split()
     text = json.dumps(details | {name: getattr(dag, name) for name in plain}, default=str)
     details = json.loads(text, parse_constant=str)  # SQLite's JSON has no Infinity or NaN, so they become text.
-    for name, param in json.loads(text)["params"].items() if details["params"] else ():
-        details["params"][name] |= {} if details["params"][name] == param else {"masked": True}
+    for name, exact in json.loads(text)["params"].items() if details["params"] else ():
+        if details["params"][name] != exact:
+            details["params"][name]["masked"] = True
     return details
 
 
@@ -4207,6 +4208,7 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         importlib.import_module(name)
     with suppress(TinyflowError):  # A bad setting is for a real import to report.
         _rehearse(settings, libraries=role["preload"])
+        _read_ahead(settings)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
     _serve_forks(Channel(socket.socket(fileno=role["fds"][0])), settings, None)
@@ -4369,10 +4371,10 @@ def _host(link: _SocketLink, code: Json) -> None:
         type(value).__name__ in ("Random", "RandomState", "Generator") for one in own for value in vars(one).values()
     )
     if threading.active_count() == 1 and _shared_fds() <= fds and randomness == random.getstate() and not generators:
-        for name in (
-            link.settings.gather("tinyflow_preload", dag=next(iter(dags.values()))) if "sys_path" in code else ()
-        ):
-            importlib.import_module(name)
+        if "sys_path" in code:  # A script's fork server is lean, so what its one DAG needs is imported here.
+            (dag,) = dags.values()
+            for name in link.settings.gather("tinyflow_preload", dag=dag):
+                importlib.import_module(name)
         link.settings.call("tinyflow_before_fork", dags=list(dags.values()), settings=link.settings)
         link.channel.send("loaded")
         _serve_forks(link.channel, link.settings, dags)
@@ -4470,6 +4472,10 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
     for name in os.environ.keys() - environment:
         del os.environ[name]
     os.environ.update(environment)
+
+
+def _read_ahead(settings: Settings) -> None:
+    """Fill the caches that depend on the real settings, which every child would otherwise fill for itself."""
     settings.bundled.calls("tinyflow_register")
     settings.bundled.hook.tinyflow_secrets(settings=settings)
     _local_test(settings)

@@ -159,18 +159,14 @@ def _data(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime) else str(value)
 
 
-_COLLECTIONS = (dict, list)
-
-
 def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return printable(value).strip()
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
-    if not isinstance(value, _COLLECTIONS):
-        return "" if value is None else _cell(f"{value}")
-    is_words = isinstance(value, list) and all(isinstance(part, str) for part in value)
-    return _cell(", ".join(value) if is_words else json.dumps(value, default=_data))
+    if isinstance(value, list) and all(isinstance(part, str) for part in value):
+        value = ", ".join(value)
+    elif isinstance(value, (dict, list)):
+        value = json.dumps(value, default=_data)
+    return "" if value is None else printable(str(value)).strip()
 
 
 def table(names: Sequence[str], cells: Sequence[Sequence[str]], ruled: bool) -> str:

@@ -45,10 +45,9 @@ def dags() -> None:
 
 def _dag_rows(engine: Engine, dag_id: str | None = None) -> list[dict[str, Any]]:
     """Of all DAGs, or of one. SQLite picks out the few details, which is quicker than decoding them all."""
-    query = (
-        "SELECT dag_id, paused, next_run_after, fileloc, json_extract(details, '$.schedule', '$.assets', '$.owners')"
-    )
-    query += " FROM dag WHERE active AND dag_id = coalesce(?, dag_id) ORDER BY dag_id"
+    query = """
+        SELECT dag_id, paused, next_run_after, fileloc, json_extract(details, '$.schedule', '$.assets', '$.owners')
+        FROM dag WHERE active AND dag_id = coalesce(?, dag_id) ORDER BY dag_id"""
     found = engine.store.connection.execute(query, [dag_id]).fetchall()
     details = json.loads(f"[{','.join(row[-1] for row in found)}]")
     return [
@@ -121,9 +120,8 @@ def details(session: Session, dag_id: str, output: str) -> None:
     """Show a DAG's settings, its dialect among them."""
     dag = session.discovered.dag(dag_id)
     hidden = ("timetable", "borrowed", "paused_at_creation", "doc_md")
-    row = {name: value for name, value in dag.details.items() if name not in hidden} | _dag_rows(
-        session.engine, dag_id
-    )[0]
+    row = {name: value for name, value in dag.details.items() if name not in hidden}
+    row |= _dag_rows(session.engine, dag_id)[0]
     row |= {name: row[name] and datetime.fromtimestamp(row[name], UTC) for name in ("start_date", "end_date")}
     row = {"dag_id": dag_id} | row | {"tasks": len(session.engine.graph(dag).nodes)}
     show_one(row, output)

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from tinyflow import LOG_FORMAT, AirflowException, Channel, Codec, Json, Link, format_error, mask_text
+from tinyflow import LOG_FORMAT, AirflowException, Channel, Codec, Json, Link, format_error, mask_text, on_main_thread
 
 
 class TriggerEvent:
@@ -157,7 +157,7 @@ def serve(orders: Channel, link: Link) -> None:
                 task.cancel()
         sender.cancel()
 
-    if threading.current_thread() is threading.main_thread():  # The process is ours, so take other loggers too.
+    if on_main_thread():  # The process is ours, so take other loggers too.
         for handler in logging.root.handlers:
             handler.addFilter(_divert)
     asyncio.run(main())

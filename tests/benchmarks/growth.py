@@ -14,7 +14,7 @@ from tinyflow import Engine, TaskRecord
 
 SHAPES = ("chain", "fan", "mesh", "mapped")
 MOST_GROWTH, MOST_MEGABYTES = 1.5, 300
-MODES = {"inline": "in process", "process": "a process each"}
+MODES = {"inline": "in process", "process": "a process each", "file": "a process each, from a DAG file"}
 DAG_FILE = """
 import sys
 sys.path.append({folder!r})
@@ -85,10 +85,9 @@ def by_size(bench, mode, large):
         ratio, memory = many["seconds"] / few["seconds"], many["megabytes"]
         rows.append([shape, duration(few["seconds"]), duration(many["seconds"]), number(ratio, "x")])
         rows[-1] += [bench.verdict(ratio <= MOST_GROWTH), number(memory, " MB"), bench.verdict(memory < MOST_MEGABYTES)]
-    way = "a process each, from a DAG file" if mode == "file" else MODES[mode]
     headers = ["Shape", *(f"{size:,} tasks" for size in sizes), "Growth", f"Within {MOST_GROWTH}x", "Peak memory"]
     note = "Time a task, graph building included. `[core] max_map_length` is raised."
-    table(f"Growth with the DAG, {way}", [*headers, f"Under {MOST_MEGABYTES} MB"], rows, note)
+    table(f"Growth with the DAG, {MODES[mode]}", [*headers, f"Under {MOST_MEGABYTES} MB"], rows, note)
 
 
 def inline(bench):
@@ -130,7 +129,9 @@ def history(bench):
         expect(bool(output), True, f"output from {words}")
         return {"seconds": seconds}
 
-    works = {f"a task of a chain of {size}, {MODES[mode]}": partial(per_task, mode=mode) for mode in MODES}
+    works = {
+        f"a task of a chain of {size}, {MODES[mode]}": partial(per_task, mode=mode) for mode in ("inline", "process")
+    }
     for words in ("dags list", "status", "dags state chain"):
         works[f"`{words}`"] = lambda home, words=words: command(home, *words.split())
     with bench.home() as new, bench.home() as old:
