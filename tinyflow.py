@@ -2557,7 +2557,7 @@ class Node:
         self.downstream: list[str] = []
         self.priority = self.priority_weight
         self.feeds: Sequence[str] = ()  # The keys of its XComs that other tasks expand over.
-        self.setups: Sequence[str] = ()  # The setups that it needs, if its trigger rule would not wait for them.
+        self.setups: Sequence[str] = ()  # The setups that must have succeeded before it begins, however far upstream.
 
     def retry_after(self, try_number: int) -> float:
         """The seconds between this failed try and the next."""
@@ -2617,7 +2617,7 @@ class Graph:
         self._weigh("upstream", list(self.nodes.values()))
         for setup, teardowns, scope in self.scopes:
             for node in map(self.nodes.__getitem__, scope.difference(teardowns)):
-                if node.trigger_rule not in ("all_success", "always") and not node.is_teardown:
+                if node.trigger_rule != TriggerRule.ALWAYS and not node.is_teardown:
                     node.setups = [*node.setups, setup]
 
     def _weigh(self, side: str, order: list[Node]) -> None:
@@ -2657,13 +2657,47 @@ class Graph:
             )
         return found
 
-    def with_setups(self, task_ids: Iterable[str]) -> set[str]:
-        """These tasks, and the setups and teardowns that must run again with them."""
+    @functools.cached_property
+    def teardown_waits(self) -> dict[str, set[str]]:
+        """For each teardown, the tasks that must be over before it begins: its parents, and its setups' work."""
+        waits = {name: set(node.upstream) for name, node in self.nodes.items() if node.is_teardown}
+        for _, teardowns, scope in self.scopes:
+            for teardown in teardowns:
+                waits[teardown] |= scope & self.relatives([teardown], "upstream")
+        return waits
+
+    @functools.cached_property
+    def setup_waits(self) -> dict[str, set[str]]:
+        """For each setup, the tasks whose earlier tries must be gone before it runs again."""
+        return {setup: scope.union(teardowns) for setup, teardowns, scope in self.scopes}
+
+    def with_setups(self, task_ids: Iterable[str], begun: Collection[str] | None = None) -> set[str]:
+        """These tasks, and the setups and teardowns that must run again with them.
+
+        Given the tasks that have `begun`, a setup is left alone unless one of its teardowns is among them.
+        """
         chosen = set(task_ids)
-        for setup, teardowns, scope in reversed(self.scopes):
-            if teardowns and (setup in chosen or any(not self.nodes[one].is_teardown for one in scope & chosen)):
-                chosen |= {setup, *teardowns}
+        count = -1
+        while count != len(chosen):  # A setup that is added may lie in the scope of another.
+            count = len(chosen)
+            for setup, teardowns, scope in self.scopes:
+                is_torn_down = any(begun is None or teardown in begun for teardown in teardowns)
+                is_needed = setup in chosen or any(not self.nodes[one].is_teardown for one in scope & chosen)
+                if is_torn_down and is_needed:
+                    chosen |= {setup, *teardowns}
         return chosen
+
+    def new_since(self, old: Graph) -> set[str]:
+        """The tasks that an older graph lacks, or that have since been made mapped or plain."""
+        return {
+            name
+            for name, node in self.nodes.items()
+            if name not in old.nodes or (node.size is None) != (old.nodes[name].size is None)
+        }
+
+    @functools.cached_property
+    def depends_on_past(self) -> bool:
+        return any(node.depends_on_past for node in self.nodes.values())
 
     @functools.cached_property
     def leaves(self) -> list[str]:
@@ -2829,7 +2863,7 @@ class RunRecord(Record):
     run_id = peewee.TextField()
     run_type = peewee.TextField()
     state = peewee.TextField(constraints=[peewee.Check("state IN ('queued', 'running', 'success', 'failed')")])
-    reason = peewee.TextField(null=True)  # Why it ended.
+    reason = peewee.TextField(null=True)  # Why it ended; or, until its teardowns have run, why it was stopped.
     logical_date = _MomentField(null=True)
     data_interval_start = _MomentField(null=True)
     data_interval_end = _MomentField(null=True)
@@ -2875,7 +2909,10 @@ class _OfTry(_OfTask):
 
 
 class TaskRecord(_OfTry):
-    """A task instance, with its latest try."""
+    """A task instance, with its latest try.
+
+    One that has an `end_date` and no state is withheld: its run was stopped before it began, and only a clear lets it.
+    """
 
     max_tries = peewee.IntegerField()  # A failed try with a number up to this is retried.
     due = _MomentField(null=True)  # Its next try or poke, or when its trigger times out.
@@ -3321,6 +3358,8 @@ class Store:
         """The one door for a task's state. False if the row is no longer in the state and try that `task` saw."""
         if not (state is None or state in FINISHED or state in _MOVES.get(task.state, ())):
             raise TinyflowError(f"Task {task.task_id!r} cannot go from {task.state} to {state}.")
+        if state is None:
+            changes.setdefault("end_date", None)  # Or it would be withheld.
         seen = {"run": run, "task_id": task.task_id, "map_index": task.map_index, "try_number": task.try_number}
         seen["state"], changes["state"] = task.state and str(task.state), state and str(state)
         return bool(self._run("update", TaskRecord, changes, seen).rowcount)
@@ -5124,7 +5163,8 @@ class _Caller(Worker):
             return self.acknowledge(True)
         if operator := self.executor.paused.pop(key := (job.flow, job.key, job.try_number), None):
             attempt.task, attempt.prepared = operator, True
-        if limit := job.flow.graph.timeout:  # The loop cannot stop this try, so the try must stop itself.
+        limit = job.flow.graph.timeout
+        if limit and not attempt.task.is_teardown:  # The loop cannot stop this try, so the try must stop itself.
             left = job.flow.run.start_date.timestamp() + limit - self.scheduler.clock()
             if order["time_left"] is None or left < order["time_left"]:
                 order["time_left"], order["limit"] = left, f"its DAG's dagrun_timeout of {dag.dagrun_timeout}"
@@ -5673,6 +5713,11 @@ class _Imports:
 # One loop. Each turn is one transaction: take in what happened, decide, record, and only then start anything.
 
 
+_MARKED_SUCCESS = "marked as success"
+_MARKED_SKIPPED = "It was marked as skipped."
+_NO_TRY = dict.fromkeys(("start_date", "end_date", "error", "due", "resume", "skips", "rendered"))
+
+
 class Runs:
     """Changes to a whole run, made in the database. Its owner sees the new revision and reads the run again."""
 
@@ -5703,7 +5748,7 @@ class Runs:
         }
         values |= self._pin(dag)
         run = RunRecord(id=self.store.insert(RunRecord, **values), **values)
-        self._match_tasks(run)
+        self._add_tasks(run, self.store.graph(run.graph).nodes.values())
         return run
 
     def _pin(self, dag: DagRecord) -> dict[str, Any]:
@@ -5713,32 +5758,41 @@ class Runs:
 
     def use_code(self, run: RunRecord, dag: DagRecord) -> None:
         """Put a run on the DAG's present code and graph."""
-        if (run.source, run.graph) != (dag.source, dag.graph):
-            run.__data__.update(pinned := self._pin(dag))
-            self.store.update(RunRecord, {"id": run.id}, **pinned)
-            self._match_tasks(run)
-
-    def _match_tasks(self, run: RunRecord) -> None:
-        """Give a run the task instances that its graph calls for."""
-        nodes, present = self.store.graph(run.graph).nodes, set()
-        date, limit = (
-            run.logical_date and run.logical_date.timestamp(),
-            self.store.settings.getint("core", "max_mapped_instances"),
-        )
+        if (run.source, run.graph) == (dag.source, dag.graph):
+            return
+        graph = self.store.graph(dag.graph)
+        new = graph.new_since(self.store.graph(run.graph))
+        pinned = self._pin(dag)
+        run.__data__.update(pinned)
+        self.store.update(RunRecord, {"id": run.id}, **pinned)
+        present, removed = set(), {}
         for task in self.store.all(TaskRecord, run=run.id):
-            node = nodes.get(task.task_id)
-            if not node or (node.size is None and task.map_index >= 0):
-                self.store.move_task(run.id, task, TaskState.REMOVED)
-            elif task.state != TaskState.REMOVED or task.map_index < 0:
+            if task.task_id in graph.nodes and task.task_id not in new:
                 present.add(task.task_id)
-                if task.state == TaskState.REMOVED and task.map_index < 0:
-                    self.store.move_task(run.id, task, None)
-        for node in nodes.values():
-            in_window = not date or (node.start_date or date) <= date <= (node.end_date or date)
-            if in_window and node.task_id not in present:
-                width = node.size is not None and _measure(node.size, lambda task_id, key: None)
-                known = self.store.values(TaskRecord, "state", run=run.id, task_id=node.task_id) if node.size else ()
-                for index in range(width) if width and width <= limit and not known else (-1,):
+                continue
+            if task.state != TaskState.REMOVED:
+                self._keep_try(run, task)
+                self.store.move_task(run.id, task, TaskState.REMOVED)
+                task.state = TaskState.REMOVED
+            removed[task.task_id, task.map_index] = task
+        for task_id in new:  # The results of its other shape are not this task's.
+            self.store.delete(XComRecord, run=run.id, task_id=task_id)
+        self._add_tasks(run, [node for name, node in graph.nodes.items() if name not in present], removed)
+
+    def _add_tasks(
+        self, run: RunRecord, nodes: Iterable[Node], removed: Mapping[tuple[str, int], TaskRecord] | None = None
+    ) -> None:
+        """Give a run the instances of these tasks, bringing back those that an earlier edit removed."""
+        date = run.logical_date and run.logical_date.timestamp()
+        limit = self.store.settings.getint("core", "max_mapped_instances")
+        for node in nodes:
+            if date and not (node.start_date or date) <= date <= (node.end_date or date):
+                continue
+            width = node.size is not None and _measure(node.size, lambda task_id, key: None)
+            for index in range(width) if width and width <= limit else (-1,):
+                if removed and (node.task_id, index) in removed:
+                    self._reset(run, removed[node.task_id, index], node)
+                else:
                     self.add_task(run.id, node, index)
 
     def add_task(self, run: int, node: Node, map_index: int) -> None:
@@ -5751,25 +5805,27 @@ class Runs:
         self.store.update(RunRecord, {"id": run.id}, revision=run.revision)
 
     def reopen(self, run: RunRecord) -> None:
-        if run.state in (RunState.SUCCESS, RunState.FAILED):
-            self.store.move_run(
-                run, RunState.QUEUED, queued_at=from_timestamp(self.clock()), end_date=None, reason=None
-            )
+        if run.end_date or run.reason:  # It has ended, or has been stopped.
+            now = from_timestamp(self.clock())
+            self.store.move_run(run, RunState.QUEUED, queued_at=now, end_date=None, reason=None)
         self.revise(run)
 
     def clear(self, run: RunRecord, tasks: Iterable[TaskRecord]) -> None:
         """Make tasks run again. Their earlier tries stay on record."""
         nodes = self.store.graph(run.graph).nodes
-        for task in (task for task in tasks if task.task_id in nodes and task.state != TaskState.REMOVED):
-            running, key = task.state == TaskState.RUNNING, {"task_id": task.task_id, "map_index": task.map_index}
-            self.store.keep_try(
-                run.id, task.task_id, task.map_index, None if task.state in FINISHED else TaskState.RESTARTING
-            )
-            self.store.delete(XComRecord, run=run.id, **key)
-            blank = dict.fromkeys(("start_date", "end_date", "error", "due", "resume", "skips", "rendered"))
-            max_tries = task.try_number + nodes[task.task_id].retries
-            self.store.move_task(run.id, task, TaskState.RESTARTING if running else None, max_tries=max_tries, **blank)
+        for task in tasks:
+            if task.task_id in nodes and task.state != TaskState.REMOVED:
+                self._keep_try(run, task)
+                self.store.delete(XComRecord, run=run.id, task_id=task.task_id, map_index=task.map_index)
+                self._reset(run, task, nodes[task.task_id])
         self.reopen(run)
+
+    def _keep_try(self, run: RunRecord, task: TaskRecord) -> None:
+        self.store.keep_try(run.id, task.task_id, task.map_index, None if task.state in FINISHED else "restarting")
+
+    def _reset(self, run: RunRecord, task: TaskRecord, node: Node) -> None:
+        state = TaskState.RESTARTING if task.state == TaskState.RUNNING else None
+        self.store.move_task(run.id, task, state, max_tries=task.try_number + node.retries, **_NO_TRY)
 
     def unsuccessful(self, run: RunRecord) -> list[TaskRecord]:
         """The tasks that resuming a run runs again."""
@@ -5782,7 +5838,10 @@ class Runs:
         again = {
             task.task_id for task in tasks if not is_settled(task) and (task.state != TaskState.SKIPPED or task.error)
         }
-        around = self.store.graph(run.graph).with_setups(again) - again
+        graph = self.store.graph(run.graph)
+        again &= graph.nodes.keys()
+        again |= graph.relatives(again, "downstream") & {task.task_id for task in tasks if not is_settled(task)}
+        around = graph.with_setups(again) - again
         return [task for task in tasks if not is_settled(task) or task.task_id in around]
 
     def mark(self, run: RunRecord, task: TaskRecord, state: TaskState, why: str) -> None:
@@ -5806,19 +5865,66 @@ class Runs:
                 CallbackRecord, run=run.id, task_id="", map_index=-1, try_number=0, kind=kind, reason=reason
             )
 
-    def halt(self, run: RunRecord, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
-        """Fail a run now. The tasks that had begun take `task_state`, and their processes are stopped."""
-        for task in self.store.all(TaskRecord, run=run.id):
+    def owed_teardowns(self, run: RunRecord) -> list[TaskRecord]:
+        """The teardowns that would still run if the run were stopped now. A second stop leaves none."""
+        graph = self.store.graph(run.graph)
+        if run.reason or not run.start_date or not graph.teardown_waits:
+            return []
+        tasks = self.store.all(TaskRecord, run=run.id)
+        begun = {task.task_id for task in tasks if task.start_date}
+        succeeded = {(task.task_id, task.map_index) for task in tasks if task.state == TaskState.SUCCESS}
+        partly_succeeded = {task_id for task_id, _ in succeeded}
+
+        def is_set_up(setup: Node, task: TaskRecord) -> bool:
             if (
-                task.state in (TaskState.SCHEDULED, TaskState.QUEUED)
-                and task_state == TaskState.FAILED
-                and not task.resume
+                task.map_index >= 0
+                and setup.mapped_group
+                and setup.mapped_group == graph.nodes[task.task_id].mapped_group
             ):
-                self.store.move_task(run.id, task, None)
-            elif task.state and task.state not in FINISHED:
+                return (setup.task_id, task.map_index) in succeeded
+            return setup.task_id in partly_succeeded
+
+        def is_owed(task: TaskRecord) -> bool:
+            if task.task_id not in graph.teardown_waits or task.state in FINISHED:
+                return False
+            if task.state is None and task.end_date:
+                return False  # An earlier stop withheld it.
+            if task.state not in (None, TaskState.RESTARTING):
+                return True
+            parents = [graph.nodes[name] for name in graph.nodes[task.task_id].upstream]
+            setups = [node for node in parents if node.is_setup]
+            if setups:
+                return any(is_set_up(setup, task) for setup in setups)
+            return not begun.isdisjoint(graph.relatives([task.task_id], "upstream"))
+
+        return list(filter(is_owed, tasks))
+
+    def halt(
+        self, run: RunRecord, reason: str, task_state: TaskState = TaskState.FAILED, teardowns: bool = True
+    ) -> None:
+        """Stop a run's work, whose processes are then ended. The run ends now, or once its owed teardowns have run.
+
+        The tasks that had begun take `task_state`. The others are withheld, unless they are all to be a success.
+        """
+        owed = {(task.task_id, task.map_index) for task in self.owed_teardowns(run)} if teardowns else set()
+        for task in self.store.all(TaskRecord, run=run.id):
+            if task.state in FINISHED or (task.task_id, task.map_index) in owed:
+                continue
+            is_waiting = task.state in (TaskState.SCHEDULED, TaskState.QUEUED) and not task.resume
+            if task_state != TaskState.SUCCESS and (not task.state or (is_waiting and task_state == TaskState.FAILED)):
+                self.store.move_task(run.id, task, None, end_date=self.clock())
+            else:
                 self.mark(run, task, task_state, f"The run was stopped: {reason}.")
-        self.end(run, RunState.FAILED, reason)
+        if owed:
+            self.store.move_run(run, RunState(run.state), reason=reason)
+        else:
+            self.end(run, _state_after_stop(reason), reason)
         self.revise(run)
+
+    def withhold(self, run: RunRecord) -> None:
+        """Keep an ended run's unstarted tasks from starting when it is reopened, whichever version stopped it."""
+        if run.end_date:
+            self.store.update(TaskRecord, {"run": run.id, "state": None, "end_date": None}, end_date=run.end_date)
 
     def delete(self, run: RunRecord) -> None:
         if self.store.select(TaskRecord.select().where((TaskRecord.run == run.id) & TaskRecord.worker.is_null(False))):
@@ -5826,6 +5932,10 @@ class Runs:
         for table in _OF_A_RUN:
             self.store.delete(table, run=run.id)
         self.store.delete(RunRecord, id=run.id)
+
+
+def _state_after_stop(reason: str) -> RunState:
+    return RunState.SUCCESS if reason == _MARKED_SUCCESS else RunState.FAILED
 
 
 def _as_json(record: Record, *names: str) -> dict[str, Json]:
@@ -5868,7 +5978,10 @@ class TaskService:
             else self.store.get(RunRecord, dag_id=dag_id, run_id=run_id)
         )
         if not prior:
-            return self.store.xcoms(run.id, **where) if run else []
+            if not run:
+                return []
+            nodes = self._job.flow.graph.nodes if self._job and run is own else None
+            return [row for row in self.store.xcoms(run.id, **where) if nodes is None or row[0] in nodes]
         date = (run := run or own) and (run.logical_date or run.run_after)
         order = peewee.fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
         query = RunRecord.select(RunRecord.id).where(
@@ -5992,9 +6105,9 @@ class Watcher:
 class Instance:
     """A task instance of a run in progress, as its row has it."""
 
-    COLUMNS = "task_id map_index state try_number max_tries due resume skips start_date error"
-    FIELDS = frozenset(COLUMNS.split())
-    __slots__ = (*FIELDS, "key", "step")
+    COLUMNS = "task_id map_index state try_number max_tries due resume skips start_date error end_date"
+    FIELDS = frozenset(COLUMNS.split()) - {"end_date"}
+    __slots__ = (*FIELDS, "is_withheld", "key", "step")
     task_id: str
     map_index: int
     state: str | None
@@ -6009,8 +6122,16 @@ class Instance:
         self.map_index, self.state, self.try_number, self.max_tries, self.due = row[1:6]
         self.resume: Json = row[6] and json.loads(row[6])
         self.skips: Json = row[7] and json.loads(row[7])
-        self.start_date, self.error = row[8:]
+        self.start_date, self.error = row[8:10]
+        self.is_withheld = self.state is None and row[10] is not None
+        if self.is_withheld:  # It has no state on record. To the tasks below it, it is one that could not run.
+            self.state = TaskState.UPSTREAM_FAILED
         self.step, self.key = step, (self.task_id, self.map_index)
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether its work was left undone because its run was stopped."""
+        return self.is_withheld or (self.state == TaskState.SKIPPED and self.error not in (None, _MARKED_SKIPPED))
 
 
 class Step:
@@ -6032,10 +6153,14 @@ class Step:
         """Whether both are in one mapped group, where each instance depends only on those with its own index."""
         return self.node.mapped_group is not None and self.node.mapped_group == other.node.mapped_group
 
+    def at(self, map_index: int) -> Iterable[Instance]:
+        """Its instance at an index, or all of them if the index is -1 or it has none there."""
+        own = self.instances.get(map_index) or self.instances.get(-1) if map_index >= 0 else None
+        return [own] if own else self.instances.values()
+
     def states(self, map_index: int = -1) -> list[str | None]:
         """The states of its instances, or of the one at an index. A task outside its dates counts as skipped."""
-        own = self.instances.get(map_index) or self.instances.get(-1) if map_index >= 0 else None
-        return [one.state for one in ([own] if own else self.instances.values())] or [TaskState.SKIPPED]
+        return [one.state for one in self.at(map_index)] or [TaskState.SKIPPED]
 
 
 class RunView:
@@ -6083,8 +6208,11 @@ class RunView:
                 below.upstream.add(state, count)
 
     def note_skips(self, instance: Instance) -> list[tuple[str, int]]:
-        steps = [self.steps[task_id] for task_id in instance.skips or () if task_id in self.steps]
-        marks = [(step.node.task_id, instance.map_index if step.beside(instance.step) else -1) for step in steps]
+        """Take in what a branch has chosen to skip. One instance of a mapped branch decides for its own index only."""
+        marks = []
+        for task_id in instance.skips or ():
+            if task_id in self.steps and (instance.map_index < 0 or self.steps[task_id].node.size is not None):
+                marks.append((task_id, instance.map_index))
         self.skipped.update(marks)
         return marks
 
@@ -6099,25 +6227,75 @@ class RunView:
         return tally
 
     def verdict(self, instance: Instance) -> TaskState | None:
-        """What the tasks upstream of an instance make of it, or None if it must wait for them."""
+        """What the other tasks of its run make of an instance, or None if it must wait for them."""
+        verdict = self.parents_verdict(instance)
+        return self.scope_verdict(instance) if verdict == _RUN else verdict
+
+    def parents_verdict(self, instance: Instance) -> TaskState | None:
+        """What branches and its trigger rule make of an instance."""
         node = instance.step.node
         if self.skipped and (instance.key in self.skipped or (node.task_id, -1) in self.skipped):
             return _SKIP
-        verdict = apply_trigger_rule(node.trigger_rule, self.upstream_of(instance)) if node.upstream else _RUN
-        if verdict == _RUN and node.trigger_rule == TriggerRule.ALL_DONE_SETUP_SUCCESS:
+        return apply_trigger_rule(node.trigger_rule, self.upstream_of(instance)) if node.upstream else _RUN
+
+    def scope_verdict(self, instance: Instance) -> TaskState | None:
+        """What setups and teardowns make of an instance that its parents let run."""
+        node = instance.step.node
+        if (node.is_setup or node.is_teardown) and self.scope_obstacles(instance):
+            return None
+        if node.trigger_rule == TriggerRule.ALL_DONE_SETUP_SUCCESS:
             setups = [task_id for task_id in node.upstream if self.graph.nodes[task_id].is_setup]
             return self._judge("one_success", setups, instance) if setups else _RUN
-        return self._judge("all_success", node.setups, instance) if verdict == _RUN and node.setups else verdict
+        return self._judge("all_success", node.setups, instance) if node.setups else _RUN
+
+    def scope_obstacles(self, instance: Instance) -> list[Instance]:
+        """What a teardown waits for: work that is not over. What a setup waits for: teardowns and stopped tries."""
+        node = instance.step.node
+        if node.is_teardown:
+            work = self._instances_for(instance, self.graph.teardown_waits[node.task_id])
+            return [one for one in work if one.state not in FINISHED or self.has_process(one)]
+        earlier = self._instances_for(instance, self.graph.setup_waits.get(node.task_id, ()))
+        return [
+            one
+            for one in earlier
+            if self.has_process(one) and (one.step.node.is_teardown or one.state != TaskState.RUNNING)
+        ]
+
+    def has_process(self, instance: Instance) -> bool:
+        """Whether a process of one of its tries may be alive."""
+        where = {"run": self.run_key, "task_id": instance.task_id, "map_index": instance.map_index}
+        return self.store.values(TaskRecord, "worker", **where) not in ([], [(None,)])
+
+    def _instances_for(self, instance: Instance, task_ids: Iterable[str]) -> Iterator[Instance]:
+        """The instances of these tasks that bear on this one: in its own mapped group, only those at its index."""
+        for step in map(self.steps.__getitem__, task_ids):
+            yield from step.at(instance.map_index if step.beside(instance.step) else -1)
 
     def _judge(self, rule: str, task_ids: Iterable[str], instance: Instance) -> TaskState | None:
         steps = [self.steps[task_id] for task_id in task_ids]
         states = (step.states(instance.map_index if step.beside(instance.step) else -1) for step in steps)
         return apply_trigger_rule(rule, Tally(itertools.chain(*states)))
 
+    def is_stalled(self) -> bool:
+        """Whether nothing of the run can go on until an earlier run has."""
+        waits_for_past = False
+        for instance in self.instances():
+            if instance.state in FINISHED:
+                continue
+            if instance.state is not None:
+                return False
+            if verdict := self.verdict(instance):
+                if verdict != _RUN or not self.past_obstacle(instance):
+                    return False
+                waits_for_past = True
+        return waits_for_past and not any(map(self.has_process, self.instances()))
+
     def past_obstacle(self, instance: Instance) -> str | None:
         """What `depends_on_past` or `wait_for_downstream` makes an instance wait for, if anything."""
         node, run = instance.step.node, self.run
         if not node.depends_on_past or not run.logical_date or run.origin.startswith("test:"):
+            return None
+        if run.reason:  # A stopped run's teardowns wait for no other run.
             return None
         earlier = RunRecord.select().where(RunRecord.dag_id == run.dag_id, RunRecord.logical_date < run.logical_date)
         if (
@@ -6211,7 +6389,8 @@ class Flow(RunView):
         self.paused, self.ready_since = False, max(run.queued_at, run.run_after).timestamp()
         self.ready_since = min(self.ready_since, scheduler.clock())
         self.served = scheduler.clock()  # When it last got a slot.
-        self._losses: Counter[Any] = Counter()
+        self._losses: Counter[str] = Counter()  # By token, how often a trigger's process has died.
+        self._callback_deaths: Counter[tuple[str, int]] = Counter()  # Of the first callback that each task is owed.
         super().__init__(scheduler.store, run)
         alive = "SELECT task_id, map_index, try_number, worker FROM task WHERE run = ? AND worker IS NOT NULL"
         for task_id, index, try_number, worker in self.store.connection.execute(alive, [run.id]).fetchall():
@@ -6263,6 +6442,10 @@ class Flow(RunView):
         super().read()
         self._claims: dict[object, tuple[Claim, ...]] = {}
 
+    def has_process(self, instance: Instance) -> bool:
+        job = self.jobs.get(instance.key)
+        return bool(job and job.worker)
+
     def withdraw_jobs(self) -> None:
         """Give up the jobs that still wait for a worker. `begin` makes again those that are still wanted."""
         self.owed = {}
@@ -6288,6 +6471,8 @@ class Flow(RunView):
 
     def _write(self, instance: Instance, state: str | None, changes: dict[str, Any]) -> None:
         shown = instance.state
+        if instance.is_withheld:
+            instance.state, instance.is_withheld = None, False
         if self.unwritten.pop(instance, None):
             instance.state, changes = None, changes | {"queued_at": self.scheduler.clock()}
         if not self.store.move_task(self.run_key, instance, state, **changes):
@@ -6342,13 +6527,23 @@ class Flow(RunView):
             if instance.key not in self.jobs:
                 self.move(instance, None if state == TaskState.RESTARTING else TaskState.SCHEDULED)
         elif state == TaskState.SCHEDULED:
-            self.free(instance.key)
+            if not self._take_back(instance):
+                self.free(instance.key)
         else:
             if instance.due is not None:
                 self.scheduler.at(instance.due, functools.partial(self._when_due, instance, state, instance.due))
             if state == TaskState.DEFERRED:
                 self.tokens.add(self.token(instance))
                 self.scheduler.watch_trigger(self, instance)
+
+    def _take_back(self, instance: Instance) -> bool:
+        """Have a ready task decided anew, if what let it run has been cleared or marked while it waited to begin."""
+        if instance.resume:
+            return False
+        if self.verdict(instance) == _RUN and not self.past_obstacle(instance):
+            return False
+        self.move(instance, None, start_date=None, error=None)
+        return True
 
     def _when_due(self, instance: Instance, state: str, due: float) -> None:
         if self.find(instance.key) is instance and (instance.state, instance.due) == (state, due) and self.is_running:
@@ -6385,8 +6580,7 @@ class Flow(RunView):
         if key in self.jobs or self.scheduler.passive:
             return
         if owed := self.owed.get(key):
-            self._losses[owed[0].id] += 1
-            if self._losses[owed[0].id] <= 3:
+            if self._callback_deaths[key] < 3:
                 return Job(self, key, callback=owed[0]).submit()
             log.error(
                 "Gave up on the %s callback of %s %s: its process keeps dying.", owed[0].kind, self.run.dag_id, key[0]
@@ -6410,7 +6604,14 @@ class Flow(RunView):
             )
         return owed
 
+    def lose_callback(self, callback: CallbackRecord) -> None:
+        """The process that was to deliver a callback is gone. It counts as a death if the callback is still owed."""
+        owed = self.owed.get(key := (callback.task_id, callback.map_index))
+        if owed and (owed[0].try_number, owed[0].kind) == (callback.try_number, callback.kind):
+            self._callback_deaths[key] += 1
+
     def settle_callback(self, key: tuple[str, int]) -> None:
+        del self._callback_deaths[key]
         if owed := self.owed.pop(key, None):
             self.store.delete(CallbackRecord, id=owed[0].id)
             self.owed.update({key: owed[1:]} if owed[1:] else {})
@@ -6419,6 +6620,13 @@ class Flow(RunView):
         self.unsettled += [(instance.step, instance.map_index) for instance in self.held.values()]
         self.held = {}
         self.scheduler.touched[self] = None
+
+    def recheck_ready(self) -> None:
+        """Take back the tasks that wait for a slot, if an earlier run that they depend on has changed."""
+        for entry in [entry for lane in self.lanes.values() for entry in lane]:
+            instance = entry[-1]
+            if instance.step.node.depends_on_past and instance.state == TaskState.SCHEDULED:
+                self._take_back(instance)
 
     def settle(self) -> None:
         """Decide for each instance whose upstream tasks have changed."""
@@ -6436,9 +6644,11 @@ class Flow(RunView):
                     self._decide(instance)
 
     def _decide(self, instance: Instance) -> None:
-        step, verdict, now = instance.step, self.verdict(instance), self.scheduler.clock()
-        if verdict is None and not step.node.setups:
-            return
+        step, verdict, now = instance.step, self.parents_verdict(instance), self.scheduler.clock()
+        if verdict is None:
+            return  # A parent that finishes has it decided again.
+        if verdict == _RUN:
+            verdict = self.scope_verdict(instance)
         if step.node.depends_on_past and step not in self._past:
             self._past[step] = self.past_obstacle(instance)
         if verdict in (_SKIP, _BLOCK):
@@ -6456,6 +6666,7 @@ class Flow(RunView):
         """Keep a few small XComs at hand: the next tries usually ask for the latest."""
         if len(self.recent) >= 256:
             self.recent.clear()
+        self._elements.pop((key[0], key[2]), None)
         self.recent[key] = [(*key, text)] if len(text) < 4096 else None
 
     def input(self, task_id: str, map_index: int, key: str) -> list[Any]:
@@ -6507,11 +6718,11 @@ class Flow(RunView):
             if not (instance := step.instances.get(index)):
                 self.scheduler.runs.add_task(self.run.id, step.node, index)
                 self.add(
-                    instance := Instance(step, (step.node.task_id, index, None, 0, step.node.retries, *[None] * 5))
+                    instance := Instance(step, (step.node.task_id, index, None, 0, step.node.retries, *[None] * 6))
                 )
                 self._follow_up(instance)
             elif instance.state == TaskState.REMOVED:
-                self.move(instance, None)
+                self.move(instance, None, max_tries=instance.try_number + step.node.retries, **_NO_TRY)
             if not width and instance.state is None:
                 self.move(instance, _SKIP, end_date=self.scheduler.clock())
         for instance in [one for index, one in step.instances.items() if index >= width or (index < 0 and width)]:
@@ -6522,12 +6733,21 @@ class Flow(RunView):
                 self.add(instance, -1)
                 self._finished(instance)
             elif instance.state != TaskState.REMOVED:
+                self.store.keep_try(self.run_key, *instance.key)
                 self.move(instance, TaskState.REMOVED)
+                if job := self.jobs.get(instance.key):
+                    job.reconcile()
 
-    def outcome(self) -> RunState:
-        """How a run whose tasks have all finished has ended."""
+    def outcome(self) -> tuple[RunState, str]:
+        """How a run whose tasks have all finished has ended, and why."""
+        if self.run.reason:
+            return _state_after_stop(self.run.reason), self.run.reason
+        if not self.halted and any(instance.was_stopped for instance in self.instances()):
+            return RunState.FAILED, "some of its tasks were stopped earlier, and have not been cleared"
         leaves = Tally(state for task_id in self.graph.leaves for state in self.steps[task_id].states())
-        return RunState.FAILED if leaves.broken or self.halted else RunState.SUCCESS
+        if leaves.broken or self.halted:
+            return RunState.FAILED, "task_failure"
+        return RunState.SUCCESS, "success"
 
 
 def _fits(value: Any, shape: Any) -> bool:
@@ -6613,6 +6833,8 @@ class Job:
                 raise
             if instance := self.instance:
                 self.flow.move(instance, TaskState.FAILED, end_date=self.scheduler.clock(), error=str(error))
+            if self.callback:
+                self.flow.lose_callback(self.callback)
             return self._close()
         if not self.worker and (instance := self.instance):
             self.flow.move(instance, TaskState.QUEUED)
@@ -6850,7 +7072,9 @@ class Job:
                 self.finish({"state": _after_failure(self.try_number, instance.max_tries), "error": cause})
             if not self.log.move(final=True):
                 return self.scheduler.loop.later(0, lambda: self.end(cause))  # A long log takes several turns.
-            if not self.callback:
+            if self.callback:
+                self.flow.lose_callback(self.callback)
+            else:
                 self.store.update(TaskRecord, self._row, worker=None)
         self._close()
 
@@ -6860,6 +7084,8 @@ class Job:
         scheduler.active -= 1
         scheduler.waiting -= self.waits
         scheduler.touched[self.flow] = None
+        if self.flow.held:  # A setup or teardown may have been waiting for this process to go.
+            scheduler.progressed.add(self.flow.run.dag_id)
         del self.flow.jobs[self.key]
         if self.worker and not self.worker.is_clean:
             scheduler.loop.after_commit(self.worker.spool.remove)
@@ -6973,22 +7199,76 @@ class Planner:
         scheduler, dag = self.scheduler, self.store.get(DagRecord, dag_id=dag_id)
         served = dag and dag.origin in scheduler.serves and dag.active and not dag.paused
         room = self._room(dag, RunState.RUNNING) if dag else 0
-        for _, key, origin, owner, due in sorted(
-            self.store.values(RunRecord, "queued_at id origin owner run_after", state="queued", dag_id=dag_id)
-        ):
-            ours, shares_limit = key in scheduler.foreground, dag and origin == dag.origin
-            if not (ours or (served and shares_limit)) or owner not in (None, scheduler.name):
+        may_make_way = True
+        for queued in self._queued_runs(dag_id, dag):
+            ours = queued.id in scheduler.foreground
+            shares_limit = dag and queued.origin == dag.origin
+            if not (ours or (served and shares_limit)) or queued.owner not in (None, scheduler.name):
                 continue
-            if due > now.timestamp() and not ours:
-                self.next_look = min(self.next_look, due)
-            elif (room > 0 or not shares_limit) and (run := self.store.get(RunRecord, id=key)):
-                if dag and shares_limit and not ours:
-                    if not self._is_ours(dag):
-                        return
-                    scheduler.runs.use_code(run, dag)
-                room -= bool(shares_limit)
-                self.store.move_run(run, RunState.RUNNING, start_date=now, owner=scheduler.name)
-                scheduler.take(run)
+            if queued.run_after > now.timestamp() and not ours:
+                self.next_look = min(self.next_look, queued.run_after)
+                continue
+            while dag and shares_limit and room <= 0 and may_make_way:
+                may_make_way = self._make_way(dag, queued)  # If none does for this run, none will for those behind it.
+                room += may_make_way
+            if shares_limit and room <= 0:
+                continue
+            (run,) = self.store.all(RunRecord, id=queued.id)
+            # A run that made way or was stopped goes on as it was. Any other starts on today's code.
+            goes_on = run.start_date and (run.reason or run.start_date >= run.queued_at)
+            if dag and shares_limit and not ours and not goes_on:
+                if not self._is_ours(dag):
+                    return
+                scheduler.runs.use_code(run, dag)
+            room -= bool(shares_limit)
+            start_date = run.start_date if goes_on else now
+            self.store.move_run(run, RunState.RUNNING, start_date=start_date, owner=scheduler.name)
+            scheduler.take(run)
+
+    def _queued_runs(self, dag_id: str, dag: DagRecord | None) -> list[_QueuedRun]:
+        """In the order in which they should start: as they were queued, or by date if they depend on each other."""
+        rows = self.store.values(RunRecord, " ".join(_QueuedRun._fields), state="queued", dag_id=dag_id)
+        runs = sorted(map(_QueuedRun._make, rows))
+        if len(runs) > 1 and dag and self.store.graph(dag.graph).depends_on_past:
+            runs.sort(key=lambda run: run.place)
+        return runs
+
+    def _make_way(self, dag: DagRecord, queued: _QueuedRun) -> bool:
+        """Put a later run back in the queue, if it holds a place under `max_active_runs` only to wait for the past."""
+        where = {"state": RunState.RUNNING, "dag_id": dag.dag_id, "origin": dag.origin}
+        rows = self.store.values(RunRecord, "logical_date id graph", **where)
+        later = sorted((row for row in rows if row[0] is not None and row[0] > queued.place), reverse=True)
+        for _, key, graph in later:
+            if not self.store.graph(graph).depends_on_past:
+                continue
+            (run,) = self.store.all(RunRecord, id=key)
+            flow = self.scheduler.flows.get(key)
+            if (flow or RunView(self.store, run)).is_stalled():
+                with self.store.edit():
+                    self.store.move_run(run, RunState.QUEUED)
+                    self.scheduler.runs.revise(run)
+                if flow:
+                    flow.reload(run)
+                    self.scheduler.report(run)
+                return True
+        return False
+
+
+class _QueuedRun(NamedTuple):
+    queued_at: float
+    id: int
+    origin: str
+    owner: str | None
+    run_after: float
+    logical_date: float | None
+    reason: str | None
+
+    @property
+    def place(self) -> float:
+        """Its place among runs that depend on the past. One that has only teardowns left goes first."""
+        if self.reason:
+            return -math.inf
+        return math.inf if self.logical_date is None else self.logical_date
 
 
 class _Recovery:
@@ -7262,11 +7542,14 @@ class Scheduler:
             self.foreground.add(run.id)
 
     def _time_out(self, run: int, started: datetime) -> None:
-        if (flow := self.flows.get(run)) and flow.is_running and flow.run.start_date == started:
+        flow = self.flows.get(run)
+        if flow and flow.is_running and flow.run.start_date == started and not flow.run.reason:
             self.halt(flow, "timed_out", TaskState.SKIPPED)
 
     def halt(self, flow: Flow, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
+        flow.write_ready()
         self.runs.halt(flow.run, reason, task_state)
+        flow.paused = False
         self._ended(flow)
 
     def _ended(self, flow: Flow) -> None:
@@ -7364,9 +7647,11 @@ class Scheduler:
             elif revisions[key] != flow.run.revision:
                 flow.reload(self.store.get(RunRecord, id=key))
                 self.report(flow.run)
-            flow.paused = key not in self.foreground and self.store.values(
-                DagRecord, "paused", dag_id=flow.run.dag_id
-            ) == [(1,)]
+            flow.paused = False
+            if key not in self.foreground and not flow.run.reason:  # A stopped run's teardowns run in any case.
+                flow.paused = self.store.values(DagRecord, "paused", dag_id=flow.run.dag_id) == [(1,)]
+            if flow.graph.depends_on_past:
+                flow.recheck_ready()
             flow.recheck_held()
 
     def _settle(self) -> None:
@@ -7381,9 +7666,10 @@ class Scheduler:
             if flow.is_running:
                 flow.settle()
                 if not flow.unfinished and not flow.jobs and not flow.owed:
-                    state = flow.outcome()
-                    self.runs.end(flow.run, state, "success" if state == RunState.SUCCESS else "task_failure")
+                    self.runs.end(flow.run, *flow.outcome())
                     self._ended(flow)
+                elif flow.held and not flow.jobs and not flow.lanes:
+                    self.planner.dirty = True  # It may have to make way for the run that it waits for.
             del self.touched[flow]
             if flow.run.state != RunState.RUNNING and not flow.jobs and not flow.owed:
                 self._let_go(flow)
@@ -7391,7 +7677,8 @@ class Scheduler:
     def _let_go(self, flow: Flow) -> None:
         if self.flows.get(flow.run_key) is flow:
             del self.flows[flow.run_key]
-            self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
+            if not (flow.run.state == RunState.QUEUED and flow.run_key in self.foreground):
+                self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
             self.release_workers(flow)
             for token in flow.tokens:
                 self.drop_trigger(token)
@@ -7573,6 +7860,7 @@ class Run:
             node, when = one.step.node, one.due and from_timestamp(one.due).isoformat(" ", "seconds")
             if one.state is None and not view.verdict(one):
                 above = [name for name in (*node.upstream, *node.setups) if view.steps[name].pending]
+                above = list(dict.fromkeys(above or (other.task_id for other in view.scope_obstacles(one))))
                 names = ", ".join(above[:5]) + " and others" * (len(above) > 5)
                 reason = f"it waits for {names} (trigger rule {node.trigger_rule})"
             elif one.state in (None, TaskState.SCHEDULED):
@@ -7763,17 +8051,26 @@ class _Foreground:
         scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(
             engine=self.engine, run=run, scheduler=scheduler
         )
+        self._step_until_done()
+        if not scheduler.stopping:
+            return
+        with self.store.edit():
+            for key in scheduler.foreground:
+                if (row := self.store.get(RunRecord, id=key)) and row.state == RunState.QUEUED:
+                    self.runs.halt(row, "interrupted", teardowns=False)
+        if scheduler.stopping == "kill" and any(flow.is_running for flow in scheduler.flows.values()):
+            log.warning("Running the teardowns. Press Ctrl-C again to stop them too.")
+            scheduler.stopping = None
+            self._step_until_done()
+        raise KeyboardInterrupt
+
+    def _step_until_done(self) -> None:
+        scheduler = self.scheduler
         with scheduler.stopped_by({signal.SIGINT: "kill"}):
             while not scheduler.has_stopped:
                 scheduler.step()
                 if not scheduler.active and scheduler.is_idle and not self._still_waiting():
                     break
-        if scheduler.stopping:
-            with self.store.edit():
-                for key in scheduler.foreground:
-                    if (row := self.store.get(RunRecord, id=key)) and row.state == RunState.QUEUED:
-                        self.runs.halt(row, "interrupted")
-            raise KeyboardInterrupt
 
     def _still_waiting(self) -> bool:
         """With nothing of ours running: whether another scheduler may yet let our runs go on. If not, they fail."""
@@ -8146,44 +8443,101 @@ class Engine:
             scheduler.foreground |= {run.record.id for run in runs}
             _Foreground(scheduler).see_through(None)
 
+    def _code_for_rerun(self, run: RunRecord) -> DagRecord | None:
+        """The DAG whose present code a scheduler would run this run's tasks with, if it is not the run's own."""
+        dag = self.store.get(DagRecord, dag_id=run.dag_id, active=True)
+        if dag and dag.origin.startswith(_SERVED) and run.origin in (dag.origin, "test:file"):
+            return dag
+        return None
+
+    def graph_for_rerun(self, run: Run) -> Graph:
+        """The graph that a run will have once it is cleared."""
+        return self.graph(self._code_for_rerun(run.record) or run.record)
+
+    def with_setups(self, run: Run, tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
+        """These tasks, with those that today's code adds and the setups and teardowns that they need."""
+        return self._with_setups(run, self.graph_for_rerun(run), tasks, only_torn_down=False)
+
+    def _with_setups(
+        self, run: Run, graph: Graph, tasks: Iterable[TaskRecord], only_torn_down: bool
+    ) -> list[TaskRecord]:
+        stored = run.tasks()
+        new = graph.new_since(run.graph)
+        keys = {(task.task_id, task.map_index) for task in tasks if task.task_id in graph.nodes}
+        wanted = {task_id for task_id, _ in keys} | new
+        begun = {task.task_id for task in stored if task.start_date} if only_torn_down else None
+        around = graph.with_setups(wanted, begun) - wanted
+        found = [
+            task
+            for task in stored
+            if task.task_id not in new and task.state != TaskState.REMOVED
+            if task.task_id in around or (task.task_id, task.map_index) in keys
+        ]
+        found += [TaskRecord(run=run.record.id, task_id=name, map_index=-1, try_number=0) for name in new]
+        order = {name: position for position, name in enumerate(graph.nodes)}
+        return sorted(found, key=lambda task: (order[task.task_id], task.map_index))
+
     def clear(self, run: Run, tasks: Iterable[TaskRecord] | None = None) -> None:
         """Have a scheduler run these tasks of a run again, or all of them, with today's code."""
         with self.store.edit():
-            record = run.refresh()
-            keys = None if tasks is None else {(task.task_id, task.map_index) for task in tasks}
-            dag = self.dag(record.dag_id)
-            if dag.origin.startswith(_SERVED) and record.origin in (dag.origin, "test:file"):
-                self.store.update(RunRecord, {"id": record.id}, origin=dag.origin)
-                self._runs.use_code(record, dag)
-            self._runs.clear(
-                record, [one for one in run.tasks() if keys is None or (one.task_id, one.map_index) in keys]
-            )
+            self.dag(run.dag_id)  # Without its DAG, the run would lose its results and then wait for ever.
+            self._clear(run, tasks)
+
+    def _clear(self, run: Run, tasks: Iterable[TaskRecord] | None) -> None:
+        record = run.refresh()
+        keys = None if tasks is None else {(task.task_id, task.map_index) for task in tasks}
+        self._runs.withhold(record)
+        if dag := self._code_for_rerun(record):
+            self.store.update(RunRecord, {"id": record.id}, origin=dag.origin)
+            self._runs.use_code(record, dag)
+        self._runs.clear(record, [one for one in run.tasks() if keys is None or (one.task_id, one.map_index) in keys])
 
     def unsuccessful(self, run: Run) -> list[TaskRecord]:
         """The tasks that resuming a run would run again. Pass them to `clear` to have a scheduler do so."""
-        return self._runs.unsuccessful(run.refresh())
+        return self.with_setups(run, self._runs.unsuccessful(run.refresh()))
+
+    def released_by(self, run: Run, state: str, tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
+        """The other tasks that get another turn if these are marked: those that a failure above them held back."""
+        marked = {(task.task_id, task.map_index) for task in tasks}
+        record, graph = run.refresh(), run.graph
+        below = graph.relatives({task_id for task_id, _ in marked} & graph.nodes.keys(), "downstream")
+        blocked = [one for one in run.tasks() if one.task_id in below and one.state == _BLOCK]
+        if state == TaskState.FAILED:
+            blocked = []
+        if record.reason:  # Marking reopens it, and so puts it on today's code.
+            graph = self.graph_for_rerun(run)
+            new = graph.new_since(run.graph)
+            marked = {key for key in marked if key[0] not in new}
+        released = self._with_setups(run, graph, blocked, only_torn_down=True)
+        return [task for task in released if (task.task_id, task.map_index) not in marked]
+
+    def owed_teardowns(self, run: Run) -> list[TaskRecord]:
+        """The teardowns that still run if this run is cancelled or marked now."""
+        return self._runs.owed_teardowns(run.refresh())
 
     def mark(self, run: Run, state: str, tasks: Iterable[TaskRecord] | None = None) -> None:
-        """Set tasks, or else the run and its unfinished tasks, to a finished state. Their processes are stopped."""
+        """Set tasks, or else the run and its unfinished tasks, to a finished state. Their processes are stopped.
+
+        What runs afterwards is what `released_by` gives for tasks, and what `owed_teardowns` gives for a run.
+        """
         with self.store.edit():
             record, why = run.refresh(), f"marked as {state}"
             if state not in ("success", "failed", *(("skipped",) if tasks is not None else ())):
                 raise TinyflowError(f"Cannot mark anything as {state!r}. Use success or failed.")
-            if tasks is None and state == RunState.FAILED:
-                return self._runs.halt(record, why)
-            chosen = [run.task(one.task_id, one.map_index) for one in (run.tasks() if tasks is None else tasks)]
-            for task in (
-                task for task in chosen if task.state != state and (tasks is not None or task.state not in FINISHED)
-            ):
-                self._runs.mark(record, task, TaskState(state), f"It was {why}.")
             if tasks is None:
-                self._runs.end(record, RunState.SUCCESS, why)
-                return self._runs.revise(record)
-            below = run.graph.relatives({task.task_id for task in chosen}, "downstream")
-            self._runs.clear(record, [one for one in run.tasks() if one.task_id in below and one.state == _BLOCK])
+                return self._runs.halt(record, why, TaskState(state))
+            chosen = [run.task(one.task_id, one.map_index) for one in tasks]
+            released = self.released_by(run, state, chosen)
+            for task in chosen:
+                if task.state != state:
+                    self._runs.mark(run.record, task, TaskState(state), f"It was {why}.")
+            if record.reason:
+                self._clear(run, released)
+            else:
+                self._runs.clear(run.record, released)
 
     def cancel(self, run: Run) -> None:
-        """Stop a run and its tasks. It can be resumed."""
+        """Stop a run and its tasks. Its owed teardowns still run, unless it is cancelled again. It can be resumed."""
         with self.store.edit():
             if run.refresh().state not in (RunState.QUEUED, RunState.RUNNING):
                 raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has already ended as {run.record.state}.")
@@ -8269,7 +8623,7 @@ class Engine:
                 for flow in list(scheduler.flows.values()):
                     if not flow.run.origin.startswith(_SERVED) and not flow.jobs:
                         if flow.run.state == RunState.RUNNING:
-                            self._runs.halt(flow.run, "the program that ran it ended")
+                            self._runs.halt(flow.run, "the program that ran it ended", teardowns=False)
                         self.store.delete(CallbackRecord, run=flow.run.id)  # Their code went with the program.
                         self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
 

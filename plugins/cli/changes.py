@@ -22,6 +22,7 @@ from tinyflow_plugins.cli.common import (
     yes_option,
 )
 from tinyflow_plugins.upkeep.clearing import tasks_to_clear
+from tinyflow_plugins.upkeep.health import live_schedulers
 
 only_failed_option = click.option("-f", "--only-failed", is_flag=True, help="Only failed and upstream_failed tasks.")
 only_running_option = click.option("-r", "--only-running", is_flag=True, help="Only running tasks.")
@@ -110,10 +111,10 @@ def clear_runs(session: Session, dag_id: str, run: str | None, run_id: str | Non
 
 
 def _mark(session: Session, run: Run, state: str, tasks: list[TaskRecord]) -> None:
-    with session.engine.store.edit():
-        if has_ended := run.state in (RunState.SUCCESS, RunState.FAILED):
-            session.engine.clear(_need_scheduled(run), [])  # A scheduler has to take it on, and work out its end anew.
-        session.engine.mark(run, state, tasks)
+    has_ended = run.state in (RunState.SUCCESS, RunState.FAILED)
+    if has_ended:  # A scheduler has to take it on, and work out its end anew.
+        session.engine.dag(_need_scheduled(run).dag_id)
+    session.engine.mark(run, state, tasks)
     if has_ended:
         session.note_if_stuck(run.dag_id)
 
@@ -136,7 +137,10 @@ def mark_task(session: Session, dag_id: str, task_id: str, run: str | None, **op
     found, state, index = session.discovered.get_run(dag_id, run), options["state"], options["map_index"]
     tasks = found.tasks(task_id) if index is None else [found.task(task_id, index)]
     tasks = [task for task in tasks if task.state != TaskState.REMOVED]
-    confirm(f"This marks as {state}, in {found.run_id}:{listing(_lines(tasks))}", options["yes"])
+    preview = f"This marks as {state}, in {found.run_id}:{listing(_lines(tasks))}"
+    if released := session.engine.released_by(found, state, tasks):
+        preview += f"\nThese tasks then get another turn:{listing(_lines(released))}"
+    confirm(preview, options["yes"])
     _mark(session, found, state, tasks)
 
 
@@ -149,11 +153,32 @@ def mark_task(session: Session, dag_id: str, task_id: str, run: str | None, **op
 def mark_run(session: Session, dag_id: str, run: str | None, state: str, yes: bool) -> None:
     """Set the state of a run and of its unfinished tasks, stopping those that run. By default: the latest run."""
     found = session.engine.get_run(dag_id, run)
-    tasks = listing(_lines(_unfinished(found)))
-    confirm(
-        f"This marks {found.run_id}, which is {found.state}, as {state}{tasks and ', and ends:'}{tasks or '.'}", yes
-    )
+    teardowns = _lines(session.engine.owed_teardowns(found))
+    ended = [line for line in _lines(_unfinished(found)) if line not in teardowns]
+    preview = f"This marks {found.run_id}, which is {found.state}, as {state}"
+    preview += f", and ends:{listing(ended)}" if ended else "."
+    confirm(preview + _about_teardowns([found]), yes)
     session.engine.mark(found, state)
+    _note_teardowns(session, [found])
+
+
+def _about_teardowns(runs: list[Run]) -> str:
+    """The end of a preview: what becomes of the teardowns of runs that are about to be stopped."""
+    text = ""
+    for run in runs:
+        if teardowns := run.engine.owed_teardowns(run):
+            text += f"\nThese teardowns of {run.run_id} still run:{listing(_lines(teardowns))}"
+        elif run.record.reason and not run.record.end_date:
+            text += f"\n{run.run_id} has been stopped already, so this stops its teardowns too."
+    return text
+
+
+def _note_teardowns(session: Session, runs: list[Run]) -> None:
+    for run in runs:
+        if not run.refresh().end_date:
+            note(f"{run.run_id} ends once its teardowns have run.")
+            if not live_schedulers(session.engine.settings):
+                note("No scheduler is running, so they wait for: tinyflow scheduler")
 
 
 @click.command()
@@ -168,10 +193,12 @@ def cancel(session: Session, dag_id: str, run: str | None, yes: bool) -> None:
     if not runs:
         session.discovered.dag(dag_id, active=False)
         return note(f"{dag_id} has no running or queued run.")
-    confirm(f"This stops:{listing([f'{one.run_id} ({one.record.state})' for one in runs])}", yes)
+    lines = [f"{one.run_id} ({one.record.state})" for one in runs]
+    confirm(f"This stops:{listing(lines)}{_about_teardowns(runs)}", yes)
     with engine.store.edit():
         for one in (one for one in runs if run or one.state in live):
             engine.cancel(one)
+    _note_teardowns(session, runs)
 
 
 @click.command()
@@ -198,11 +225,15 @@ def run_task(session: Session, dag_id: str, task_id: str, run: str | None, map_i
         return 0
     if found.state == RunState.RUNNING:
         raise TinyflowError(f"Run {found.run_id} is in progress. See: tinyflow why {dag_id} {task_id}")
-    tasks = [task] if options["mark_success"] else tasks_to_clear(found, [task_id], map_index=map_index)
-    if others := [one for one in dict.fromkeys(_lines(tasks + _unfinished(found))) if one not in _lines([task])]:
+    if options["mark_success"]:
+        tasks = engine.released_by(found, TaskState.SUCCESS, [task])
+    else:
+        tasks = tasks_to_clear(found, [task_id], map_index=map_index)
+    waiting = [one for one in _unfinished(found) if not found.record.end_date and not one.end_date]
+    if others := [one for one in dict.fromkeys(_lines(tasks + waiting)) if one not in _lines([task])]:
         confirm(f"These tasks of {found.run_id} run with it:{listing(others)}", options["yes"])
     if options["mark_success"]:
-        _mark(session, found, TaskState.SUCCESS, tasks)
+        _mark(session, found, TaskState.SUCCESS, [task])
         return 0
     engine.clear(found, tasks)
     engine.finish([found])

@@ -17,11 +17,12 @@ def tasks_to_clear(
     only_failed: bool = False,
     only_running: bool = False,
 ) -> list[TaskRecord]:
-    """Of these tasks or of all, the instances to pass to `Engine.clear`, with the setups and teardowns they need.
+    """Of these tasks or of all, the instances to pass to `Engine.clear`. Nothing else will run because of it.
 
-    `map_index` picks one instance of the named tasks, and of those in the same mapped group.
+    They come with the setups and teardowns that they need, and with the tasks that today's code adds. `map_index`
+    picks one instance of the named tasks, and of those in the same mapped group.
     """
-    graph = run.graph
+    graph = run.engine.graph_for_rerun(run)
     named = set(graph.nodes) if task_ids is None else graph.nodes.keys() & task_ids
     sides = ["downstream"] * downstream + ["upstream"] * upstream
     chosen = named.union(*(graph.relatives(named, side) for side in sides))
@@ -36,7 +37,6 @@ def tasks_to_clear(
         return task.task_id in chosen and (not states or task.state in states)
 
     tasks = [one for one in run.tasks() if one.task_id in graph.nodes and one.state != TaskState.REMOVED]
-    tasks = list(filter(has_index, tasks))
-    wanted = {task.task_id for task in tasks if is_wanted(task)}
-    around = graph.with_setups(wanted) - wanted
-    return [task for task in tasks if is_wanted(task) or task.task_id in around]
+    wanted = [task for task in tasks if has_index(task) and is_wanted(task)]
+    wants_new = not states and not chosen.isdisjoint(graph.new_since(run.graph))
+    return run.engine.with_setups(run, wanted) if wanted or wants_new else []

@@ -129,6 +129,10 @@ def _updated(engine: Engine, leaf: dict[str, str], cursor: int) -> bool:
 
 def _run_state(run: Run) -> str:
     engine, record = run.engine, run.refresh()
+    if record.reason and not record.end_date:
+        return (
+            f"Run {run.run_id} was stopped ({record.reason.replace('_', ' ')}), and ends once its teardowns have run."
+        )
     if record.state == RunState.QUEUED:
         if record.run_after.timestamp() > engine.clock():
             return f"Run {run.run_id} is queued until {when(engine, record.run_after)}."
@@ -176,7 +180,9 @@ def _fate(run: Run, task: TaskRecord, waiting: str | None) -> str:
     if task.state == TaskState.RUNNING:
         return f"has been running since {when(engine, task.start_date)}, on try {task.try_number}."
     if task.state not in FINISHED:
-        return f"has not run, because its run {'is queued' if run.record.state == RunState.QUEUED else 'was stopped'}."
+        if run.record.state == RunState.QUEUED and not task.end_date:
+            return "has not run, because its run is queued."
+        return "has not run, because its run was stopped."
     if task.state == TaskState.SUCCESS:
         return f"succeeded at {when(engine, task.end_date)}."
     if task.state == TaskState.FAILED:

@@ -10,7 +10,7 @@ from typing import Any
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from tinyflow import NOTSET, Run, Schedule, TaskRecord, TinyflowError
+from tinyflow import NOTSET, Run, Schedule, TaskRecord, TaskState, TinyflowError
 from tinyflow_plugins.upkeep.backfill import Step, create_backfill, plan_backfill
 from tinyflow_plugins.upkeep.clearing import tasks_to_clear
 from tinyflow_plugins.web import params
@@ -129,7 +129,8 @@ def mark(dag_id: str, run_id: str, task_id: str | None = None) -> ResponseReturn
     run, index = engine.get_run(dag_id, run_id), read_place(dag_id).map_index
     tasks = None if not task_id else run.tasks(task_id) if index is None else [run.task(task_id, index)]
     if request.method == "GET":
-        return render_template("forms/mark.html", run=run, tasks=tasks)
+        others = engine.released_by(run, TaskState.SUCCESS, tasks) if tasks else engine.owed_teardowns(run)
+        return render_template("forms/mark.html", run=run, tasks=tasks, others=others)
     engine.mark(run, state := request.form.get("state", ""), tasks)
     return done(f"Marked as {state}.")
 
@@ -138,6 +139,6 @@ def mark(dag_id: str, run_id: str, task_id: str | None = None) -> ResponseReturn
 def cancel(dag_id: str, run_id: str) -> ResponseReturnValue:
     run = engine.get_run(dag_id, run_id)
     if request.method == "GET":
-        return render_template("forms/cancel.html", run=run)
+        return render_template("forms/cancel.html", run=run, teardowns=engine.owed_teardowns(run))
     engine.cancel(run)
     return done("The run is cancelled.")

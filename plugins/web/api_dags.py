@@ -142,8 +142,11 @@ def run(dag_id: str, run_id: str) -> ResponseReturnValue:
     if request.method == "PATCH":
         fields = masked(body(state=str, note=str))
         with engine.store.edit():
-            if state := fields.get("state"):
-                run_again(found, []) if state == "queued" else engine.mark(found, state)
+            state = fields.get("state")
+            if state == "queued":
+                run_again(found, engine.with_setups(found, [task for task in found.tasks() if not task.state]))
+            elif state:
+                engine.mark(found, state)
             _set_note(found, fields)
     return shapes.run(found.refresh())
 
