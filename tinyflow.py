@@ -44,7 +44,6 @@ import selectors
 import signal
 import socket
 import sqlite3
-import stat
 import sys
 import threading
 import time
@@ -63,6 +62,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, ParamSpec
 
 import peewee
 import pluggy
+
+if TYPE_CHECKING:
+    import psutil
 
 if __name__ == "__main__":
     import tinyflow  # So that plugins and DAG files share one copy of the classes.
@@ -89,9 +91,11 @@ __all__ = [  # noqa: RUF022 (in reading order)
     "DAG", "describe", "Node", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord",
     "FileRecord", "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
     "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
-    "Store", "mask", "mask_text", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults", "Link",
-    "on_main_thread", "current_link", "mask_secret", "get_current_context", "Context", "Try", "holds_text", "is_local",
+    "Store", "mask", "mask_text", "Redactor", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults",
+    "Link", "on_main_thread", "current_link", "mask_secret", "get_current_context", "Context", "Try", "holds_text",
+    "is_local",
     "extend_module_path", "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "start_fork_server", "fork_child",
+    "ImportFindings", "file_signature",
     "dag_sources", "Loop", "cause_of_death", "processes_of", "signal_each", "Worker", "Executor", "LocalExecutor",
     "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job",
     "Scheduler", "Run", "Engine", "bundled_modules", "main",
@@ -366,6 +370,10 @@ class PluginHooks:
     def tinyflow_secrets(self, settings: Settings) -> Iterable[str] | None:
         """Text to mask in all output, whether or not a task asked for it."""
 
+    @_hookspec
+    def tinyflow_secrets_in(self, value: Json, settings: Settings) -> Iterable[str] | None:
+        """The secrets that can be recognised inside a value, such as a run's conf, before it is stored."""
+
     @_hookspec(firstresult=True)
     def tinyflow_templates(self, dag: DAG | None) -> Any:
         """What renders a DAG's templates: an object with `environment` and `render(text, context, is_file)`."""
@@ -388,6 +396,22 @@ class PluginHooks:
     @_hookspec
     def tinyflow_before_fork(self, dags: Sequence[DAG], settings: Settings) -> None:
         """Make once what every try of these DAGs needs: they will be forks of this process. Start no thread."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_watch_import(self) -> Callable[[], ImportFindings] | None:
+        """A DAG is about to be imported. Give a function that says afterwards what it did. Bundled plugins only."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_import_libraries(self, names: Sequence[str], settings: Settings) -> str | None:
+        """Import these for later forks, and name the first that is not safe to fork. Bundled plugins only."""
+
+    @_hookspec
+    def tinyflow_start_interpreter(self) -> None:
+        """Prepare an interpreter that tries will run in or be forked from. Bundled plugins only."""
+
+    @_hookspec
+    def tinyflow_wind_up(self, is_last: bool) -> None:
+        """Complete what a try has left unfinished in its process. Unless `is_last`, its callbacks are yet to run."""
 
     @_hookspec
     def tinyflow_before_execute(self, task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
@@ -720,13 +744,60 @@ def _zone_name(zone: str | int | tzinfo) -> str | int:
     return "system" if type(zone).__name__ == "tzlocal" else int(offset.total_seconds()) or "UTC"
 
 
+_TYPED_DATE = r"""
+    (?: (?P<year>\d{4}) (?P<dash>[-/.]) (?P<month>\d\d?) (?P=dash) (?P<day>\d\d?)
+      | (?P<digits>\d{8})
+      | (?P<week>\d{4} -? W \d\d (?:-?\d)? )
+      | (?P<words> \d\d? [\s-]+ [A-Z]{3,9} ,? [\s-]+ \d{4} | [A-Z]{3,9} \s+ \d\d? ,? \s+ \d{4} ) )
+    (?: (?:[T_]|,?\s+)
+        (?P<hour>\d\d|\d(?!\d))
+        (?: (?P<colon>[:.]?) (?P<minute>\d\d) (?: (?P=colon) (?P<second>\d\d) (?:[.,](?P<fraction>\d+))? )? )?
+        \s* (?P<half>AM|PM)? )?
+    \s* (?: Z | UTC | GMT )? (?P<offset> [+-] \d\d (?: :? \d\d ){0,2} )?
+"""
+
+
+def _parse_date(given: str) -> datetime:
+    """A date as people type it, year first or with the month's name. `fromisoformat` misreads several of these."""
+    text = given.strip().upper()
+    parts = re.fullmatch(_TYPED_DATE, text, re.VERBOSE | re.ASCII)
+    advice = "Write it as 2024-03-05 or 2024-03-05T06:07."
+    if not parts:
+        if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", text):
+            raise AirflowException(f"{given!r} does not say which is the day and which the month. {advice}")
+        raise AirflowException(f"{given!r} is not a date. {advice}")
+    try:
+        hour, offset = int(parts["hour"] or 0), parts["offset"] or ""
+        if parts["half"]:
+            hour = datetime.strptime(f"{hour} {parts['half']}", "%I %p").hour
+        if offset.startswith("-") and not parts["hour"]:
+            raise ValueError(f"{offset} could be a time or a zone")
+        if not offset and text.endswith(("Z", "UTC", "GMT")):
+            offset = "Z"
+        clock = f"{hour:02}:{parts['minute'] or '00'}:{parts['second'] or '00'}.{parts['fraction'] or 0}"
+        return datetime.fromisoformat(f"{_iso_day(parts)}T{clock}{offset}")
+    except ValueError as error:
+        raise AirflowException(f"{given!r} is not a date: {error}. {advice}") from None
+
+
+def _iso_day(parts: re.Match[str]) -> str:
+    if parts["year"]:
+        return f"{parts['year']}-{parts['month']:0>2}-{parts['day']:0>2}"
+    if not parts["words"]:
+        return datetime.fromisoformat(parts["digits"] or parts["week"]).date().isoformat()
+    day, year = re.findall(r"\d+", parts["words"])
+    (name,) = re.findall("[A-Z]+", parts["words"])
+    months = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER".split()
+    for number, month in enumerate(months, 1):
+        if month.startswith(name):
+            return f"{year}-{number:02}-{day:0>2}"
+    raise ValueError(f"there is no month {name.title()}")
+
+
 def to_aware(moment: datetime | str, zone: tzinfo | None = None) -> datetime:
     """A datetime with a zone. A naive one is read in `zone`, or else in the `default_timezone` setting."""
     if isinstance(moment, str):
-        try:
-            moment = datetime.fromisoformat(moment.strip().upper())
-        except ValueError:
-            raise AirflowException(f"{moment!r} is not a date. Write it as 2024-03-05 or 2024-03-05T06:07.") from None
+        moment = _parse_date(moment)
     if not isinstance(moment, datetime):
         raise AirflowException(f"Expected a datetime such as datetime(2024, 3, 5), not {moment!r}.")
     if moment.tzinfo is not None:
@@ -961,7 +1032,7 @@ class ContinuousTimetable(Timetable, built_in=True):
     summary = "@continuous"
 
     def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
-        start = last.end if last else limits.earliest or now
+        start = last.end if last else limits.earliest or now - _MICROSECOND
         end = max(now, start + _MICROSECOND)
         return None if limits.latest and end > limits.latest else DagRunInfo.interval(start, end)
 
@@ -1264,13 +1335,18 @@ class AssetAny(AssetCondition):
     pass
 
 
+def _without_password(uri: str) -> str:
+    """An asset's uri is stored and shown, and a password is no part of what it stands for."""
+    return re.sub(r"(://[^\s/:@]*):[^\s/]+@", r"\1:***@", uri) if "@" in uri else uri
+
+
 class AssetRef(AssetCondition):
     """An asset known by one `field`: its uri, its name or an alias."""
 
     def __init__(self, field: str, value: str) -> None:
         if not isinstance(value, str) or not value.strip():
             raise AirflowException(f"An asset needs a name or a uri, not {value!r}.")
-        self.key = (field, value)
+        self.key = (field, _without_password(value))
 
     def describe(self) -> dict[str, Json]:
         return dict([self.key])
@@ -1299,7 +1375,7 @@ class Asset(AssetRef):
         return AssetRef("name", name) if name else AssetRef("uri", uri.rstrip("/"))
 
     def describe(self) -> dict[str, Json]:
-        return {"uri": self.key[1], "name": self.name}
+        return {"uri": self.key[1], "name": _without_password(self.name)}
 
     def __fspath__(self) -> str:
         return self.uri
@@ -2227,8 +2303,6 @@ class DAG:
     ) -> None:
         settings = current_settings()
         self.dag_id, self.description = _check_id("dag_id", dag_id), description
-        self.max_active_tasks = settings.getint("core", "max_active_tasks_per_dag")
-        self.max_active_runs = settings.getint("core", "max_active_runs_per_dag")
         if unknown := options.keys() - self.ARGUMENTS:
             known = [*self.ARGUMENTS, *inspect.signature(DAG).parameters]
             raise TypeError(f"DAG {dag_id!r} has no argument {min(unknown)!r}.{did_you_mean(min(unknown), known)}")
@@ -2241,27 +2315,77 @@ class DAG:
         self.params = ParamsDict({**self.default_args.pop("params", {}), **ParamsDict(params).params})
         self.max_consecutive_failed_dag_runs = int(self.max_consecutive_failed_dag_runs)
         self.dagrun_timeout, self.tags = _duration(self.dagrun_timeout), _as_list(self.tags)
-        self._set_dates(start_date or self.default_args.get("start_date"), settings)
         if self.missed_runs not in (None, "all", "latest", "none"):
             raise AirflowException(f"missed_runs is {self.missed_runs!r}. Use 'all', 'latest' or 'none'.")
         if isinstance(catchup, str):
             raise AirflowException(f"catchup is the text {catchup!r}. Write True or False, without quotes.")
         catchup = self.missed_runs == "all" if self.missed_runs else catchup
-        self.catchup_given = catchup is not None or settings.lookup("scheduler", "catchup_by_default") is not None
-        by_default = settings.getboolean("scheduler", "catchup_by_default", self.dialect.catchup)
-        self.catchup: bool = by_default if catchup is None else catchup
         self.schedule = self.dialect.schedule if schedule is NOTSET else schedule
-        self.timetable, self.assets = self._read_schedule(self.schedule, settings)
+        self._given = {name: options.get(name) for name in ("max_active_tasks", "max_active_runs", "end_date")}
+        self._given |= {"start_date": start_date or self.default_args.get("start_date"), "catchup": catchup}
+        self._task_dates: dict[str, tuple[Any, Any]] = {}  # The start and end that some tasks were given.
+        self._derived = self._derive(settings)
+        self._home = settings.arguments
+        vars(self).update(self._derived)
         self.fileloc = _calling_file()
         _latest_dags[dag_id] = self
 
-    def _set_dates(self, start_date: datetime | str | None, settings: Settings) -> None:
-        zone = to_zone(settings.get("core", "default_timezone"))
-        self.start_date = to_aware(start_date, zone) if start_date else None
-        self.timezone = (self.start_date and self.start_date.tzinfo) or zone
-        self.end_date = self.end_date and to_aware(self.end_date, self.timezone)
+    if TYPE_CHECKING:
+        start_date: datetime | None
+        timezone: tzinfo
+        catchup: bool
+        catchup_given: bool
+        timetable: Timetable
+        assets: AssetCondition | None
 
-    def _read_schedule(self, schedule: Any, settings: Settings) -> tuple[Timetable, AssetCondition | None]:
+    def _derive(self, settings: Settings) -> dict[str, Any]:
+        """The attributes that depend on a home's settings, where the author has left them open."""
+        given, zone = self._given, to_zone(settings.get("core", "default_timezone"))
+        start_date = to_aware(given["start_date"], zone) if given["start_date"] else None
+        if start_date and start_date.tzinfo:
+            zone = start_date.tzinfo
+        timetable, assets = self._read_schedule(self.schedule, zone, settings)
+        defaults = {
+            "max_active_tasks": settings.getint("core", "max_active_tasks_per_dag"),
+            "max_active_runs": settings.getint("core", "max_active_runs_per_dag"),
+            "catchup": settings.getboolean("scheduler", "catchup_by_default", self.dialect.catchup),
+        }
+        return {
+            **{name: default if given[name] is None else given[name] for name, default in defaults.items()},
+            "catchup_given": given["catchup"] is not None or bool(settings.lookup("scheduler", "catchup_by_default")),
+            "start_date": start_date,
+            "end_date": given["end_date"] and to_aware(given["end_date"], zone),
+            "timezone": zone,
+            "timetable": timetable,
+            "assets": assets,
+        }
+
+    def use_settings(self, settings: Settings) -> None:
+        """Take the time zone and limits from the home that is to run it, which may not be the default one."""
+        if settings.arguments == self._home:
+            return
+        before, self._derived, self._home = self._derived, self._derive(settings), settings.arguments
+        inherited = self.start_date, self.end_date
+        for name, value in self._derived.items():
+            if getattr(self, name) is before[name]:  # Or the author has set it since.
+                setattr(self, name, value)
+            else:
+                self._derived[name] = NOTSET
+        for task in self.tasks:
+            if task.task_id in self._task_dates or (task.start_date, task.end_date) == inherited:
+                self._set_task_dates(task, *self._task_dates.get(task.task_id, (None, None)))
+
+    def _set_task_dates(self, task: BaseOperator, start: datetime | str | None, end: datetime | str | None) -> None:
+        task.start_date = to_aware(start, self.timezone) if start else self.start_date
+        task.end_date = to_aware(end, self.timezone) if end else self.end_date
+        if task.start_date and self.start_date and task.start_date < self.start_date:
+            task.start_date = self.start_date
+        if task.end_date and self.end_date and task.end_date > self.end_date:
+            task.end_date = self.end_date
+
+    def _read_schedule(
+        self, schedule: Any, zone: tzinfo, settings: Settings
+    ) -> tuple[Timetable, AssetCondition | None]:
         def intervals(kind: str) -> bool:
             return bool(settings.getboolean("scheduler", f"create_{kind}_data_intervals", self.dialect.data_intervals))
 
@@ -2275,7 +2399,7 @@ class DAG:
             if special := {"@once": OnceTimetable, "@continuous": ContinuousTimetable}.get(schedule.strip().lower()):
                 return special(), None
             cron = CronDataIntervalTimetable if intervals("cron") else CronTriggerTimetable
-            return cron(schedule, timezone=self.timezone), None
+            return cron(schedule, timezone=zone), None
         if isinstance(schedule, timedelta) or type(schedule).__name__ == "relativedelta":
             return (DeltaDataIntervalTimetable if intervals("delta") else DeltaTriggerTimetable)(schedule), None
         if isinstance(schedule, AssetCondition | list | tuple | set) or hasattr(schedule, "condition"):
@@ -2349,12 +2473,9 @@ class DAG:
             raise AirflowException(f"DAG {self.dag_id!r} has over {MAX_TASKS:,} tasks. Split it, or use expand().")
         self.task_dict[self.claim_id(task.task_id)] = group.children[task.task_id] = task
         task._dag, task.task_group = self, group
-        task.start_date = to_aware(task.start_date, self.timezone) if task.start_date else self.start_date
-        task.end_date = to_aware(task.end_date, self.timezone) if task.end_date else self.end_date
-        if task.start_date and self.start_date and task.start_date < self.start_date:
-            task.start_date = self.start_date
-        if task.end_date and self.end_date and task.end_date > self.end_date:
-            task.end_date = self.end_date
+        if task.start_date or task.end_date:
+            self._task_dates[task.task_id] = task.start_date, task.end_date
+        self._set_task_dates(task, task.start_date, task.end_date)
 
     def param(self, name: str, default: Any = NOTSET) -> DagParam:
         """A param to pass to tasks."""
@@ -2465,13 +2586,7 @@ def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
         "callbacks": [kind for kind in ("success", "failure") if _callbacks(dag, kind, settings)],
     }
     details = _describe_details(dag, earliest, latest, settings)
-    if secrets := {
-        one.encode(errors="replace")
-        for one in [*Link.read_outside, *settings.gather("tinyflow_secrets", settings=settings)]
-    }:
-        details |= {name: _masked(details[name], secrets) for name in ("description", "doc_md")}
-        for name, param in details["params"].items():
-            details["params"][name] = param if (shown := _masked(param, secrets)) == param else shown | {"masked": True}
+    graph, details = Redactor(settings, {*Link.read_outside, *current_link().secrets}).description(graph, details)
     return {"dag_id": dag.dag_id, "graph": graph, "details": details}
 
 
@@ -2576,6 +2691,8 @@ def _describe_task(task: BaseOperator, inputs: list[XComArg], window: tuple[Any,
     for name in sorted(vars(task).keys() & Node.ARGUMENTS):
         value = getattr(task, name)
         node[name] = value.total_seconds() if isinstance(value, timedelta) else value
+        if type(node[name]) not in _PLAIN:  # As text, in which secrets can be found.
+            node[name] = json.loads(json.dumps(value, default=str, skipkeys=True))
     group = task.mapped_group
     expansion = group.expansion if group else task.expansion
     callbacks = [kind for kind in _CALLBACKS.values() if _callbacks(task, kind, settings)]
@@ -2607,6 +2724,9 @@ class Graph:
         self.timeout: float | None = stored["timeout"]
         self.fail_fast: bool = stored["fail_fast"]
         self.callbacks: list[str] = stored["callbacks"]
+        # What the import of its file was seen to do: see `ImportFindings`.
+        self.libraries: tuple[str, ...] = tuple(stored.get("libraries", ()))
+        self.import_doubt: str | None = stored.get("import_doubt")
         for node in self.nodes.values():
             for task_id in node.upstream:
                 self.nodes[task_id].downstream.append(node.task_id)
@@ -2871,7 +2991,8 @@ class RunRecord(Record):
     queued_at = _MomentField()
     start_date = _MomentField(null=True)
     end_date = _MomentField(null=True)
-    conf = _JsonField()
+    conf = _JsonField()  # With secrets masked.
+    secret_conf = peewee.TextField(null=True)  # If it holds any: the whole conf and those secrets, encrypted.
     cause = _JsonField(null=True)  # The command, task or asset events that started it.
     origin = peewee.TextField()  # As its DAG's, or "test:" and that.
     fileloc = peewee.TextField()
@@ -2879,6 +3000,7 @@ class RunRecord(Record):
     graph = peewee.TextField()
     owner = peewee.TextField(null=True, index=True)  # The scheduler that has work left on it.
     revision = peewee.IntegerField()  # Raised by a change that the owner did not make, so that it reads the run again.
+    made_way = peewee.BooleanField(null=True)  # It is back in the queue for the sake of an earlier run.
 
     class Meta:
         indexes = ((("dag_id", "run_id"), True), (("dag_id", "logical_date"), True), (("state", "dag_id"), False))
@@ -3032,9 +3154,23 @@ _TABLES = (
     SecretRecord,
 )
 _MOUNTS = "/proc/self/mounts"
+_NETWORK_FILE_SYSTEMS = (
+    r"nfs4?|cifs|smb3|smbfs|afpfs|webdav|ceph|afs|lustre|fuse\.(sshfs|glusterfs|s3fs|gcsfuse|rclone)"
+)
 _APPLICATION_ID = int.from_bytes(b"tnfl")
+
+
+def _to_format_2(database: peewee.SqliteDatabase) -> None:
+    database.execute_sql("ALTER TABLE run ADD COLUMN secret_conf TEXT")
+    database.execute_sql("ALTER TABLE run ADD COLUMN made_way INTEGER")
+    # The tasks that a stop kept from starting are withheld.
+    database.execute_sql(
+        "UPDATE task SET end_date = (SELECT end_date FROM run WHERE id = task.run) WHERE state IS NULL"
+    )
+
+
 # A change to the tables comes with a step here: the first takes a file from format 1 to format 2, and so on.
-_MIGRATIONS: list[Callable[[peewee.SqliteDatabase], None]] = []
+_MIGRATIONS: list[Callable[[peewee.SqliteDatabase], None]] = [_to_format_2]
 
 
 def task_label(task_id: str, map_index: int) -> str:
@@ -3130,8 +3266,23 @@ def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: 
     return sql, *([at for at, one in enumerate(kinds) if one is kind] for kind in (_MomentField, _JsonField))
 
 
+def _mounts() -> dict[str, str]:
+    """The kind of file system at each mount point. Importing psutil would slow every command, so Linux is read."""
+    if os.path.exists(_MOUNTS):
+        with open(_MOUNTS, errors="surrogateescape") as file:
+            return {point.replace("\\040", " "): kind for _, point, kind, *_ in map(str.split, file)}
+    import psutil
+
+    return {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+
+
 class _Busy(StorageError):
     """Someone else holds the write lock. Nothing has changed."""
+
+    def __init__(self, database: Path, by_us: bool) -> None:
+        holder = "Another tinyflow process" if by_us else "Another process"
+        super().__init__(f"{holder} has kept {database} locked. End it, or try again.")
+        self.by_us = by_us
 
 
 class Store:
@@ -3157,19 +3308,13 @@ class Store:
                 self._migrate()
 
     def _refuse_network(self) -> None:
-        with suppress(FileNotFoundError), open(_MOUNTS, "rb") as file:
-            mounts = {point.replace(b"\\040", b" "): kind for _, point, kind, *_ in map(bytes.split, file)}
-            path = os.fsencode(os.path.realpath(self.settings.database))
-            kind = (
-                mounts[max((one for one in mounts if path.startswith(os.path.join(one, b""))), key=len)]
-                if b"/" in mounts
-                else b""
+        path, mounts = os.path.realpath(self.settings.database), _mounts()
+        point = max((one for one in mounts if path.startswith(os.path.join(one, ""))), key=len, default=None)
+        if point and re.fullmatch(_NETWORK_FILE_SYSTEMS, mounts[point]):
+            raise StorageError(
+                f"{self.settings.database} is on a network file system ({mounts[point]}), where SQLite's locks "
+                "cannot be trusted. Set TINYFLOW__CORE__STATE_FOLDER to a folder on a local disk."
             )
-            if re.fullmatch(rb"nfs4?|cifs|smb3|ceph|afs|lustre|fuse\.(sshfs|glusterfs|s3fs|gcsfuse|rclone)", kind):
-                raise StorageError(
-                    f"{self.settings.database} is on a network file system ({kind.decode()}), where SQLite's locks "
-                    "cannot be trusted. Set TINYFLOW__CORE__STATE_FOLDER to a folder on a local disk."
-                )
 
     def _create_files(self) -> None:
         settings = self.settings
@@ -3218,6 +3363,15 @@ class Store:
             connection = self._local.connection = self.database.connection()
         return connection
 
+    @functools.cached_property
+    def identity(self) -> str:
+        """Tells this home from a copy of it, and survives a move. It ends the name of each scheduler and spool."""
+        return f"{os.stat(self.settings.run_folder).st_ino:x}"
+
+    def is_copied(self, name: str) -> bool:
+        """Whether a scheduler or spool on record is that of another home, which this one is a copy or backup of."""
+        return name.partition(".")[0].partition("_")[2] not in ("", self.identity)
+
     def close(self) -> None:
         """Close this thread's connection. The next use opens another."""
         if os.getpid() != self._pid:
@@ -3257,7 +3411,7 @@ class Store:
             self._local.lock = Lock(self.settings.run_folder / "write")
         deadline = time.monotonic() + patience
         while True:
-            if self._local.lock.acquire():
+            if has_side_lock := self._local.lock.acquire():
                 try:
                     self.connection.execute(sql)
                     return
@@ -3266,15 +3420,23 @@ class Store:
                     if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
                         raise
             if time.monotonic() > deadline:
-                raise _Busy(f"Another process has kept {self.settings.database} locked. End it, or try again.")
+                raise _Busy(self.settings.database, by_us=not has_side_lock)
             time.sleep(0.0005)
 
     @contextmanager
     def write(self, patience: float = 120) -> Iterator[None]:
-        """A transaction, or part of the one that is open."""
+        """A transaction, or part of the one that is open. If the block raises, none of its writes are kept."""
         connection = self.connection
         if connection.in_transaction:
-            yield
+            connection.execute("SAVEPOINT part")
+            try:
+                yield
+            except BaseException:
+                if connection.in_transaction:  # After some errors, such as a full disk, SQLite has undone it all.
+                    connection.execute("ROLLBACK TO part")
+                    connection.execute("RELEASE part")
+                raise
+            connection.execute("RELEASE part")
             return
         edits = self.edits
         try:
@@ -3441,12 +3603,72 @@ def mask_text(text: str, secrets: Collection[bytes]) -> str:
     return mask(text.encode(errors="replace"), secrets)[0].decode(errors="replace")
 
 
-def _masked(value: Json, secrets: Collection[bytes]) -> Json:
-    if isinstance(value, dict):
-        return {key: _masked(part, secrets) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_masked(part, secrets) for part in value]
-    return mask_text(value, secrets) if isinstance(value, str) else value
+class Redactor:
+    """The one door for what user code hands over to be stored or shown. It comes out with its secrets masked."""
+
+    _COMMON_WORD = "[a-z]{1,10}"
+
+    def __init__(self, settings: Settings, secrets: Iterable[str] = ()) -> None:
+        """It knows these secrets, and those of the environment and the settings."""
+        self.secrets = {*secrets, *settings.gather("tinyflow_secrets", settings=settings)} - {""}
+
+    @functools.cached_property
+    def encoded(self) -> set[bytes]:
+        return {secret.encode(errors="replace") for secret in self.secrets}
+
+    def text(self, text: str) -> str:
+        return mask_text(text, self.encoded)
+
+    def value(self, value: Json) -> Json:
+        """JSON with *** for each secret in it, in keys and numbers too."""
+        if isinstance(value, dict):
+            return {self.value(key): self.value(part) for key, part in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(part) for part in value]
+        if isinstance(value, str):
+            return self.text(value) if any(secret in value for secret in self.secrets) else value
+        return "***" if type(value) is int and str(value) in self.secrets else value
+
+    def name(self, name: str) -> str:
+        """A tag or an owner. One that is a plain word, such as "postgres", is no leak of a password like it."""
+        return name if re.fullmatch(self._COMMON_WORD, name) else self.text(name)
+
+    def fields(self, fields: dict[str, Json], structure: Collection[str]) -> dict[str, Json]:
+        """All fields masked, apart from those named in `structure`, which the scheduler decides with."""
+        return {name: value if name in structure else self.value(value) for name, value in fields.items()}
+
+    def description(self, graph: Json, details: Json) -> tuple[Json, Json]:
+        """A DAG's graph and details, as `describe` makes them."""
+        if not self.secrets:
+            return graph, details
+        graph = graph | {
+            "tasks": [self._task(node) for node in graph["tasks"]],
+            "groups": [self.fields(group, ("id", "parent", "mapped")) for group in graph["groups"]],
+            "labels": [[up, down, self.value(label)] for up, down, label in graph["labels"]],
+        }
+        masked = self.fields(details, _DETAILS_STRUCTURE)
+        for field in ("tags", "owners"):
+            masked[field] = list(map(self.name, details[field]))
+        masked["params"] = {}
+        for name, param in details["params"].items():
+            shown = {part: self.value(value) for part, value in param.items()}
+            masked["params"][name] = param if shown == param else shown | {"masked": True}
+        return graph, masked
+
+    def _task(self, node: Json) -> Json:
+        masked = self.fields(node, _TASK_STRUCTURE)
+        return masked | {"owner": self.name(str(node["owner"]))} if "owner" in node else masked
+
+
+# Ids, and what the scheduler decides with. Any other field, also one that is added later, is masked.
+_TASK_STRUCTURE = frozenset(
+    "task_id operator upstream group inputs size mapped_group callbacks inlets outlets trigger_rule weight_rule pool "
+    "queue executor retries priority_weight pool_slots max_active_tis_per_dag max_active_tis_per_dagrun".split()
+)
+_DETAILS_STRUCTURE = frozenset(
+    "dialect schedule timetable assets timezone missed_runs max_active_runs max_active_tasks "
+    "max_consecutive_failed_dag_runs".split()
+)
 
 
 class Spool:
@@ -3454,6 +3676,34 @@ class Spool:
 
     def __init__(self, settings: Settings, name: str) -> None:
         self.settings, self.name, self.path = settings, name, f"{settings.run_folder}/{name}"
+        self.lock: int | None = None  # In the task's process, the descriptor that holds it.
+
+    def exists(self) -> bool:
+        """In the task's process, this follows the file if its home has been moved."""
+        if os.path.exists(self.path):
+            return True
+        if self.lock is not None:
+            import psutil
+
+            for file in psutil.Process().open_files():
+                if file.fd == self.lock:
+                    self.path = file.path
+                    return True
+        return False
+
+    def _write_patiently(self, write: Callable[[], None]) -> None:
+        """A full disk is waited out, for as long as the try is wanted."""
+        while self.exists():
+            with suppress(OSError):
+                return write()
+            time.sleep(1)
+
+    def add_secret(self, secret: str) -> None:
+        """It must be on record before the task can print it. The first line end follows any write that broke off."""
+        self._write_patiently(lambda: self.append(f"\n{json.dumps(secret)}\n", ".secrets"))
+
+    def put_file(self, suffix: str, message: Json) -> None:
+        self._write_patiently(lambda: _write_whole(self.path + suffix, json.dumps(message).encode()))
 
     def open(self) -> tuple[Lock, Lock]:
         """The file twice: locked, and to write output to. Children inherit copies of the second, so not the lock."""
@@ -3470,11 +3720,18 @@ class Spool:
         with open(self.path + suffix, "ab", opener=_private) as file:
             file.write(text.encode(errors="replace"))
 
-    def secrets(self) -> set[bytes]:
-        known = self.settings.gather("tinyflow_secrets", settings=self.settings)
+    def redactor(self) -> Redactor:
+        """It knows the secrets that the try has seen so far."""
+        seen = []
         with suppress(FileNotFoundError), open(f"{self.path}.secrets", "rb") as file:
-            known += [json.loads(line) for line in file if line.endswith(b"\n")]
-        return {secret.encode(errors="replace") for secret in known if secret}
+            for line in file:
+                if line.endswith(b'"\n'):
+                    with suppress(ValueError):
+                        seen.append(json.loads(line))
+        return Redactor(self.settings, seen)
+
+    def secrets(self) -> set[bytes]:
+        return self.redactor().encoded
 
     def read(self, offset: int, final: bool, limit: int = 1 << 20) -> tuple[bytes, int]:
         """Masked output from `offset` on, and the offset to go on from."""
@@ -3490,18 +3747,24 @@ class Spool:
         """Give back the disk space of the middle, which no reader keeps, once the output is past its cap."""
         half = self.settings.getint("core", "max_log_bytes") // 2
         start, end = half + (2 << 20), self.size() - half
-        if end > start and sys.platform == "linux":
-            import ctypes
+        if end <= start:
+            return
+        with suppress(OSError), open(self.path, "r+b") as file:
+            if sys.platform == "linux":
+                import ctypes
 
-            with open(self.path, "r+b") as file:  # 3 is FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE.
+                # 3 is FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE.
                 ctypes.CDLL(None).fallocate(file.fileno(), 3, ctypes.c_int64(start), ctypes.c_int64(end - start))
+            else:
+                import struct
+
+                # 99 is F_PUNCHHOLE of macOS, which takes whole blocks only.
+                start, end = start + -start % 4096, end - end % 4096
+                fcntl.fcntl(file, 99, struct.pack("IIqq", 0, 0, start, end - start))
 
     def leave(self, outcome: Json) -> None:
-        """Keep an outcome for the next scheduler. A full disk is waited out, since this is the only copy."""
-        while os.path.exists(self.path):
-            with suppress(OSError):
-                return _write_whole(f"{self.path}.outcome", json.dumps(outcome).encode())
-            time.sleep(1)
+        """Keep an outcome for the next scheduler. This is the only copy."""
+        self.put_file(".outcome", outcome)
 
     def outcome(self) -> Json:
         with suppress(FileNotFoundError), open(f"{self.path}.outcome", "rb") as file:
@@ -3552,14 +3815,10 @@ class TryLog:
 
     def move(self, final: bool) -> bool:
         """Store some more of the spool. False if there is more to store now."""
-        if (
-            self.spool
-            and not final
-            and self._cursor
-            and self._cursor[1] >= self.store.settings.getint("core", "max_log_bytes") // 2
-        ):
-            self.spool.trim()  # Which part is the tail is known only at the end.
-            return True
+        if self.spool and not final:
+            self.spool.trim()
+            if self._cursor and self._cursor[1] >= self.store.settings.getint("core", "max_log_bytes") // 2:
+                return True  # Which part is the tail is known only at the end.
         for position, data, end in self._unstored(None, final):
             name = self.spool and self.spool.name
             self.store.insert(
@@ -3735,13 +3994,15 @@ class Link:
         if "error" in answer:
             kinds = (AirflowNotFoundException, DagRunAlreadyExists, ParamValidationError, StorageError)
             raise {kind.__name__: kind for kind in kinds}.get(answer["error"], AirflowException)(answer["message"])
+        for secret in answer.get("secrets", ()):
+            self.hide(secret)
         return answer["value"]
 
     def hide(self, secret: str) -> None:
         if secret and secret not in self.secrets:
             self.secrets.add(secret)
             if self.spool:
-                self.spool.append(json.dumps(secret) + "\n", ".secrets")
+                self.spool.add_secret(secret)
             else:
                 self.read_outside.add(secret)
 
@@ -3865,6 +4126,14 @@ def _time_limit(seconds: float | None, message: str) -> Iterator[None]:
         signal.signal(signal.SIGALRM, handler)
 
 
+def _refuse_secret(name: str, what: str, redactor: Redactor) -> str:
+    """A name cannot be masked or encrypted, since things are looked up by it."""
+    # A short or plain password may well turn up inside a name by chance.
+    if any(len(secret) >= 8 and secret in name and redactor.name(secret) != secret for secret in redactor.secrets):
+        raise AirflowException(f"{what} is stored as it is, so it must not hold a secret. Use another.")
+    return name
+
+
 def _after_failure(try_number: int, max_tries: int) -> TaskState:
     return TaskState.UP_FOR_RETRY if try_number <= max_tries else TaskState.FAILED
 
@@ -3884,6 +4153,8 @@ class Try:
         self.prepared = False  # Whether `task` is already built and rendered.
         self.inputs = {(row[0], row[2]): row[3] for row in order["inputs"]}  # The XComs that came with the order.
         self._unsent: dict[str, tuple[str, int | None]] = {}
+        for secret in order.get("secrets", ()):
+            link.hide(secret)
         self.context = Context()
         self.context.attempt = self
         self.context._makers = link.settings.context_makers(self.dag.dialect, order["run"]["logical_date"] is not None)
@@ -3898,8 +4169,11 @@ class Try:
                 "Write the data to a file and pass its path."
             )
         length = len(value) if isinstance(value, list | tuple | set | frozenset | dict | MappedResults) else None
-        secrets = [*self.link.secrets, *settings.gather("tinyflow_secrets", settings=settings)] if '"' in text else ()
-        self._unsent[key] = Codec.guard(text, secrets), length
+        if '"' in text or key != RETURN_KEY or self.link.secrets:
+            redactor = Redactor(settings, self.link.secrets)
+            text = Codec.guard(text, redactor.secrets)
+            key = key if key == RETURN_KEY else _refuse_secret(key, "An XCom's key", redactor)
+        self._unsent[key] = text, length
 
     def flush(self) -> None:
         if self._unsent:
@@ -3917,8 +4191,8 @@ class Try:
             _MARKER: self.link.spool.name if self.link.spool else "",
         }
 
-    def run(self) -> Json:
-        """Run the task, and give the outcome to record."""
+    def run(self, wind_up: Callable[[str], None] | None = None) -> Json:
+        """Run the task, and give the outcome to record. Unless it has failed, `wind_up` is first told its state."""
         self.link.attempt = self
         with self.link.current():
             try:
@@ -3935,6 +4209,12 @@ class Try:
             except BaseException as error:
                 self.error = error
                 outcome = self._classify(error)
+            if wind_up and outcome["state"] not in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
+                try:
+                    wind_up(outcome["state"])
+                except BaseException as error:
+                    self.error = error
+                    outcome = self._classify(error)
         self.state, self.ended_at = outcome["state"], time.time()
         if self.state == TaskState.SUCCESS:
             outcome |= {"skips": sorted(self.skips), "events": self._events()}
@@ -4099,8 +4379,17 @@ def is_local(path: str, settings: Settings) -> bool:
 
 def _local_test(settings: Settings) -> Callable[[str], bool]:
     folders = tuple(os.path.join(folder, "") for folder in settings.module_path)
-    others = (os.path.join(sys.prefix, ""), str(settings.run_folder), str(settings.database))
-    return lambda path: f"{path}/".startswith(folders) and not path.startswith(others) and "site-packages" not in path
+    environment = (sys.prefix, os.path.dirname(os.__file__), os.path.join(sys.prefix, "lib"))
+    # An environment may lie inside the home, be the home, or hold it, as /usr/local does.
+    places = [os.path.join(place, "") for place in environment]
+    others = tuple(place for place in places if not any(folder.startswith(place) for folder in folders))
+    others += (str(settings.run_folder), str(settings.database))
+
+    def is_own(path: str) -> bool:
+        inside = next((path[len(folder) :] for folder in folders if f"{path}/".startswith(folder)), None)
+        return inside is not None and not path.startswith(others) and "site-packages" not in inside
+
+    return is_own
 
 
 def extend_module_path(settings: Settings) -> None:
@@ -4117,8 +4406,11 @@ def extend_module_path(settings: Settings) -> None:
         sys.path += new
 
 
-def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
-    """Run `source` as the file at `path`, and give the DAGs that it registers or names at its top level."""
+def import_dags(path: str, source: bytes, settings: Settings, errors: list[str] | None = None) -> list[DAG]:
+    """Run `source` as the file at `path`, and give the DAGs that it registers or names at its top level.
+
+    Two DAGs with one id are an error. Given `errors`, that is added there, and the other DAGs are returned.
+    """
     plugins = settings.plugins  # Found first, or each import would list the whole DAG folder in search of packages.
     extend_module_path(settings)
     if (archive := re.match(r".*?\.zip(?=/)", path)) and archive[0] not in sys.path:
@@ -4141,10 +4433,16 @@ def import_dags(path: str, source: bytes, settings: Settings) -> list[DAG]:
         _importing.reset(tokens[0])
         _open_groups.reset(tokens[1])
     found: dict[str, DAG] = {}
+    twice = set()
     for dag in registered + [value for value in vars(module).values() if issubclass(type(value), DAG)]:
         if found.setdefault(dag.dag_id, dag) is not dag:
-            raise AirflowException(f"This file makes two DAGs with the id {dag.dag_id!r}. Rename one of them.")
-    return list(found.values())
+            twice.add(dag.dag_id)
+    for dag_id in sorted(twice):
+        error_text = f"This file makes two DAGs with the id {dag_id!r}. Rename one of them."
+        if errors is None:
+            raise AirflowException(error_text)
+        errors.append(error_text)
+    return [dag for dag_id, dag in found.items() if dag_id not in twice]
 
 
 # ══ Child processes ═══════════════════════════════════════════════════════════════════════════════════════════════════
@@ -4221,24 +4519,23 @@ class _SocketLink(Link):
             return answer
         if not self.spool:
             raise StorageError("The scheduler has stopped.")
-        letter = f"{self.spool.path}.{os.urandom(6).hex()}"
-        _write_whole(f"{letter}.ask", json.dumps([question, arguments]).encode())
+        letter = f".{os.urandom(6).hex()}"
+        self.spool.put_file(f"{letter}.ask", [question, arguments])
         wake(self.settings)
-        while not os.path.exists(f"{letter}.answer"):
-            if not os.path.exists(self.spool.path):
+        while not os.path.exists(path := f"{self.spool.path}{letter}.answer"):
+            if not self.spool.exists():
                 raise StorageError("The try that this process belongs to is over.")
             time.sleep(0.02)
-        answer = json.loads(Path(f"{letter}.answer").read_bytes())
-        os.unlink(f"{letter}.answer")
+        answer = json.loads(Path(path).read_bytes())
+        os.unlink(path)
         return answer
 
 
 def _fork_server(described: str, location: str, state: str) -> NoReturn:
     """The entry point of every interpreter that we start: the fork server, or where forking is unsafe, one child."""
     role, settings = json.loads(described), Settings(location, state)
+    settings.bundled.hook.tinyflow_start_interpreter()
     logging.basicConfig(stream=sys.stdout, level=logging.INFO, format=LOG_FORMAT)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     if role["kind"] != "server":
         signal.signal(signal.SIGTERM, _terminate)
         _prepare_tries()
@@ -4250,7 +4547,21 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
         _read_ahead(settings)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
-    _serve_forks(Channel(socket.socket(fileno=role["fds"][0])), settings, None)
+    _serve_libraries(Channel(socket.socket(fileno=role["fds"][0])), settings, role.get("libraries", []))
+
+
+def _serve_libraries(channel: Channel, settings: Settings, names: list[str]) -> NoReturn:
+    """Be a fork server that has these libraries imported. If one proves unsafe to fork, start afresh without it."""
+    if names:
+        signal.alarm(max(0, math.ceil(settings.getfloat("core", "dagbag_import_timeout"))))
+        unsafe = settings.bundled.hook.tinyflow_import_libraries(names=names, settings=settings)
+        signal.alarm(0)
+        if unsafe:
+            channel.socket.set_inheritable(True)  # The requests that wait in it are still unread.
+            role = {"kind": "server", "preload": True, "fds": [channel.socket.fileno()]}
+            role["libraries"] = [name for name in names if name != unsafe]
+            os.execv(sys.executable, _interpreter(json.dumps(role), *settings.arguments))
+    _serve_forks(channel, settings, None)
 
 
 LOG_FORMAT = "[%(asctime)s] %(levelname)s - %(message)s"
@@ -4343,6 +4654,8 @@ def _prepare_tries() -> None:
             os.close(link.lock)
             link.channel.socket.close()
             link.lock = None
+            if link.spool:
+                link.spool.lock = None
 
     hold, release = (functools.partial(hold_term, how) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK))
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=leave_try)
@@ -4359,6 +4672,8 @@ def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoRe
         channel = Channel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, role["fds"][0]))
         if role["kind"] == "worker":
             _work(channel, Spool(settings, role["name"]), role["fds"][1], role["fds"][2], dags)
+        elif role["kind"] == "libraries":
+            _serve_libraries(channel, settings, role["libraries"])
         elif "module" in role:  # A plugin's own kind of child.
             getattr(importlib.import_module(role["module"]), role["kind"])(channel, settings, role)
         else:
@@ -4388,7 +4703,7 @@ def _load(code: Json, link: Link) -> dict[str, DAG]:
             settings.plugins.hook.tinyflow_before_import(settings=settings)
             dags = [importlib.import_module("pickle").loads(data)]  # From the engine's own process, never from a store.
         else:
-            dags = import_dags(code["path"], data, settings)
+            dags = import_dags(code["path"], data, settings, errors=[])
             # A process that multiprocessing spawns imports this for `__main__`, and so finds the DAG's functions.
             sys.modules["__main__"].__spec__ = importlib.machinery.ModuleSpec("tinyflow_plugins.runtime.spawned", None)
             os.environ["TINYFLOW_SPAWNED"] = json.dumps([code["path"], *settings.arguments])
@@ -4398,35 +4713,30 @@ def _load(code: Json, link: Link) -> dict[str, DAG]:
     return {dag.dag_id: dag for dag in dags}
 
 
+class ImportFindings(NamedTuple):
+    """What the import of a DAG was seen to do."""
+
+    doubt: str | None  # Why a fork of it may differ from a fresh import. None: a run's tries can share it.
+    libraries: list[str]  # The third-party modules that can be imported ahead of it.
+    files: dict[str, list[int] | None]  # What it read or looked for, each with its `file_signature`.
+    folders: list[str]  # Those of which it only learnt that they exist.
+
+
 def _host(link: _SocketLink, code: Json) -> None:
-    """Import a DAG once and fork its tries, unless forking would give them other results than importing would."""
-    import random
-
-    fds, modules, randomness = _shared_fds(), set(sys.modules), random.getstate()
+    """Import a DAG once and fork a run's tries, unless forking could give them other results than importing would."""
+    finish_watching = link.settings.bundled.hook.tinyflow_watch_import()
     dags = _load(code, link)
-    is_own, new = _local_test(link.settings), [one for name, one in list(sys.modules.items()) if name not in modules]
-    own = [module for module in new if is_own(str(vars(module).get("__file__")))]
-    generators = any(
-        type(value).__name__ in ("Random", "RandomState", "Generator") for one in own for value in vars(one).values()
-    )
-    if threading.active_count() == 1 and _shared_fds() <= fds and randomness == random.getstate() and not generators:
-        if "sys_path" in code:  # A script's fork server is lean, so what its one DAG needs is imported here.
-            (dag,) = dags.values()
-            for name in link.settings.gather("tinyflow_preload", dag=dag):
-                importlib.import_module(name)
-        link.settings.call("tinyflow_before_fork", dags=list(dags.values()), settings=link.settings)
-        link.channel.send("loaded")
-        _serve_forks(link.channel, link.settings, dags)
-
-
-def _shared_fds() -> set[int]:
-    """The open sockets and files that forks would trip over each other in. Appending is safe."""
-    found = set()
-    for fd in map(int, os.listdir("/dev/fd")):
-        with suppress(OSError):
-            if not fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND and not stat.S_ISCHR(os.fstat(fd).st_mode):
-                found.add(fd)
-    return found
+    findings = finish_watching()
+    if findings.doubt:
+        return link.channel.send("loaded", findings._asdict())
+    if "sys_path" in code:  # A script's fork server is lean, so what its one DAG needs is imported here.
+        (dag,) = dags.values()
+        for name in link.settings.gather("tinyflow_preload", dag=dag):
+            importlib.import_module(name)
+    link.settings.call("tinyflow_before_fork", dags=list(dags.values()), settings=link.settings)
+    link.settings.plugins.calls("tinyflow_wind_up")
+    link.channel.send("loaded", findings._asdict())
+    _serve_forks(link.channel, link.settings, dags)
 
 
 def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str, DAG] | None) -> None:
@@ -4435,20 +4745,34 @@ def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str
     os.dup2(output, 2)
     os.close(output)
     link = Link.of_process = _SocketLink(spool.settings, channel, spool)
-    link.lock = lock
-    if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
-        numpy.seed()  # The DAG file did not seed it, so each task must draw its own numbers.
-    _obey(link, spool, dags)
+    link.lock = spool.lock = lock
+    is_wound_up = False
+
+    def wind_up(is_last: bool) -> None:
+        nonlocal is_wound_up
+        if not is_wound_up and os.getpid() == link.pid:
+            is_wound_up = is_last
+            spool.settings.call("tinyflow_wind_up", is_last=is_last)
+
+    _obey(link, spool, dags, wind_up)
+    attempt = link.attempt
+    # A try that was told to stop does not wait for its threads.
+    if attempt and not isinstance(attempt.error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
+        link.attempt = None  # From here on, TERM is fatal.
+        wind_up(is_last=True)
 
 
-def _obey(link: _SocketLink, spool: Spool, dags: dict[str, DAG] | None) -> None:
+def _obey(link: _SocketLink, spool: Spool, dags: dict[str, DAG] | None, wind_up: Callable[[bool], None]) -> None:
     """Wait for one order and carry it out. The outcome is kept whether or not a scheduler is there to hear it."""
     if (order := link.call("started", os.getpid())) is None:
         return spool.leave({"state": TaskState.SCHEDULED})  # The scheduler may have recorded a try that never began.
     if not order:
         return None
     try:
-        dags = dags or _load(order["code"], link)
+        if not dags:
+            dags = _load(order["code"], link)
+            if order["time_left"] is not None:
+                link.call("ask", "imported", {})
         if order["run"]["dag_id"] not in dags:
             raise AirflowException(f"The DAG's file no longer makes a DAG called {order['run']['dag_id']!r}.")
         attempt = Try(_task_for(dags[order["run"]["dag_id"]], order), order, link)
@@ -4462,7 +4786,8 @@ def _obey(link: _SocketLink, spool: Spool, dags: dict[str, DAG] | None) -> None:
     if "callback" in order:
         attempt.call_back()
     else:
-        outcome = attempt.run()
+        # What the task has left to threads and buffers is part of its work, so that comes before its result.
+        outcome = attempt.run(lambda state: wind_up(_CALLBACKS.get(state) not in order["callbacks"]))
         link.interruptible = False
         if os.getpid() != link.pid:
             return  # A fork of the task has fallen out of it.
@@ -4494,7 +4819,7 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
     source = _REHEARSAL.format(schedule="@daily" if libraries else None, text="{{ ds }}" if libraries else "")
     order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
     order |= {"inputs": [["step", -1, RETURN_KEY, "1"]], "try_number": 1, "max_tries": 0, "feeds": []}
-    order |= {"time_left": None, "resume": None}
+    order |= {"time_left": None, "resume": None, "callbacks": []}
     with Link(stage, lambda *_: {"value": None}).current():
         for _ in range(10 if libraries else 1):  # Python adapts a function's bytecode after a few calls.
             (dag,) = import_dags(path, source.encode(), stage)
@@ -4505,7 +4830,7 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
             ours.sendall(json.dumps([order]).encode() + b"\n[false]\n")
             ours.shutdown(socket.SHUT_WR)  # Any further question fails, and does not wait.
             spool = Spool(stage, "")
-            _obey(_SocketLink(stage, Channel(theirs), spool), spool, {dag.dag_id: dag})
+            _obey(_SocketLink(stage, Channel(theirs), spool), spool, {dag.dag_id: dag}, lambda is_last: None)
     for name in [name for name in sys.modules if name.startswith("tinyflow_dag_")]:
         del sys.modules[name]
     for name in os.environ.keys() - environment:
@@ -4527,7 +4852,8 @@ def _run_triggers(link: _SocketLink, _: Json) -> None:
     link.settings.plugins.hook.tinyflow_serve_triggers(orders=orders, link=link)
 
 
-def _stamp(path: str) -> list[int] | None:
+def file_signature(path: str) -> list[int] | None:
+    """What changes when a file or folder does. None if there is none."""
     try:
         status = os.stat(path)
     except OSError:
@@ -4543,8 +4869,21 @@ def _mentions_dags(source: bytes) -> bool:
     return (b"airflow" in text or b"tinyflow" in text) and (b"dag" in text or b"asset" in text)
 
 
-def dag_sources(path: str, settings: Settings, safe_mode: bool = True) -> Iterator[tuple[str, bytes]]:
-    """The path and source of a file, or of each Python file in a zip, that is worth importing."""
+def _read_source(member: str, archive: Any) -> bytes:
+    size = archive.getinfo(member).file_size if archive else os.path.getsize(member)
+    if size > _LARGEST_SOURCE:
+        raise AirflowException(f"{member} is over {_LARGEST_SOURCE:,} bytes. Keep data out of Python files.")
+    with archive.open(member) if archive else open(member, "rb", buffering=0) as file:
+        return bytes(file.read())
+
+
+def dag_sources(
+    path: str, settings: Settings, safe_mode: bool = True, errors: list[str] | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """The path and source of a file, or of each Python file in a zip, that is worth importing.
+
+    Given `errors`, a member of a zip that cannot be read is named there, and the others are still given.
+    """
     wanted = None
     if name := settings.get("core", "might_contain_dag_callable"):
         extend_module_path(settings)
@@ -4557,10 +4896,13 @@ def dag_sources(path: str, settings: Settings, safe_mode: bool = True) -> Iterat
         for member in sorted(name for name in archive.namelist() if name.endswith(".py")) if archive else [path]:
             if member.startswith("__MACOSX/"):
                 continue
-            if (archive.getinfo(member).file_size if archive else os.path.getsize(path)) > _LARGEST_SOURCE:
-                raise AirflowException(f"{member} is over {_LARGEST_SOURCE:,} bytes. Keep data out of Python files.")
-            with archive.open(member) if archive else open(path, "rb", buffering=0) as file:
-                source = file.read()
+            try:
+                source = _read_source(member, archive)
+            except Exception as error:
+                if errors is None or not archive:
+                    raise
+                errors.append(f"Cannot read {member}: {error}")
+                continue
             if not (safe_mode and settings.getboolean("core", "dag_discovery_safe_mode")) or (
                 wanted(member, zip_file=archive) if wanted else _mentions_dags(source)
             ):
@@ -4581,24 +4923,46 @@ def _parse(link: _SocketLink, request: Json) -> None:
                     written.add(path)
                 by_import = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
                 is_home = path == str(settings.home)  # Its time changes whenever the database is opened.
-                (folders if by_import or is_home else stamps).setdefault(path, _stamp(path))
+                (folders if by_import or is_home else stamps).setdefault(path, file_signature(path))
 
     if (timeout := settings.getfloat("core", "dagbag_import_timeout")) > 0:
         signal.alarm(int(timeout) + 5)  # In case the engine, which would end us, dies first.
     is_own = _local_test(settings)
     sys.addaudithook(watch)
-    report: dict[str, Json] = {"dags": [], "sources": {}, "error": None}
-    try:
-        for path, source in dag_sources(request["path"], settings):
-            for dag in import_dags(path, source, settings):
-                report["dags"].append(_report_on(dag, path, request))
+    report: dict[str, Json] = {"dags": [], "sources": {}}
+    errors: list[str] = []
+    imported: list[tuple[str, DAG]] = []
+
+    @contextmanager
+    def noting_errors() -> Iterator[None]:
+        """One bad DAG, or one bad member of a zip, does not take the others with it."""
+        try:
+            yield
+        except BaseException as error:
+            errors.append(format_error(error))
+            if isinstance(error, SystemExit):
+                errors.append("A DAG file must not exit while it is imported.\n")
+            if isinstance(error, ImportError):  # The missing module may yet be added or installed.
+                stamps.update(folders)
+                elsewhere = [folder for folder in sys.path if not is_own(folder) and folder not in stamps]
+                stamps.update({folder: file_signature(folder) for folder in elsewhere})
+
+    finish_watching = settings.bundled.hook.tinyflow_watch_import()
+    with noting_errors():
+        for path, source in dag_sources(request["path"], settings, errors=errors):
+            with noting_errors():
+                imported += [(path, dag) for dag in import_dags(path, source, settings, errors)]
                 report["sources"][path] = source.decode("latin-1")
-    except BaseException as error:
-        text = format_error(error) + (
-            "A DAG file must not exit while it is imported.\n" * isinstance(error, SystemExit)
-        )
-        report = {"dags": [], "error": mask_text(text, {secret.encode() for secret in link.secrets})}
-        stamps |= folders if isinstance(error, ImportError) else {}  # The missing module may yet be added.
+    findings = finish_watching()
+    for path, dag in imported:
+        with noting_errors():
+            found = _report_on(dag, path, request)
+            notes = {"libraries": findings.libraries, "import_doubt": findings.doubt}
+            found["graph"].update({name: note for name, note in notes.items() if note})
+            report["dags"].append(found)
+    if errors:
+        text = "".join(error if error.endswith("\n") else f"{error}\n" for error in errors)
+        report["error"] = Redactor(settings, link.secrets).text(text)
     link.channel.send(
         "parsed", report | {"stamps": {path: stamps[path] for path in list(stamps) if path not in written}}
     )
@@ -4664,7 +5028,7 @@ class Loop:
 
 _MESSAGES: dict[str, tuple[type, ...]] = {
     "started": (int,),
-    "loaded": (),
+    "loaded": (dict,),
     "exited": (str, int),
     "parsed": (dict,),
     "ask": (str, dict),
@@ -4698,8 +5062,10 @@ class _Peer:
         role = {"kind": kind, "name": self.name, "exec": not FORK_IS_SAFE, "fds": 1 + len(files)}
         return role, [theirs, *files]
 
-    def spawn(self, kind: str) -> None:
-        self.scheduler.fork_server().fork([self.role(kind)])
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether messages wait here for it, and with them the descriptors that they carry."""
+        return self._backed_up
 
     def fork(self, children: Sequence[_Role]) -> None:
         """Have this process start children. It copies fewer of its pages if it forks several in a row."""
@@ -4795,27 +5161,76 @@ class _ForkServer(_Peer):
             )
 
 
-def _status_of(pid: int) -> list[bytes]:
-    """What Linux says of a process: its state, parent, group, session and more."""
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+class _LibraryServer(_Peer):
+    """A fork server that keeps a DAG's third-party libraries imported, so that importing the DAG again is cheap."""
+
+    IDLE_SECONDS, MOST_SECONDS = 30, 600  # A library may have read its own settings, so it is not kept for ever.
+
+    def __init__(self, scheduler: Scheduler, libraries: tuple[str, ...]) -> None:
+        super().__init__(scheduler)
+        self.has_failed = False
+        self._born = self._last_use = time.monotonic()
+        role, files = self.role("libraries")
+        scheduler.fork_server().fork([(role | {"libraries": libraries}, files)])
+        self.loop.later(self.IDLE_SECONDS, self._expire)
+
+    def fork(self, children: Sequence[_Role]) -> None:
+        self._last_use = time.monotonic()
+        super().fork(children)
+
+    def on_close(self) -> None:
+        """A library has crashed or hung it. Until it expires, the DAG's own processes find that out and report it."""
+        self.has_failed = True
+        self.scheduler.peers.pop(self.name, None)
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        # It reports how its children end, so it stays for those that are running.
+        has_children = any(getattr(peer, "parent", None) is self for peer in self.scheduler.peers.values())
+        is_stale = now - self._last_use >= self.IDLE_SECONDS and not has_children
+        if is_stale or now - self._born >= self.MOST_SECONDS:
+            self.scheduler.forget_library_server(self)
+        if self.has_failed or is_stale:
+            self.scheduler.forget_library_server(self)
+            self.close()
+            self.scheduler.peers.pop(self.name, None)
+        else:
+            self.loop.later(self.IDLE_SECONDS, self._expire)
+
+
+def _output_of(process: psutil.Process) -> str:
+    """The file that a process prints to. On Linux, psutil would examine all of its descriptors to say so."""
+    if sys.platform == "linux":
+        return os.readlink(f"/proc/{process.pid}/fd/1")
+    return next((file.path for file in process.open_files() if file.fd == 1), "")
+
+
+def _runs_in_another_home(spool: Spool, pid: int) -> bool:
+    """Whether this process prints to a spool of the same name, but not to ours."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        output = _output_of(psutil.Process(pid))
+        is_namesake = os.path.basename(output).removesuffix(" (deleted)") == spool.name
+        return is_namesake and output != os.path.realpath(spool.path)
+    return False
 
 
 def processes_of(spool: Spool, pid: int) -> list[int]:
     """The live processes of a try: those in the session of `pid`, those that carry its marks, and their children."""
-    if not os.path.exists("/proc/self/stat"):
-        with suppress(OSError):
-            os.killpg(pid or -1, 0)
-            return [-pid]
-        return []
-    marker, found, children = f"{_MARKER}={spool.name}\0".encode(), [], dict[int, list[int]]()
-    for other in (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()):
-        with suppress(OSError):
-            state, parent, _, session = _status_of(other)[:4]
-            if state != b"Z":
-                children.setdefault(int(parent), []).append(other)
-                marked = (pid and int(session) == pid) or marker in Path(f"/proc/{other}/environ").read_bytes()
-                if marked or os.readlink(f"/proc/{other}/fd/1") == os.path.realpath(spool.path):
-                    found.append(other)
+    import psutil
+
+    found, children, path = [], defaultdict[int, list[int]](list), os.path.realpath(spool.path)
+    for other in set(psutil.pids()) - {0, os.getpid()}:
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(other)
+            with process.oneshot():
+                if process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                children[process.ppid()].append(other)
+            is_in_session = pid and os.getsid(other) == pid
+            if is_in_session or process.environ().get(_MARKER) == spool.name or _output_of(process) == path:
+                found.append(other)
     return [*{*found, *reach(found, lambda parent: children.get(parent, ()))}]
 
 
@@ -4859,16 +5274,16 @@ class Executor:
 
     def adopt(self, job: Job, spool: Spool, handle: str) -> Worker:
         """The worker of a try that another scheduler started."""
-        worker = _Process(self.scheduler, spool)
-        worker.job, worker.pid, worker.witnessed = job, int(handle or 0), False
-        self.scheduler.loop.post(worker.on_close)
-        return worker
+        return _Process.adopt(job, spool, handle)
 
     def release(self, flow: Flow) -> None:
         """A run needs no more workers."""
 
     def close(self) -> None:
         """The scheduler is stopping. Tries that are running go on."""
+
+
+_COPIED = "This try was started in another home, of which this one is a copy or a backup."
 
 
 class _Process(_Peer, Worker):
@@ -4882,6 +5297,16 @@ class _Process(_Peer, Worker):
         self._kill_at: float | None = None
         self._looks, self._polling = 0, False
         self._pauses = iter((0.001, 0.005))  # A process that exits closes its socket a moment before its lock.
+        self.parent: _Peer | None = None
+        self.unknown: str | None = None  # Why it is not ours to signal, and its end cannot be learnt.
+
+    @classmethod
+    def adopt(cls, job: Job, spool: Spool, handle: str, unknown: str | None = None) -> _Process:
+        worker = cls(job.scheduler, spool)
+        worker.job, worker.witnessed, worker.unknown = job, False, unknown
+        worker.pid = int(handle) if handle.isdecimal() else 0
+        job.scheduler.loop.post(worker.on_close)
+        return worker
 
     @property
     def handle(self) -> str:  # type: ignore[override]
@@ -4897,6 +5322,8 @@ class _Process(_Peer, Worker):
             self.host.offer(self)
 
     def begin(self, order: Json) -> None:
+        if self.job and not self.job.callback:
+            self.scheduler.journal.add(self.job, self.pid, order["resume"])
         self.send(order)
 
     def acknowledge(self, call_back: bool) -> None:
@@ -4944,8 +5371,10 @@ class _Process(_Peer, Worker):
         if alive or job.over:
             self.witnessed = True
             return self.loop.later(next(self._pauses, 0.05), self._poll)
+        if not self.host and not job.finished and self._waits_for_original(job):
+            return None
         self._looks += 1
-        if not job.finished and self.host and not self.status and self._looks < 30:
+        if not (job.finished or job.callback) and self.host and not self.status and self._looks < 30:
             return self.loop.later(0.01, self._poll)  # Its parent is about to tell us how it died.
         if not job.succeeded and self._signal_all():
             return self.loop.later(0.02, self._poll)
@@ -4953,14 +5382,35 @@ class _Process(_Peer, Worker):
         job.end(f"The task's process {cause_of_death(self.status)}." if self.host else "The task's process is gone.")
         self.loop.post(self._poll)
 
+    def _waits_for_original(self, job: Job) -> bool:
+        """An adopted try that holds no lock here may be alive elsewhere. It is then neither signalled nor repeated."""
+        is_alive = bool(self.pid) and _runs_in_another_home(self.spool, self.pid)
+        if is_alive:
+            self.unknown = _COPIED
+        if not self.unknown:
+            return False
+        if is_alive or processes_of(self.spool, 0):
+            self.loop.later(0.5, self._poll)
+        else:
+            job.end(
+                f"{self.unknown} How it ended is not known, so it is not retried: clear it or mark it.", retry=False
+            )
+            self.loop.post(self._poll)
+        return True
+
     def stop(self) -> None:
         self.witnessed |= Lock.is_held(self.spool.path)
         if self.job and not self.job.over and self._signal_all():
             self.loop.later(0.2, self.stop)
 
+    def _is_ours(self) -> bool:
+        return Lock.is_held(self.spool.path) or not (self.unknown or _runs_in_another_home(self.spool, self.pid))
+
     def _signal_all(self) -> bool:
         """TERM the first time, and KILL once the grace period is over. False if there is nothing left."""
-        pids = processes_of(self.spool, self.pid * self.witnessed) if self.pid else []
+        if not self.pid or (not self.host and not self._is_ours()):
+            return False
+        pids = processes_of(self.spool, self.pid if self.witnessed else 0)
         if self._kill_at is None:
             self._kill_at = time.monotonic() + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
             signal_each(pids, signal.SIGTERM)
@@ -4970,25 +5420,52 @@ class _Process(_Peer, Worker):
 
 
 class _Host(_Peer):
-    """The import of a DAG that runs share, and the task processes forked from it ahead of need."""
+    """The task processes of one run, forked ahead of need: from one import of its DAG, or to import it themselves."""
 
     FEWEST_SPARES, MOST_SPARES, IDLE_SECONDS = 2, 6, 3
 
-    def __init__(self, scheduler: Scheduler, flow: Flow) -> None:
-        super().__init__(scheduler)
-        self.code, self.born = scheduler.code_of(flow), scheduler.clock()
-        self.flows: set[Flow] = set()
+    def __init__(self, executor: LocalExecutor, flow: Flow, shares: bool) -> None:
+        super().__init__(scheduler := executor.scheduler)
+        self.executor, self.flow, self.code = executor, flow, scheduler.code_of(flow)
+        self.libraries = flow.graph.libraries
         self.jobs: deque[Job] = deque()
         self.idle: deque[_Process] = deque()
         self.coming: set[_Process] = set()
         self.working: set[_Process] = set()
-        self.loaded = self.failed = self.retired = False
+        self.loaded = self.retired = self._is_waiting = False
+        self.failed = not shares  # Each try imports the DAG for itself.
+        self.wants_spares = True
+        self.served = 0
+        self._findings: ImportFindings | None = None
+        self._secrets: dict[tuple[str, str], list[Any]] = {}  # Those that the import read, as they were stored.
+        self._has_asked_more = False
         self._last_use = time.monotonic()
-        if FORK_IS_SAFE:
-            self.spawn("host")
+        if shares:
+            self.parent = scheduler.fork_server(self.libraries)
+            self.parent.fork([self.role("host")])
             self.send(self.code)
-        self.failed = not FORK_IS_SAFE
         self.loop.later(self.IDLE_SECONDS, self._expire)
+
+    def _stored_secret(self, kind: str, key: str) -> list[Any]:
+        return self.scheduler.store.values(SecretRecord, "value", kind=kind, key=key)
+
+    def on_ask(self, question: str, arguments: Json) -> None:
+        if question == "secret_get":
+            name = str(arguments.get("kind")), str(arguments.get("key"))
+            self._secrets.setdefault(name, self._stored_secret(*name))
+        else:
+            self._has_asked_more = True
+        super().on_ask(question, arguments)
+
+    def _is_current(self) -> bool:
+        """Whether all that the import read is still as it was."""
+        if not self._findings:
+            return True
+        return (
+            all(file_signature(path) == then for path, then in self._findings.files.items())
+            and all(map(os.path.isdir, self._findings.folders))
+            and all(self._stored_secret(*name) == then for name, then in self._secrets.items())
+        )
 
     def on_started(self, pid: int) -> None:
         self.pid = pid
@@ -4998,8 +5475,15 @@ class _Host(_Peer):
                 timeout + 1, lambda: signal_each([-pid] if self.channel and not self.loaded else [], signal.SIGKILL)
             )
 
-    def on_loaded(self) -> None:
+    def on_loaded(self, reported: Json) -> None:
+        findings = ImportFindings(**reported)
+        self.libraries = self.libraries or tuple(findings.libraries)
+        if findings.doubt or self._has_asked_more:
+            self.close()
+            return self.on_close()
         self.loaded = True
+        if findings.files or findings.folders or self._secrets:
+            self._findings = findings
         self.match()
 
     def on_close(self) -> None:
@@ -5022,6 +5506,8 @@ class _Host(_Peer):
 
     def match(self) -> None:
         """Give waiting jobs to idle processes. Once they are under way, ask for as many more as will be needed."""
+        if self.idle and self.jobs and not self.retired and not self._is_current():
+            return self.executor.replace(self)
         while self.idle and (self.retired or self.jobs):
             if self.retired:
                 self.idle.popleft().send(False)
@@ -5029,22 +5515,47 @@ class _Host(_Peer):
                 worker, self._last_use = self.idle.popleft(), time.monotonic()
                 worker.job = job
                 self.working.add(worker)
+                self.served += 1
                 job.start(worker, {"code": self.code} if self.failed else {})
         self.loop.after_commit(self._replenish)
+
+    def _spares_wanted(self, spare: int) -> int:
+        scheduler, flow = self.scheduler, self.flow
+        runs = max(len(scheduler.flows), 1)
+        unstarted = flow.unfinished - len(flow.jobs)
+        if spare >= min(self.FEWEST_SPARES, unstarted) or not self.wants_spares:
+            return 0
+        # While every slot is taken, a run among many is far from its next turn.
+        if (runs > 1 and not scheduler.has_room()) or not scheduler.descriptors.are_plenty():
+            return 0
+        return min(max(self.FEWEST_SPARES, self.MOST_SPARES // runs), unstarted)
 
     def _replenish(self) -> None:
         if not (self.loaded or self.failed) or self.retired:
             return
         spare = len(self.idle) + len(self.coming) - len(self.jobs)
-        most = max(self.FEWEST_SPARES, self.MOST_SPARES // max(runs := len(self.scheduler.flows), 1))
-        # While every slot is taken, a run among many is far from its next turn.
-        flows = itertools.islice(self.flows, most) if runs == 1 or self.scheduler.has_room() else ()
-        unstarted = sum(max(0, flow.unfinished - len(flow.jobs)) for flow in flows)
-        wanted = min(most, unstarted) - spare if spare < min(self.FEWEST_SPARES, unstarted) else 0
-        if workers := [_Process(self.scheduler, host=self) for _ in range(wanted)]:
-            self.coming.update(workers)
+        wanted = self._spares_wanted(spare) - spare
+        while wanted > 0:
             with self.scheduler.store.errors():
-                (self.scheduler.fork_server() if self.failed else self).fork([one.request() for one in workers])
+                parent = self.scheduler.fork_server(self.libraries) if self.failed else self
+                count = 0 if parent.is_backed_up else min(wanted, _MOST_FORKS, self.scheduler.descriptors.room())
+                if not count:
+                    return self._try_again_soon()
+                workers = [_Process(self.scheduler, host=self) for _ in range(count)]
+                self.coming.update(workers)
+                for worker in workers:
+                    worker.parent = parent
+                parent.fork([worker.request() for worker in workers])
+            wanted -= count
+
+    def _try_again_soon(self) -> None:
+        def again() -> None:
+            self._is_waiting = False
+            self.match()
+
+        if not self._is_waiting:
+            self._is_waiting = True
+            self.loop.later(0.02, again)
 
     def _expire(self) -> None:
         if self.jobs or self.working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
@@ -5067,28 +5578,38 @@ class LocalExecutor(Executor):
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler)
         self._hosts: dict[Flow, _Host] = {}
-        self._newest: weakref.WeakValueDictionary[tuple[str, str | None], _Host] = weakref.WeakValueDictionary()
+        self._for_retries: dict[Flow, _Host] = {}
 
     def submit(self, job: Job) -> None:
-        flow, host = job.flow, self._hosts.get(job.flow)
+        """No import serves two runs, and none that has served a try serves its retry."""
+        flow, instance = job.flow, job.instance
+        is_retry = instance and instance.failed_before
+        hosts = self._for_retries if is_retry else self._hosts
+        host = hosts.get(flow)
         if not host or host.retired:
-            # An import serves only the runs that were waiting when it began, so each sees the world as of its start.
-            host = self._newest.get(key := (flow.run.fileloc, flow.run.source or flow.run.graph))
-            if not host or host.retired or flow.dag or host.born < flow.ready_since:
-                host = self._newest[key] = _Host(self.scheduler, flow)
-            self._hosts[flow] = host
-            host.flows.add(flow)
+            host = hosts[flow] = _Host(self, flow, shares=not is_retry and self._is_worth_sharing(flow))
+            host.wants_spares = not is_retry
         host.jobs.append(job)
         host.match()
 
+    def _is_worth_sharing(self, flow: Flow) -> bool:
+        is_possible = FORK_IS_SAFE and not flow.graph.import_doubt and self.scheduler.descriptors.are_plenty()
+        return is_possible and flow.unfinished > 1
+
+    def replace(self, old: _Host) -> None:
+        """Something that an import read has changed. A new one is shared, unless the last one did not pay."""
+        old.retire()
+        new = self._hosts[old.flow] = _Host(self, old.flow, shares=old.served > 1 and self._is_worth_sharing(old.flow))
+        new.jobs, old.jobs = old.jobs, deque()
+        new.match()
+
     def release(self, flow: Flow) -> None:
-        if host := self._hosts.pop(flow, None):
-            host.flows.discard(flow)
-            if not host.flows:
+        for hosts in (self._hosts, self._for_retries):
+            if host := hosts.pop(flow, None):
                 host.retire()
 
     def close(self) -> None:
-        for flow in list(self._hosts):
+        for flow in [*self._hosts, *self._for_retries]:
             self.release(flow)
 
 
@@ -5225,7 +5746,7 @@ class _Triggers(_Peer):
             self.connect(ours)
             threading.Thread(target=self._serve, args=(theirs, answers), name="tinyflow-triggers", daemon=True).start()
         else:
-            self.spawn("triggers")
+            scheduler.fork_server().fork([self.role("triggers")])
             self.send(None, [theirs.detach()])
 
     def _serve(self, orders: socket.socket, answers: socket.socket) -> None:
@@ -5381,7 +5902,11 @@ def list_files(
 @functools.lru_cache(2048)
 def _built_in_timetable(described: str) -> Timetable:
     module, name, arguments = json.loads(described)
-    return getattr(importlib.import_module(module), name)(*arguments.pop("*", ()), **arguments)  # type: ignore[no-any-return]
+    try:
+        return getattr(importlib.import_module(module), name)(*arguments.pop("*", ()), **arguments)  # type: ignore[no-any-return]
+    except Exception as error:  # Its plugin or its time zone is gone. The file's next import reports that.
+        log.warning("Cannot make the timetable %s.%s, so it has no slots: %s", module, name, error)
+        return Timetable()
 
 
 class Schedule:
@@ -5432,13 +5957,39 @@ class Schedule:
             return self.upcoming(slot, now)
         return slot
 
-    def rewound(self, now: datetime) -> tuple[DataInterval, DagRunInfo] | None:
+    def manual_interval(self, date: datetime, was_chosen: bool) -> DataInterval | None:
+        """What a manual run with this logical date covers. A custom timetable is asked by the run's own tries."""
+        if not self.timetable:
+            return None
+        # A date has one run. So in our dialect, a run that takes a slot's date does that slot's work.
+        if (
+            was_chosen
+            and self.dag.details["dialect"] == "tinyflow"
+            and isinstance(self.timetable, _DataIntervalTimetable)
+        ):
+            ticks = self.timetable.ticks
+            anchors = filter(None, (self.stored and self.stored.logical_date, self.limits.earliest))
+            if any(ticks.latest(date, anchor) == date for anchor in ([date] if isinstance(ticks, Cron) else anchors)):
+                return DataInterval(date, ticks.after(date))
+        interval: DataInterval = self.timetable.infer_manual_data_interval(run_after=date)
+        return interval
+
+    def rewound(self, now: datetime) -> tuple[DataInterval | None, DagRunInfo] | None:
         """The last interval and the next slot as of `now`, if the clock went back over slots that may not have run."""
-        if self.stored and isinstance(self.timetable, TickTimetable) and not (self.limits.catchup and self.last):
-            tick = self.timetable.ticks.latest(now, self.stored.run_after)
-            slot = self.after(last := DataInterval(self.timetable.ticks.before(tick), tick), now)
-            if slot and slot.run_after < self.stored.run_after:
-                return last, slot
+        if not self.timetable or (self.limits.catchup and self.last):
+            return None
+        if isinstance(self.timetable, OnceTimetable):
+            last, slot = self.last, self.after(self.last, now)
+        elif isinstance(self.timetable, TickTimetable):
+            anchor = self.stored.run_after if self.stored else self.last and self.last.end
+            tick = self.timetable.ticks.latest(now, anchor)
+            last = DataInterval(self.timetable.ticks.before(tick), tick)
+            slot = self.after(last, now)
+        else:
+            last = DataInterval.exact(now)
+            slot = self.after(last, now)
+        if slot and (not self.stored or slot.run_after < self.stored.run_after):
+            return last, slot
         return None
 
     def backlog(self, now: datetime, most: int) -> int:
@@ -5472,6 +6023,10 @@ def _register(store: Store, found: Json, now: datetime, unchanged: bool = False,
     outranked_by = () if dag.origin == "file" else "file" if dag.origin.startswith("app:") else ("file", "app:")
     if old and old.active and old.origin.startswith(outranked_by):
         return dag  # A script may run a DAG under the id of a scheduled DAG, but does not replace it.
+    # A script may have run it before. It is new to the schedule all the same.
+    is_new = dag.origin.startswith(_SERVED) and not (old and (old.origin.startswith(_SERVED) or old.last_end))
+    if is_new:
+        dag.first_seen, dag.asset_cursor = now, None
     if unchanged and old and old.next_start and not old.paused and details["start_date"] != old.details["start_date"]:
         # A start date such as now() moves at each import, and would keep its first slot from ever coming.
         details["start_date"] = min(details["start_date"] or math.inf, old.next_start.timestamp())
@@ -5480,8 +6035,9 @@ def _register(store: Store, found: Json, now: datetime, unchanged: bool = False,
         dag.__data__.update(_slot_columns(_stored_slot(found["slots"][0]) if current and found["slots"] else None))
     elif not old or old.origin != dag.origin or any(old.details[name] != details[name] for name in _SHAPES_SCHEDULE):
         dag.__data__.update(_slot_columns(Schedule(dag).first(now)))
-    if not old and details["paused_at_creation"] is None and dag.origin.startswith(_SERVED):
-        dag.paused = Schedule(dag).backlog(now, 2) > 1
+    if is_new and not dag.paused:
+        wish = details["paused_at_creation"]
+        dag.paused = Schedule(dag).backlog(now, 2) > 1 if wish is None else wish
     if not details["assets"] or dag.asset_cursor is None:
         dag.asset_cursor = _last_event(store) if details["assets"] else None
     store.replace(DagRecord, **{name: getattr(dag, name) for name in DagRecord._meta.fields})
@@ -5492,6 +6048,10 @@ def _register(store: Store, found: Json, now: datetime, unchanged: bool = False,
 
 
 _SHAPES_SCHEDULE = ("timetable", "start_date", "end_date", "catchup", "missed_runs")
+
+
+def _used_twice(dag_id: str, fileloc: str) -> str:
+    return f"The DAG id {dag_id!r} is already used by {fileloc}. Rename one of the two DAGs."
 
 
 class _Scan(NamedTuple):
@@ -5506,16 +6066,28 @@ class Discovery:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.store, self.settings = engine, engine.store, engine.settings
-        given = sorted(item for item in os.environ.items() if re.match("(AIRFLOW|TINYFLOW)(__|_VAR_|_CONN_)", item[0]))
-        files = [__file__, *(str(self.settings.home / name) for name in ("tinyflow.cfg", "airflow.cfg"))]
-        files += [folder for folder in sys.path if folder.endswith("-packages")]  # Their times change with an install.
-        self.environment = hashlib.sha256(repr((given, list(map(_stamp, files)))).encode()).hexdigest()[:16]
+        self._variables = sorted(
+            item for item in os.environ.items() if re.match("(AIRFLOW|TINYFLOW)(__|_VAR_|_CONN_)", item[0])
+        )
+        # The settings are read once, so these count as they were then.
+        self._settings_stamps = [
+            file_signature(str(self.settings.home / name)) for name in ("tinyflow.cfg", "airflow.cfg")
+        ]
+        self._settings_stamps.append(file_signature(__file__))
+        self.look_at_packages()
+
+    def look_at_packages(self) -> dict[str, Json]:
+        """The stamps of the folders that an install changes. Every import rests on them."""
+        stamps = {folder: file_signature(folder) for folder in sys.path if folder.endswith("-packages")}
+        facts = repr((self._variables, self._settings_stamps, list(stamps.values())))
+        self.environment = hashlib.sha256(facts.encode()).hexdigest()[:16]
+        return stamps
 
     def is_current(self, path: str, environment: bool = True) -> bool:
         rows = self.store.values(FileRecord, "stamps environment", path=path)
         if not (rows and self._holds_here(rows[0][1], environment)):
             return False
-        return all(_stamp(name) == known for name, known in json.loads(rows[0][0]).items())
+        return all(file_signature(name) == known for name, known in json.loads(rows[0][0]).items())
 
     def _holds_here(self, seen_in: str | None, environment: bool) -> bool:
         return seen_in == self.environment if environment else seen_in is not None
@@ -5523,17 +6095,19 @@ class Discovery:
     def scan(self, max_age: float = math.inf, environment: bool = True, only: Collection[str] | None = None) -> _Scan:
         if not (folder := self.settings.folder("dags_folder")):
             return _Scan([], [], {}, math.inf)
-        stamps: dict[str, Json] = {}
-        files = list_files(folder, self.settings, reading=lambda path: stamps.update({path: _stamp(path)}))
+        stamps = self.look_at_packages()
+        files = list_files(folder, self.settings, reading=lambda path: stamps.update({path: file_signature(path)}))
         rows, now = self.store.values(FileRecord, "path stamps environment parsed_at"), self.engine.clock()
         if only is not None:
             files, rows = [path for path in files if path in only], [row for row in rows if row[0] in only]
         known = json.loads(f"[{','.join(row[1] for row in rows)}]")
-        stamps |= {name: _stamp(name) for name in set().union(*known) - stamps.keys()}
+        stamps |= {name: file_signature(name) for name in set().union(*known) - stamps.keys()}
         current = {
             path
             for (path, _, seen_in, at), then in zip(rows, known, strict=True)
-            if at > now - max_age and self._holds_here(seen_in, environment) and then.items() <= stamps.items()
+            if now - max_age < at < now + 60
+            and self._holds_here(seen_in, environment)
+            and then.items() <= stamps.items()
         }
         stale, gone = [path for path in files if path not in current], list({row[0] for row in rows}.difference(files))
         return _Scan(stale, gone, stamps, min((row[3] for row in rows), default=math.inf) + max_age)
@@ -5555,9 +6129,17 @@ class Discovery:
 
     def record(self, path: str, stamp: Json, report: Json) -> None:
         now, stamps = from_timestamp(self.engine.clock()), report.get("stamps", {}) | {path: stamp}
-        unchanged, error, environment = self.is_current(path), report.get("error"), self.environment
-        wanted = []
-        for found in report["dags"]:
+        unchanged, environment = self.is_current(path), self.environment
+        errors = [report["error"]] if report.get("error") else []
+        wanted: list[Json] = []
+        in_file: dict[str, Json] = {}
+        dags: list[dict[str, Json]] = report["dags"]
+        for found in sorted(dags, key=lambda one: one["borrowed"]):
+            first: Json = in_file.setdefault(found["dag_id"], found)
+            if first is not found:  # Two members of a zip.
+                if not found["borrowed"]:
+                    errors.append(_used_twice(found["dag_id"], first["fileloc"]))
+                continue
             other = self.store.get(DagRecord, dag_id=found["dag_id"])
             rival = other and other.active and other.file != path and self.store.get(FileRecord, path=other.file)
             if not (other and rival):
@@ -5567,12 +6149,10 @@ class Discovery:
             if other.details.get("borrowed") and not found["borrowed"]:
                 wanted.append(found)
             elif not found["borrowed"]:
-                error = (
-                    f"The DAG id {found['dag_id']!r} is already used by {other.fileloc}. Rename one of the two DAGs."
-                )
+                errors.append(_used_twice(found["dag_id"], other.fileloc))
         self.store.update(DagRecord, {"file": path}, active=False)
         sources = {name: text.encode("latin-1") for name, text in report.get("sources", {}).items()}
-        for found in wanted if not error else ():
+        for found in wanted:
             found["details"]["borrowed"] = found["borrowed"]  # The file imported it from another.
             place = {"origin": "file", "file": path, "fileloc": found["fileloc"]}
             dag = _register(
@@ -5583,7 +6163,7 @@ class Discovery:
             "stamps": stamps,
             "variables": report.get("variables", []),
             "environment": environment,
-            "error": error,
+            "error": "\n".join(errors) or None,
         }
         self.store.replace(FileRecord, path=path, parsed_at=now, **values)
 
@@ -5629,8 +6209,10 @@ class _Parser(_Peer):
 
 
 def _is_computing(pid: int) -> bool:
-    with suppress(OSError):
-        return _status_of(pid)[0] == b"R"
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() == psutil.STATUS_RUNNING
     return False
 
 
@@ -5651,10 +6233,13 @@ class _Imports:
         epoch, now = self.scheduler.store.epoch(), self.scheduler.clock()
         if next(self._looks) % 10 and self._quiet and self._quiet[0] == epoch and now < self._quiet[1].until:
             stamps = self._quiet[1].stamps
-            if list(map(_stamp, stamps)) == list(stamps.values()):
+            if list(map(file_signature, stamps)) == list(stamps.values()):
                 return
         began = time.time_ns()
+        environment = self.discovery.environment
         scan = self.discovery.scan(self.scheduler.settings.getfloat("scheduler", "min_file_process_interval"))
+        if self.discovery.environment != environment:
+            self.scheduler.renew_fork_servers()
         # A folder that has just changed may change again without getting another time.
         is_settled = not any(stamp and abs(stamp[0] - began) < 2e9 for stamp in scan.stamps.values())
         self._quiet = (epoch, scan) if is_settled and not (scan.stale or scan.gone) else None
@@ -5672,9 +6257,10 @@ class _Imports:
         if len(self._fresh) > (cores := os.cpu_count() or 1):
             return  # Several are forked at once, which costs less.
         orders = []
-        while self._queue and len(self._fresh) + len(self._computing) < (3 + reserve) * cores:
+        most = len(self._fresh) + len(self._computing) + max(1, self.scheduler.descriptors.room() // 2)
+        while self._queue and len(self._fresh) + len(self._computing) < min((3 + reserve) * cores, most):
             path = self._queue.popleft()
-            done = functools.partial(self._record, path, _stamp(path))
+            done = functools.partial(self._record, path, file_signature(path))
             if self.discovery.needs_process(path):
                 parser = self._fresh[path] = _Parser(self.scheduler, {"path": path}, done)
                 orders.append(parser.order)
@@ -5805,9 +6391,9 @@ class Runs:
         self.store.update(RunRecord, {"id": run.id}, revision=run.revision)
 
     def reopen(self, run: RunRecord) -> None:
-        if run.end_date or run.reason:  # It has ended, or has been stopped.
+        if run.end_date or run.reason or run.made_way:
             now = from_timestamp(self.clock())
-            self.store.move_run(run, RunState.QUEUED, queued_at=now, end_date=None, reason=None)
+            self.store.move_run(run, RunState.QUEUED, queued_at=now, end_date=None, reason=None, made_way=None)
         self.revise(run)
 
     def clear(self, run: RunRecord, tasks: Iterable[TaskRecord]) -> None:
@@ -5826,6 +6412,30 @@ class Runs:
     def _reset(self, run: RunRecord, task: TaskRecord, node: Node) -> None:
         state = TaskState.RESTARTING if task.state == TaskState.RUNNING else None
         self.store.move_task(run.id, task, state, max_tries=task.try_number + node.retries, **_NO_TRY)
+
+    def rewind(self, run: RunRecord) -> bool:
+        """Count a run's waits and time limits from now, where they began in the future. True if any did."""
+        now = from_timestamp(self.clock())
+        future = now + Schedule.GRACE
+        is_ahead = bool(run.start_date and run.start_date > future)
+        if is_ahead:
+            self.store.move_run(run, RunState(run.state), start_date=now, queued_at=min(run.queued_at, now))
+        waiting = TaskRecord.select().where(TaskRecord.run == run.id, TaskRecord.state.not_in(list(FINISHED)))
+        for task in self.store.select(waiting.where((TaskRecord.due > future) | (TaskRecord.start_date > future))):
+            since = task.end_date or task.start_date  # When a retry's delay, or a deferral's time limit, began.
+            changes = {}
+            if task.state == TaskState.UP_FOR_RESCHEDULE and task.due > now + timedelta(days=1):
+                changes["due"] = now  # An early poke does no harm.
+            elif task.due and since and since > future:
+                changes["due"] = now + (task.due - since)
+            for name in ("start_date", "end_date"):
+                if getattr(task, name) and getattr(task, name) > future:
+                    changes[name] = now
+            if changes:
+                key = {"run": run.id, "task_id": task.task_id, "map_index": task.map_index}
+                self.store.update(TaskRecord, key, **changes)
+                is_ahead = True
+        return is_ahead
 
     def unsuccessful(self, run: RunRecord) -> list[TaskRecord]:
         """The tasks that resuming a run runs again."""
@@ -5854,7 +6464,8 @@ class Runs:
         """Record how a run ended, with the callbacks that it is owed."""
         self.store.move_run(run, state, end_date=from_timestamp(self.clock()), reason=reason)
         try:
-            self.engine.settings.call("tinyflow_run_ended", engine=self.engine, run=run)
+            with self.store.write():
+                self.engine.settings.call("tinyflow_run_ended", engine=self.engine, run=run)
         except (StorageError, sqlite3.OperationalError):
             raise
         except Exception:
@@ -5921,11 +6532,6 @@ class Runs:
             self.end(run, _state_after_stop(reason), reason)
         self.revise(run)
 
-    def withhold(self, run: RunRecord) -> None:
-        """Keep an ended run's unstarted tasks from starting when it is reopened, whichever version stopped it."""
-        if run.end_date:
-            self.store.update(TaskRecord, {"run": run.id, "state": None, "end_date": None}, end_date=run.end_date)
-
     def delete(self, run: RunRecord) -> None:
         if self.store.select(TaskRecord.select().where((TaskRecord.run == run.id) & TaskRecord.worker.is_null(False))):
             raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has tasks that are running. Cancel it first.")
@@ -5943,15 +6549,32 @@ def _as_json(record: Record, *names: str) -> dict[str, Json]:
     return {name: value.timestamp() if isinstance(value, datetime) else value for name, value in values.items()}
 
 
+def _whole_conf(store: Store, run: RunRecord) -> tuple[Json, list[str]]:
+    """A run's conf as it was given, and the secrets in it."""
+    if not run.secret_conf:
+        return run.conf, []
+    conf, secrets = json.loads(store.unseal(run.secret_conf))
+    return conf, secrets
+
+
+def _run_facts(store: Store, run: RunRecord) -> tuple[Json, list[str]]:
+    """A run as its tasks see it, and the secrets that they must then mask."""
+    conf, secrets = _whole_conf(store, run)
+    return _as_json(run) | {"conf": conf, "secret_conf": None}, secrets
+
+
 class TaskService:
     """The task protocol: each `ask_x` answers the question "x" from user code. Dates are seconds since the epoch."""
 
     def __init__(self, engine: Engine, job: Job | None = None) -> None:
         self.engine, self.store, self._job = engine, engine.store, job
+        self._revealed: list[str] = []  # The secrets in the answer that is being made, for the asker to mask.
 
     def answer(self, question: str, arguments: Json) -> Json:
         try:
-            return {"value": getattr(self, f"ask_{question}")(**arguments)}
+            self._revealed = []
+            value = getattr(self, f"ask_{question}")(**arguments)
+            return {"value": value, "secrets": self._revealed} if self._revealed else {"value": value}
         except Exception as error:
             if isinstance(error, StorageError | sqlite3.OperationalError) and self.store.connection.in_transaction:
                 raise
@@ -5962,6 +6585,16 @@ class TaskService:
         if not self._job:
             raise AirflowException("This works only inside a task of a recorded run.")
         return self._job
+
+    def _facts(self, run: RunRecord) -> Json:
+        facts, secrets = _run_facts(self.store, run)
+        self._revealed += secrets
+        return facts
+
+    def _secrets_of_asker(self) -> Collection[str]:
+        if self._job and self._job.worker:
+            return self._job.worker.spool.redactor().secrets
+        return Link.read_outside
 
     def ask_xcom_set(self, values: dict[str, tuple[str, int | None]]) -> None:
         if not _fits(values, _XCOMS):
@@ -6008,7 +6641,7 @@ class TaskService:
 
     def ask_runs(self, dag_id: str | None, **filters: Any) -> list[Json]:
         """Runs, newest first. The filters are those of `Engine.runs`."""
-        return [_as_json(run.record) for run in self.engine.runs(dag_id, **filters)]
+        return [self._facts(run.record) for run in self.engine.runs(dag_id, **filters)]
 
     def ask_tasks(self, dag_id: str, run_id: str, **where: Any) -> list[Json]:
         run = self.engine.get_run(dag_id, run_id).record
@@ -6033,7 +6666,7 @@ class TaskService:
             options["logical_date"] = from_timestamp(options["logical_date"])
         with self.store.edit():
             try:
-                run = self.engine.trigger(dag_id, cause=cause, **options)
+                run = self.engine.trigger(dag_id, cause=cause, secrets=self._secrets_of_asker(), **options)
             except DagRunAlreadyExists:
                 twins = self.engine.runs(dag_id, run_id=options.get("run_id") or "")
                 run = (twins or self.engine.runs(dag_id, logical_dates=[options["logical_date"]]))[0]
@@ -6043,7 +6676,7 @@ class TaskService:
                     raise  # Unless this try is asking again, because its scheduler died before it could answer.
         if job:
             job.scheduler.follow_child(run.record)
-        return _as_json(run.record)
+        return self._facts(run.record)
 
     def ask_asset_events(self, ids: list[int] | None = None, asset: Json = None) -> list[Json]:
         """The events with these ids, or all of one described asset or alias, oldest first."""
@@ -6059,6 +6692,10 @@ class TaskService:
         return [
             _as_json(event, *event._meta.fields, "dag_id", "run_id") for event in self.store.select(query.where(wanted))
         ]
+
+    def ask_imported(self) -> None:
+        """The try has imported its DAG, and its time limit starts now."""
+        self.job.note_imported()
 
     def ask_wait(self) -> bool:
         """A sensor is about to sleep between pokes. False if it must reschedule itself instead, to make way."""
@@ -6127,6 +6764,12 @@ class Instance:
         if self.is_withheld:  # It has no state on record. To the tasks below it, it is one that could not run.
             self.state = TaskState.UPSTREAM_FAILED
         self.step, self.key = step, (self.task_id, self.map_index)
+
+    @property
+    def failed_before(self) -> bool:
+        """Whether the try that is about to begin or go on is a retry. A clear starts the count anew."""
+        number = self.try_number if self.resume else self.try_number + 1
+        return number > self.max_tries - self.step.node.retries + 1
 
     @property
     def was_stopped(self) -> bool:
@@ -6386,8 +7029,7 @@ class Flow(RunView):
         )
         self.jobs: dict[tuple[str, int], Job] = {}
         self.tokens: set[str] = set()
-        self.paused, self.ready_since = False, max(run.queued_at, run.run_after).timestamp()
-        self.ready_since = min(self.ready_since, scheduler.clock())
+        self.paused = False
         self.served = scheduler.clock()  # When it last got a slot.
         self._losses: Counter[str] = Counter()  # By token, how often a trigger's process has died.
         self._callback_deaths: Counter[tuple[str, int]] = Counter()  # Of the first callback that each task is owed.
@@ -6406,7 +7048,7 @@ class Flow(RunView):
         self.recent: dict[tuple[str, int, str], Any] = {}
         self._elements: dict[tuple[str, str], list[str]] = {}
         self.halted = self.graph.fail_fast and any(one.state == TaskState.FAILED for one in self.instances())
-        self.facts = _as_json(self.run)
+        vars(self).pop("facts", None)
         self.owed: dict[tuple[str, int], list[CallbackRecord]] = {}
         for callback in self.store.all(CallbackRecord, run=self.run.id):
             self.owed.setdefault((callback.task_id, callback.map_index), []).append(callback)
@@ -6421,9 +7063,14 @@ class Flow(RunView):
             self.free(key)
         self.scheduler.touched[self] = None
 
+    @functools.cached_property
+    def facts(self) -> tuple[Json, list[str]]:
+        """Made when a try needs them, so that a lost key fails that try and not the scheduler."""
+        return _run_facts(self.store, self.run)
+
     def reload(self, run: RunRecord | None = None) -> None:
         if run:  # Someone has changed it. What runs from here on imports the DAG afresh.
-            self.run, self.ready_since = run, self.scheduler.clock()
+            self.run = run
             self.withdraw_jobs()
             self.scheduler.release_workers(self)
         self.read()
@@ -6495,9 +7142,8 @@ class Flow(RunView):
         step, index = instance.step, instance.map_index
         if instance.skips:
             for task_id, at in self.note_skips(instance):
-                self.unsettled += [
-                    (self.steps[task_id], one) for one in ([at] if at >= 0 else self.steps[task_id].waiting())
-                ]
+                for child in list(self.steps[task_id].at(at)):
+                    self._reconsider(child)
         for task_id in step.node.downstream:
             if not step.beside(below := self.steps[task_id]):
                 self.unsettled.append((below, None))
@@ -6507,6 +7153,14 @@ class Flow(RunView):
             self._fail_fast(instance)
         self.scheduler.touched[self] = None
         self.scheduler.progressed.add(self.run.dag_id)
+
+    def _reconsider(self, instance: Instance) -> None:
+        """A branch has ruled an instance out. It may be ready already, through another parent."""
+        job = self.jobs.get(instance.key)
+        if instance.state is None:
+            self.unsettled.append((instance.step, instance.map_index))
+        elif instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) and self._take_back(instance) and job:
+            job.reconcile()
 
     def _fail_fast(self, failed: Instance) -> None:
         self.halted, now = True, self.scheduler.clock()
@@ -6796,6 +7450,16 @@ def _is_outcome(outcome: Json) -> bool:
     return "resume" not in outcome and (state in _CALLBACKS or state == TaskState.SCHEDULED)
 
 
+def _redacted(outcome: Json, redactor: Redactor) -> Json:
+    """An outcome that is fit to store. Text is cut short only once it is masked, or half a secret would be left."""
+    error = outcome.get("error")
+    return outcome | {
+        "error": error and redactor.text(str(error))[-8000:],
+        "rendered": {name: redactor.text(str(text))[:4000] for name, text in outcome.get("rendered", {}).items()},
+        "events": [redactor.fields(event, ("uri", "name", "through")) for event in outcome.get("events", ())],
+    }
+
+
 class Job:
     """A try, or a delivery of callbacks, from when it gets its slots until its last process is gone."""
 
@@ -6813,6 +7477,8 @@ class Job:
         self.finished = self.succeeded = self.over = self.waits = self._warned = False
         self.link_is_sound = True  # It has not had to fall back on asking through files.
         self._why_stopped, self._superseded = "", False
+        self._deadlines = 0  # How many have been set. Only the last one counts.
+        self._time_given: float | None = None
         flow.jobs[key] = self
         self.scheduler.slots.take(self.claims)
         self.scheduler.active += 1
@@ -6826,10 +7492,12 @@ class Job:
         return instance if instance and instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) else None
 
     def submit(self) -> None:
+        if self.scheduler.strays and self._take_up_stray():
+            return
         try:
             self.scheduler.executor(self.executor_name).submit(self)
-        except TinyflowError as error:  # The executor that the task names is missing, or not set up.
-            if isinstance(error, StorageError) or self.worker:
+        except Exception as error:  # The executor that the task names is missing, broken or not set up.
+            if isinstance(error, StorageError | sqlite3.Error | OSError) or self.worker:
                 raise
             if instance := self.instance:
                 self.flow.move(instance, TaskState.FAILED, end_date=self.scheduler.clock(), error=str(error))
@@ -6838,6 +7506,18 @@ class Job:
             return self._close()
         if not self.worker and (instance := self.instance):
             self.flow.move(instance, TaskState.QUEUED)
+
+    def _take_up_stray(self) -> bool:
+        """Adopt the try that ran this task before the database was restored, in place of starting a second."""
+        run, instance = self.flow.run, self.instance
+        stray = instance and self.scheduler.strays.pop((run.dag_id, run.run_id, *self.key), None)
+        if not (instance and stray):
+            return False
+        worker = f"local {stray.spool} {stray.pid}"
+        start = {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
+        self.flow.move(instance, TaskState.RUNNING, try_number=stray.try_number, worker=worker, **start)
+        self.adopt(stray.try_number, worker)
+        return True
 
     @property
     def log(self) -> TryLog:
@@ -6863,18 +7543,43 @@ class Job:
             self.flow.move(instance, TaskState.RUNNING, **changes)
         self.worker = worker
         try:
-            self.scheduler.loop.after_commit(worker.begin, self._order(instance or self.flow.find(self.key)) | extras)
+            order = self._order(instance or self.flow.find(self.key))
+            self._time_given = order["time_left"]
+            self.scheduler.loop.after_commit(worker.begin, order | extras)
         except TinyflowError as error:  # What it needs is sealed, and the key is gone.
             if isinstance(error, StorageError):
                 raise
             self.finish({"state": TaskState.FAILED, "error": str(error)})
-        self._set_deadline()
+        if "code" in extras and self._time_given is not None:  # Its import has a time limit of its own.
+            seconds = self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
+            self._set_deadline(self._time_given + (seconds if seconds > 0 else 1e9))
+        else:
+            self._set_deadline()
+
+    def note_imported(self) -> None:
+        self._set_deadline(self._time_given)
 
     def adopt(self, try_number: int, stored: str) -> None:
-        self.executor_name, spool, handle = stored.split(" ", 2)
-        self.try_number, self.link_is_sound, executor = try_number, False, self.scheduler.executor(self.executor_name)
-        self.worker = executor.adopt(self, Spool(self.scheduler.settings, spool), handle)
+        self.executor_name, name, handle = stored.split(" ", 2)
+        self.try_number, self.link_is_sound = try_number, False
+        spool = Spool(self.scheduler.settings, name)
+        if self.store.is_copied(name):
+            self.worker = _Process.adopt(self, spool, handle, unknown=_COPIED)
+        else:
+            self.worker = self._adopt_through_executor(spool, handle)
         self._set_deadline()
+
+    def _adopt_through_executor(self, spool: Spool, handle: str) -> Worker:
+        try:
+            return self.scheduler.executor(self.executor_name).adopt(self, spool, handle)
+        except (StorageError, sqlite3.Error):
+            raise
+        except Exception as error:
+            if self.scheduler.passive:  # A scheduler may have the plugin, although this command has not.
+                idle = Worker()
+                idle.spool = spool
+                return idle
+            return _Process.adopt(self, spool, handle, unknown=f"This try's executor cannot be used: {error}")
 
     def _time_left(self) -> float | None:
         if self.callback or self.finished:
@@ -6884,22 +7589,26 @@ class Job:
         counts_wait = instance.start_date and not (instance.resume and "trigger" not in instance.resume)
         return limit - (self.scheduler.clock() - instance.start_date if counts_wait and instance.start_date else 0)
 
-    def _set_deadline(self) -> None:
+    def _set_deadline(self, seconds: float | None = None) -> None:
         """The try raises at its time limit. If that does not end it, we do, from outside."""
-        if (seconds := self._time_left()) is not None:
+        self._deadlines += 1
+        seconds = self._time_left() if seconds is None else seconds
+        if seconds is not None:
             seconds += self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
-            self.scheduler.loop.later(seconds, functools.partial(Job._expire, weakref.ref(self), self.finished))
+            self.scheduler.loop.later(seconds, functools.partial(Job._expire, weakref.ref(self), self._deadlines))
 
     @staticmethod
-    def _expire(reference: weakref.ref[Job], finished: bool) -> None:
-        if (job := reference()) and job.worker and not job.over and finished == job.finished:
+    def _expire(reference: weakref.ref[Job], deadline: int) -> None:
+        if (job := reference()) and job.worker and not job.over and deadline == job._deadlines:
             job._why_stopped = "The task ran past its execution_timeout, and had to be killed."
             job.worker.stop()
 
     def _order(self, instance: Instance | None) -> Json:
         step, resume = instance and instance.step, instance and instance.resume
+        facts, secrets = self.flow.facts
         order: dict[str, Json] = {
-            "run": self.flow.facts,
+            "run": facts,
+            "secrets": secrets,
             "task_id": self.key[0],
             "map_index": self.key[1],
             "try_number": self.try_number,
@@ -6909,6 +7618,7 @@ class Job:
             "width": len(step.instances) if step and self.key[1] >= 0 else None,
             "priority": step.node.priority if step else 1,
             "feeds": step.node.feeds if step else (),
+            "callbacks": step.node.callbacks if step else (),
             "inputs": self._inputs(step) if step and not self.callback else [],
             "time_left": None if self.callback else self._time_left(),
         }
@@ -6939,7 +7649,8 @@ class Job:
         if isinstance(self.worker, _Caller):
             return not scheduler.has_other_work(self)
         if not self.waits:
-            if scheduler.waiting >= scheduler.settings.getint("core", "max_waiting_sensors"):
+            is_full = scheduler.waiting >= scheduler.settings.getint("core", "max_waiting_sensors")
+            if is_full or not scheduler.descriptors.are_plenty():
                 return False
             shared = [claim for claim in self.claims if claim.is_shared]
             scheduler.slots.take(shared, -1)
@@ -6980,6 +7691,8 @@ class Job:
             outcome = {"state": TaskState.FAILED, "error": "The task's process sent a result that makes no sense."}
         state, owed = outcome["state"], False
         if instance := self.instance:
+            if outcome.get("error") or outcome.get("rendered") or outcome.get("events"):
+                outcome = _redacted(outcome, self.worker.spool.redactor())
             self.store_xcoms(outcome.get("xcoms", {}))
             if state == TaskState.UP_FOR_RETRY:
                 state = outcome["state"] = _after_failure(self.try_number, instance.max_tries)
@@ -6992,7 +7705,6 @@ class Job:
                 self.store.update(TaskRecord, self._row, **{k: changes[k] for k in ("end_date", "error", "rendered")})
                 self.store.keep_try(self.flow.run_key, *self.key, state=TaskState.FAILED)
             for event in outcome.get("events", ()):
-                event["extra"] = _masked(event["extra"], self.worker.spool.secrets())
                 self.store.insert(AssetEventRecord, **self._row, **event, timestamp=self.scheduler.clock())
                 self.scheduler.planner.dirty = True
             self.finished = True
@@ -7017,12 +7729,7 @@ class Job:
                 if instance.resume
                 else {"try_number": self.try_number - 1, "start_date": None, "due": None}
             )
-        changes: dict[str, Any] = {"error": None, "rendered": None}
-        error, rendered = outcome.get("error"), outcome.get("rendered", {})
-        if (error or rendered) and self.worker:
-            secrets = self.worker.spool.secrets()
-            changes["error"] = mask_text(str(error), secrets)[-8000:] if error else None
-            changes["rendered"] = {name: mask_text(str(one), secrets)[:4000] for name, one in rendered.items()} or None
+        changes: dict[str, Any] = {"error": outcome.get("error") or None, "rendered": outcome.get("rendered") or None}
         if resume := outcome.get("resume"):
             sealed = {
                 "data": list(map(self.store.seal, resume["data"])),
@@ -7062,14 +7769,15 @@ class Job:
                 self.scheduler.loop.after_commit(self.worker.stop)
             self._set_deadline()
 
-    def end(self, cause: str) -> None:
+    def end(self, cause: str, retry: bool = True) -> None:
         """No process of the try is left. If it gave no outcome, it has failed for this cause."""
         if self.over:
             return
         if self.worker:
             if instance := self.instance:
                 self.worker.spool.append(f"\n{(cause := self._why_stopped or cause)}\n")
-                self.finish({"state": _after_failure(self.try_number, instance.max_tries), "error": cause})
+                state = _after_failure(self.try_number, instance.max_tries) if retry else TaskState.FAILED
+                self.finish({"state": state, "error": cause})
             if not self.log.move(final=True):
                 return self.scheduler.loop.later(0, lambda: self.end(cause))  # A long log takes several turns.
             if self.callback:
@@ -7097,8 +7805,16 @@ class Planner:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler, self.store, self.engine = scheduler, scheduler.store, scheduler.engine
-        self.dirty, self.last_look, self.next_look = True, math.inf, math.inf
+        self.dirty, self.next_look = True, math.inf
+        self._last_turn = math.inf
+        self._stepped_back = False
         self._seen_events: dict[str, int] = {}
+
+    def read_clock(self, now: float) -> None:
+        """Notice that a slot has come due, or that the clock has gone back, as it may have before we began."""
+        self._stepped_back |= now < self._last_turn - 1
+        self._last_turn = now
+        self.dirty |= self._stepped_back or now >= self.next_look
 
     def plan(self) -> None:
         self.dirty, now = False, from_timestamp(self.scheduler.clock())
@@ -7106,14 +7822,16 @@ class Planner:
             DagRecord.active, ~DagRecord.paused, DagRecord.origin.in_(self.scheduler.serves)
         )
         self.next_look, last_event = math.inf, _last_event(self.store)
-        stepped_back, self.last_look = now.timestamp() < self.last_look, now.timestamp() - 1
+        stepped_back, self._stepped_back = self._stepped_back, False
+        if stepped_back:
+            self._rewind_runs(now)
         if self.scheduler.serves:
-            if stepped_back:  # Or it may have, before this scheduler began.
+            if stepped_back:
                 self._rewind(now)
             for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.next_run_after <= now))):
                 self._create_scheduled(dag, now)
             for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.asset_cursor < last_event))):
-                self._create_for_assets(dag, last_event)
+                self._create_for_assets(dag, last_event, now)
             soonest = live.where(DagRecord.next_run_after > now).order_by(DagRecord.next_run_after).limit(1)
             self.next_look = min(
                 (dag.next_run_after.timestamp() for dag in self.store.select(soonest)), default=math.inf
@@ -7121,16 +7839,34 @@ class Planner:
         for dag_id in {row[0] for row in self.store.values(RunRecord, "dag_id", state=RunState.QUEUED)}:
             self._start_queued(dag_id, now)
 
+    def _rewind_runs(self, now: datetime) -> None:
+        """Bring back the waits that a wrong clock set: those of our own runs, and of runs that were asked for."""
+        for flow in list(self.scheduler.flows.values()):
+            if flow.is_running:
+                flow.write_ready()
+                if self.scheduler.runs.rewind(flow.run):
+                    self.scheduler.take(flow.run)
+        early = RunRecord.select().where(RunRecord.state == RunState.QUEUED, RunRecord.queued_at > now + Schedule.GRACE)
+        for run in self.store.select(early.where(RunRecord.run_type != "scheduled")):
+            wait = max(run.run_after - run.queued_at, timedelta())
+            self.store.update(RunRecord, {"id": run.id}, queued_at=now, run_after=min(run.run_after, now + wait))
+
     def _rewind(self, now: datetime) -> None:
         """Bring back the schedules that a wrong clock took into the future. A slot that ran there keeps its one run."""
         passed = MissedRecord.select(MissedRecord.dag_id).where(MissedRecord.until > now)
-        ahead = (DagRecord.last_end > now) | (DagRecord.first_seen > now) | DagRecord.dag_id.in_(passed)
+        imported = FileRecord.select(FileRecord.path).where(FileRecord.parsed_at > now + Schedule.GRACE)
+        ahead = (DagRecord.last_end > now) | (DagRecord.first_seen > now)
+        ahead |= DagRecord.dag_id.in_(passed) | DagRecord.file.in_(imported)
         for dag in self.store.select(DagRecord.select().where(DagRecord.active, ahead)):
-            if rewound := Schedule(dag).rewound(now):
-                (start, end), slot = rewound
-                cursor = {"last_start": start, "last_end": end} if dag.last_end else {}
+            schedule, where = Schedule(dag), {"dag_id": dag.dag_id}
+            if not schedule.timetable and not schedule.limits.catchup:  # Its next import finds the present slot.
+                self.store.update(DagRecord, where, last_start=None, last_end=None, **_slot_columns(None))
+                self.engine.discovery.expire(dag.file)
+            elif rewound := schedule.rewound(now):
+                last, slot = rewound
+                cursor = {"last_start": last.start, "last_end": last.end} if last and dag.last_end else {}
                 cursor["first_seen"] = min(dag.first_seen, now)
-                self.store.update(DagRecord, {"dag_id": dag.dag_id}, **cursor, **_slot_columns(slot))
+                self.store.update(DagRecord, where, **cursor, **_slot_columns(slot))
                 for missed in self.store.all(MissedRecord, dag_id=dag.dag_id):
                     if missed.first >= slot.run_after:
                         self.store.delete(MissedRecord, id=missed.id)
@@ -7151,10 +7887,8 @@ class Planner:
 
     def _create_scheduled(self, dag: DagRecord, now: datetime) -> None:
         schedule, room = Schedule(dag), self._room(dag, RunState.RUNNING)
-        room -= sum(
-            kind == "scheduled"
-            for (kind,) in self.store.values(RunRecord, "run_type", state="queued", dag_id=dag.dag_id)
-        )
+        queued = self.store.values(RunRecord, "run_type run_after", state="queued", dag_id=dag.dag_id)
+        room -= sum(kind == "scheduled" and due <= now.timestamp() for kind, due in queued)
         if room <= 0:
             return
         slot = schedule.next(now)
@@ -7165,17 +7899,32 @@ class Planner:
             )
         last = schedule.last
         while slot and slot.run_after <= now and room > 0:
-            with suppress(DagRunAlreadyExists):  # A manual run or a backfill has covered this slot.
+            last, following = slot.data_interval, schedule.after(slot.data_interval, now)
+            try:
                 self.scheduler.runs.create(dag, "scheduled", slot)
                 room -= 1
-            slot = schedule.after(last := slot.data_interval, now)
+            except DagRunAlreadyExists:
+                self._note_if_uncovered(dag, slot, following)
+            slot = following
         cursor = {"last_start": last.start, "last_end": last.end} if last else {}
         self.store.update(DagRecord, {"dag_id": dag.dag_id}, **cursor, **_slot_columns(slot))
         if not schedule.timetable:
             self.engine.discovery.expire(dag.file)
             self._is_ours(dag)
 
-    def _create_for_assets(self, dag: DagRecord, last_event: int) -> None:
+    def _note_if_uncovered(self, dag: DagRecord, slot: DagRunInfo, following: DagRunInfo | None) -> None:
+        """Another run has this slot's date. If it covered other data than the slot would have, the slot is missed."""
+        twin = self.store.get(RunRecord, dag_id=dag.dag_id, logical_date=slot.logical_date)
+        if twin and twin.run_type != "scheduled":
+            covered = twin.data_interval_start or twin.logical_date, twin.data_interval_end or twin.logical_date
+            if covered != slot.data_interval:
+                until = following.run_after if following else slot.run_after + timedelta(seconds=1)
+                self.store.insert(MissedRecord, dag_id=dag.dag_id, first=slot.run_after, until=until)
+                log.warning(
+                    "%s passes over its slot for %s: %s has that date.", dag.dag_id, slot.logical_date, twin.run_id
+                )
+
+    def _create_for_assets(self, dag: DagRecord, last_event: int, now: datetime) -> None:
         @functools.cache
         def events(asset: str) -> list[int]:
             query = AssetEventRecord.select(AssetEventRecord.id).where(AssetEventRecord.id > dag.asset_cursor)
@@ -7187,11 +7936,11 @@ class Planner:
         self._seen_events[dag.dag_id] = last_event
         if _is_met(condition, lambda asset: bool(events(json.dumps(asset)))):
             cause = {"events": sorted({one for asset in asset_leaves(condition) for one in events(json.dumps(asset))})}
-            dialect, now = dag.details["dialect"], from_timestamp(self.scheduler.clock())
+            dialect = dag.details["dialect"]
             kind = "dataset_triggered" if dialect == "airflow2" else "asset_triggered"
             with suppress(DagRunAlreadyExists):
                 self.scheduler.runs.create(
-                    dag, kind, None if dialect == "airflow3" else DagRunInfo.exact(now), cause=cause
+                    dag, kind, None if dialect == "airflow3" else DagRunInfo.exact(now), cause=cause, run_after=now
                 )
                 self.store.update(DagRecord, {"dag_id": dag.dag_id}, asset_cursor=last_event)
 
@@ -7215,15 +7964,23 @@ class Planner:
                 continue
             (run,) = self.store.all(RunRecord, id=queued.id)
             # A run that made way or was stopped goes on as it was. Any other starts on today's code.
-            goes_on = run.start_date and (run.reason or run.start_date >= run.queued_at)
+            goes_on = run.reason or run.made_way
             if dag and shares_limit and not ours and not goes_on:
                 if not self._is_ours(dag):
                     return
-                scheduler.runs.use_code(run, dag)
+                if not (run.revision and self._adds_work(dag, run)):
+                    scheduler.runs.use_code(run, dag)
             room -= bool(shares_limit)
             start_date = run.start_date if goes_on else now
-            self.store.move_run(run, RunState.RUNNING, start_date=start_date, owner=scheduler.name)
+            self.store.move_run(run, RunState.RUNNING, start_date=start_date, owner=scheduler.name, made_way=None)
             scheduler.take(run)
+
+    def _adds_work(self, dag: DagRecord, run: RunRecord) -> bool:
+        """Whether a run that was cleared would, on an edit made since, do more than the clear's preview listed."""
+        if dag.graph == run.graph:
+            return False
+        now, then = self.store.graph(dag.graph), self.store.graph(run.graph)
+        return bool(now.new_since(then)) or now.scopes != then.scopes
 
     def _queued_runs(self, dag_id: str, dag: DagRecord | None) -> list[_QueuedRun]:
         """In the order in which they should start: as they were queued, or by date if they depend on each other."""
@@ -7245,7 +8002,7 @@ class Planner:
             flow = self.scheduler.flows.get(key)
             if (flow or RunView(self.store, run)).is_stalled():
                 with self.store.edit():
-                    self.store.move_run(run, RunState.QUEUED)
+                    self.store.move_run(run, RunState.QUEUED, made_way=True)
                     self.scheduler.runs.revise(run)
                 if flow:
                     flow.reload(run)
@@ -7271,6 +8028,55 @@ class _QueuedRun(NamedTuple):
         return math.inf if self.logical_date is None else self.logical_date
 
 
+class _JournalEntry(NamedTuple):
+    spool: str
+    pid: int
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    try_number: int
+    pauses: int  # How often the try had been deferred or rescheduled before.
+
+
+class _Journal:
+    """Which try each task process was given. It lies beside the spools, where restoring a backup does not undo it."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._size = path, 0
+        self._file: Lock | None = None
+        self._lines: weakref.WeakKeyDictionary[Job, bytes] = weakref.WeakKeyDictionary()
+
+    def add(self, job: Job, pid: int, resume: Json) -> None:
+        assert job.worker
+        run, pauses = job.flow.run, resume["count"] if resume else 0
+        entry = (job.worker.spool.name, pid, run.dag_id, run.run_id, *job.key, job.try_number, pauses)
+        line = self._lines[job] = json.dumps(entry).encode() + b"\n"
+        with suppress(OSError):  # A full disk must not keep a recorded try from starting.
+            self._file = self._file or Lock(self._path)
+            if self._size > 1 << 16:
+                os.ftruncate(self._file.fd, 0)
+                self._size = -os.write(self._file.fd, b"".join(self._live_lines()))
+            else:
+                self._size += os.write(self._file.fd, line)
+
+    def _live_lines(self) -> list[bytes]:
+        return [line for job, line in self._lines.items() if not job.over]
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            if not self._live_lines():
+                Path(self._path).unlink(missing_ok=True)
+
+    @staticmethod
+    def read(path: Path) -> Iterator[_JournalEntry]:
+        with suppress(FileNotFoundError):
+            for line in path.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # A write has broken off.
+                    yield _JournalEntry(*json.loads(line))
+
+
 class _Recovery:
     """Picks up what dead schedulers left: their runs, their tries' questions and their files."""
 
@@ -7291,21 +8097,58 @@ class _Recovery:
         rows = "SELECT id, dag_id, origin, owner FROM run WHERE owner > '' AND owner != ?"
         for key, dag_id, origin, owner in self.store.connection.execute(rows, [self.scheduler.name]).fetchall():
             served = origin in self.scheduler.serves and (origin == "file" or dag_id in self.scheduler.dag_objects)
+            if self.store.is_copied(owner) and not self.scheduler.adopts_copied:
+                continue
             if owner not in alive and (run := self.store.get(RunRecord, id=key)):
                 if served or key in self.scheduler.foreground or self.scheduler.passive:
+                    self.scheduler.runs.rewind(run)
                     self.scheduler.take(run)
                 elif self.scheduler.serves and not origin.startswith(_SERVED):
-                    self.scheduler.loop.after_commit(self.scheduler.engine.bury)
+                    self.scheduler.loop.after_commit(self.scheduler.engine.bury, True)
 
     def _sweep(self, names: list[str], alive: set[str]) -> None:
         """Remove the files of dead schedulers that no try needs."""
-        if dead := [name for name in names if re.match(r"\d+-\w+\.", name) and name.partition(".")[0] not in alive]:
-            rows = "SELECT worker FROM task WHERE worker IS NOT NULL"
-            needed = {worker.split()[1] for (worker,) in self.store.connection.execute(rows)}
-            for name in dead:
-                spool = self.settings.run_folder / ".".join(name.split(".")[:2])
-                if spool.name not in needed and (name.endswith(".wake") or not Lock.is_held(spool)):
-                    (self.settings.run_folder / name).unlink(missing_ok=True)
+        dead = [name for name in names if re.match(r"\d+-\w+\.", name) and name.partition(".")[0] not in alive]
+        if not dead:
+            self.scheduler.strays = {}
+            return
+        rows = "SELECT worker FROM task WHERE worker IS NOT NULL"
+        needed = {worker.split()[1] for (worker,) in self.store.connection.execute(rows)}
+        needed |= self._find_strays(dead, needed)
+        needed |= {f"{name.partition('.')[0]}.tries" for name in needed}
+        for name in dead:
+            spool = self.settings.run_folder / ".".join(name.split(".")[:2])
+            if spool.name not in needed and (name.endswith(".wake") or not Lock.is_held(spool)):
+                (self.settings.run_folder / name).unlink(missing_ok=True)
+
+    def _find_strays(self, dead: list[str], on_record: set[str]) -> set[str]:
+        """Note the tries that the database has forgotten, as after a restore, and give the names of their spools."""
+        strays = {}
+        unknown = {name for name in dead if name.partition(".")[2].isdecimal()} - on_record
+        for journal in {f"{name.partition('.')[0]}.tries" for name in unknown}:
+            for entry in _Journal.read(self.settings.run_folder / journal):
+                if entry.spool in unknown and self._is_stray(entry):
+                    strays[entry.dag_id, entry.run_id, entry.task_id, entry.map_index] = entry
+        for key, entry in strays.items():
+            if key not in self.scheduler.strays and not self.scheduler.passive:
+                task = f"{entry.dag_id}.{task_label(entry.task_id, entry.map_index)} of {entry.run_id}"
+                log.warning(
+                    "Process %d has a try of %s that is not on record. It is adopted in its turn.", entry.pid, task
+                )
+        self.scheduler.strays = strays
+        return {entry.spool for entry in strays.values()}
+
+    def _is_stray(self, entry: _JournalEntry) -> bool:
+        path = self.settings.run_folder / entry.spool
+        if not Lock.is_held(path):
+            left = file_signature(f"{path}.outcome")
+            if not left or time.time() - left[0] / 1e9 > 86400:
+                return False
+        run = self.store.get(RunRecord, dag_id=entry.dag_id, run_id=entry.run_id)
+        task = run and self.store.get(TaskRecord, run=run.id, task_id=entry.task_id, map_index=entry.map_index)
+        if not task or task.try_number != entry.try_number:
+            return not task or bool(task.try_number < entry.try_number)
+        return bool(task.resume and task.resume["count"] <= entry.pauses)
 
     def _answer(self, letters: list[str]) -> None:
         """Answer the questions that tries without a socket to us have left beside their spools."""
@@ -7341,6 +8184,28 @@ def _rank(flow: Flow, claims: tuple[Claim, ...], used: Mapping[Any, int], now: f
     return used[claims[in_own_pool].key], first[0], flow.run_key, first[1:4], flow, claims
 
 
+class _Descriptors:
+    """Keeps a scheduler under the limit on open files. Each child process takes one, and three more to start it."""
+
+    RESERVE = 24  # For the database, the locks and whatever else is opened for a moment.
+
+    def __init__(self, peers: Collection[str]) -> None:
+        self._peers = peers
+
+    @functools.cached_property
+    def _budget(self) -> int:
+        limit = os.sysconf("SC_OPEN_MAX")
+        return max(8, (limit if limit > 0 else 1 << 20) - len(os.listdir("/dev/fd")) - self.RESERVE)
+
+    def room(self) -> int:
+        """How many children can be started at once now."""
+        return max(0, self._budget - len(self._peers)) // 4
+
+    def are_plenty(self) -> bool:
+        """Whether there are enough for processes that only save time, or that only wait."""
+        return len(self._peers) < self._budget // 2
+
+
 class Scheduler:
     """The loop. It serves the DAGs of some origins, sees some runs through for a caller who waits, or both."""
 
@@ -7351,7 +8216,10 @@ class Scheduler:
         self.executor_name = executor_name(executor or self.settings.get("core", "executor"), self.settings)
         self.parallelism = self.settings.getint("core", "parallelism") or math.inf
         self.passive = passive  # It records what became of tries, and starts nothing.
-        self.name, self.serial = f"{os.getpid()}-{os.urandom(3).hex()}", itertools.count()
+        self.name = f"{os.getpid()}-{os.urandom(3).hex()}_{self.store.identity}"
+        self.serial = itertools.count()
+        self.adopts_copied = not passive  # Merely reading a copy or a backup changes nothing in it.
+        self.strays: dict[tuple[str, str, str, int], _JournalEntry] = {}
         self.serves: list[str] = []
         self.foreground: set[int] = set()
         self.dag_objects: dict[str, DAG] = {}
@@ -7362,6 +8230,7 @@ class Scheduler:
         self.to_write: dict[Flow, None] = {}
         self.progressed: set[str] = set()  # The DAGs in which a task has finished during this turn.
         self.peers: dict[str, _Peer] = {}
+        self.descriptors = _Descriptors(self.peers)
         self.active = self.waiting = 0
         self.stopping: str | None = None
         self.in_user_code = self.imported = self._woken = False
@@ -7372,10 +8241,13 @@ class Scheduler:
         self._alarms: list[tuple[float, int, Callable[[], None]]] = []
         self._changes: list[Change] = []
         self._fork_server: _ForkServer | None = None
+        self._library_servers: dict[tuple[str, ...], _LibraryServer] = {}
         self._triggers: dict[tuple[bool, int, int], _Triggers] = {}
         self._epoch: object = None
         self._next_patrol = 0.0
+        self._busy_since: float | None = None
         self._path = f"{self.settings.run_folder}/{self.name}"
+        self.journal = _Journal(f"{self._path}.tries")
         with self.store.write():  # So that no sweep of dead schedulers' files sees ours half made.
             self._lock = Lock(f"{self._path}.lock")
             self._lock.acquire(wait=True)
@@ -7404,6 +8276,7 @@ class Scheduler:
             self._fork_server.process.kill()
             self._fork_server.process.wait()
         self.loop.selector.close()
+        self.journal.close()
         for suffix in (".wake", ".lock"):
             Path(self._path + suffix).unlink(missing_ok=True)
         self._bell, bell = -1, self._bell
@@ -7413,6 +8286,7 @@ class Scheduler:
 
     def admit(self, dag: DAG, background: bool = False) -> None:
         """Take on a DAG object, refusing up front what the executor could not do with it."""
+        dag.use_settings(self.settings)
         background |= not on_main_thread()
         if self.executor_name != "sequential":
             self.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.runtime.sending").pack(dag)
@@ -7445,10 +8319,30 @@ class Scheduler:
     def new_name(self) -> str:
         return f"{self.name}.{next(self.serial)}"
 
-    def fork_server(self) -> _ForkServer:
+    def fork_server(self, libraries: tuple[str, ...] = ()) -> _Peer:
+        """A process to fork from: if it can be had, one that has these libraries imported."""
+        if libraries and FORK_IS_SAFE:
+            if libraries not in self._library_servers and self.descriptors.are_plenty():
+                self._library_servers[libraries] = _LibraryServer(self, libraries)
+            server = self._library_servers.get(libraries)
+            if server and server.channel:
+                return server
         if not (self._fork_server and self._fork_server.channel):
             self._fork_server = _ForkServer(self)
         return self._fork_server
+
+    def forget_library_server(self, server: _LibraryServer) -> None:
+        self._library_servers = {names: other for names, other in self._library_servers.items() if other is not server}
+
+    def renew_fork_servers(self) -> None:
+        """Packages have been installed or removed, which an interpreter that is running may not see."""
+        self._library_servers = {}
+        if old := self._fork_server:
+            self._fork_server = None
+            old.close()
+            self.peers.pop(old.name, None)
+            old.process.kill()
+            old.process.wait()
 
     def executor(self, name: str) -> Executor:
         if name not in self._executors:
@@ -7478,7 +8372,16 @@ class Scheduler:
                 "secrets": list(Link.read_outside),
                 "sys_path": [os.path.abspath(p) for p in sys.path],
             }
-        return {"data": self.store.blob(flow.run.source).decode("latin-1"), "path": flow.run.fileloc}
+        return {"data": self.store.blob(flow.run.source).decode("latin-1"), "path": self._path_here(flow.run.fileloc)}
+
+    def _path_here(self, fileloc: str) -> str:
+        """Where a run's file is in this home, if the run began before the home was moved or copied."""
+        folder, path = self.settings.folder("dags_folder"), Path(fileloc)
+        if not folder or path.is_relative_to(folder):
+            return fileloc
+        endings = (folder.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)))
+        found = (one for one in endings if one.exists() or any(above.is_file() for above in one.parents))  # In a zip.
+        return str(next(found, folder / path.name))
 
     def watch_trigger(self, flow: Flow, instance: Instance, losses: int = 0) -> None:
         if not self.passive and instance.state == TaskState.DEFERRED:
@@ -7568,6 +8471,8 @@ class Scheduler:
         """Whether nothing is running or due, and no run waits for a mere time or trigger."""
         if self.active or self.imports.pending or self.planner.dirty or self.loop.inbox or self.touched:
             return False
+        if self.planner.next_look <= self.clock() and not self.stopping:
+            return False
         flows = (flow for flow in self.flows.values() if flow.is_running and not flow.paused)
         return not any(
             one.due or one.state == TaskState.DEFERRED
@@ -7589,8 +8494,8 @@ class Scheduler:
             with self.store.write(patience=1):
                 self._turn(patrol)
         except _Busy as error:
-            log.warning("%s", error)
-            return
+            return self._report_busy(error)
+        self._busy_since = None
         self.flush_changes()
         while self.loop.afterwards:
             self.loop.afterwards.popleft()()
@@ -7600,6 +8505,14 @@ class Scheduler:
                 wake(self.settings)
         if patrol:
             self.tell("tick")
+
+    def _report_busy(self, error: _Busy) -> None:
+        """Our own processes take turns, and a long one is no fault. Only a lock that is not given back is told of."""
+        now = time.monotonic()
+        self._busy_since = self._busy_since or now
+        if not error.by_us or now - self._busy_since > 60:
+            log.warning("%s", error)
+            self._busy_since = now
 
     def _turn(self, patrol: bool) -> None:
         if self._epoch != (epoch := self.store.epoch()):
@@ -7616,7 +8529,7 @@ class Scheduler:
         while self._alarms and self._alarms[0][0] <= now:
             heapq.heappop(self._alarms)[2]()
         self._settle()
-        self.planner.dirty |= not self.planner.last_look <= now < self.planner.next_look
+        self.planner.read_clock(now)
         if self.planner.dirty and not (self.stopping or self.passive):
             self.planner.plan()
             self._settle()
@@ -7778,6 +8691,11 @@ class Run:
     @property
     def state(self) -> str:
         return str(self.refresh().state)
+
+    @property
+    def conf(self) -> Json:
+        """Its conf as it was given. That in `record` has its secrets masked, and so is fit to show."""
+        return _whole_conf(self.engine.store, self.record)[0]
 
     @property
     def graph(self) -> Graph:
@@ -7965,6 +8883,7 @@ class _Foreground:
             self.scheduler.foreground.add(row.id)
             self.store.update(RunRecord, {"id": row.id}, owner=self.scheduler.name)
             if row.state == RunState.RUNNING or row.owner:
+                self.runs.rewind(row)
                 self.scheduler.take(row)
         return row
 
@@ -7985,9 +8904,14 @@ class _Foreground:
         runs = self.store.all(RunRecord, dag_id=dag.dag_id, origin=dag.origin)
         runs = [run for run in runs if (run.cause or {}).get("launch") == _LAUNCH]
         runs = sorted((run for run in runs if (run.dag_id, run.run_id) not in _taken_up), key=lambda run: run.id)
-        asked = {"conf": self.engine._check_conf(dag, conf), "run_id": run_id}
-        asked["logical_date"] = None if logical_date is NOTSET else self.engine._date(logical_date)
-        alike = (run for run in runs if all(value in (None, getattr(run, name)) for name, value in asked.items()))
+        asked = {"run_id": run_id, "logical_date": None if logical_date is NOTSET else self.engine._date(logical_date)}
+        conf = self.engine._check_conf(dag, conf)
+        alike = (
+            run
+            for run in runs
+            if all(value in (None, getattr(run, name)) for name, value in asked.items())
+            if conf == Run(self.engine, run).conf
+        )
         failed = (run for run in runs if run.state != RunState.SUCCESS)
         return next((Run(self.engine, run) for run in itertools.chain(alike, failed)), None)
 
@@ -8012,7 +8936,7 @@ class _Foreground:
             raise TinyflowError(
                 f"Run {run.run_id} of DAG {run.dag_id} is still in progress. Wait for it, or cancel it."
             )
-        if conf is not None and self.engine._check_conf(dag, conf) != run.conf:
+        if conf is not None and self.engine._check_conf(dag, conf) != resume.conf:
             raise TinyflowError(
                 f"Run {run.run_id} has another conf, and its stored results rest on that. Start a new run."
             )
@@ -8188,7 +9112,7 @@ class Engine:
         """Import a DAG from its file into this process."""
         record = self._file_dag(dag_id)
         with Link(self.settings, TaskService(self).answer).current():
-            dags = import_dags(record.fileloc, self.store.blob(record.source), self.settings)
+            dags = import_dags(record.fileloc, self.store.blob(record.source), self.settings, errors=[])
         for dag in (dag for dag in dags if dag.dag_id == dag_id):
             return dag
         raise AirflowNotFoundException(f"{record.fileloc} did not make the DAG {dag_id!r} this time.")
@@ -8198,6 +9122,7 @@ class Engine:
         return self._describe(dag, _script_origin())
 
     def _describe(self, dag: DAG, origin: str) -> DagRecord:
+        dag.use_settings(self.settings)
         with Link(self.settings, TaskService(self).answer).current():
             found: dict[str, Json] = describe(dag, self.settings) | {"slots": []}
         for node in found["graph"]["tasks"] if origin.startswith(("script:", "kernel:")) else ():
@@ -8346,8 +9271,12 @@ class Engine:
         run_type: str = "manual",
         slot: DagRunInfo | None = None,
         cause: Json = None,
+        secrets: Collection[str] = (),
     ) -> Run:
-        """Queue a run for a scheduler. Its logical date is now, unless given or from `slot`. None gives it none."""
+        """Queue a run for a scheduler. Its logical date is now, unless given or from `slot`. None gives it none.
+
+        A conf that holds any of `secrets`, or any that can be recognised, is stored encrypted.
+        """
         if run_id is not None and (not re.fullmatch(r"[\w.~:+-]{1,250}", run_id) or run_id.startswith("scheduled__")):
             raise TinyflowError(
                 f"Bad run id {run_id!r}. Use letters, digits and _.~:+-, not starting with scheduled__."
@@ -8357,12 +9286,28 @@ class Engine:
             if isinstance(dag_id, str) and not dag.origin.startswith(_SERVED):
                 raise TinyflowError(f"No scheduler can run DAG {dag_id!r}: {dag.origin.partition(':')[2]} runs it.")
             values = {"conf": self._check_conf(dag, conf), "run_id": run_id, "cause": cause}
+            if values["conf"] or run_id:
+                values |= self._protect_conf(values["conf"], run_id, {*secrets, *Link.read_outside})
             if not slot and logical_date is not None:
                 date = values["logical_date"] = now if logical_date is NOTSET else self._date(logical_date)
                 values["run_after"] = due = max(now, date) if dag.details["dialect"] == "airflow2" else now
-                if timetable := Schedule(dag).timetable:  # A custom one is asked by the run's own tries.
-                    slot = DagRunInfo(due, timetable.infer_manual_data_interval(run_after=date))
+                if interval := Schedule(dag).manual_interval(date, was_chosen=logical_date is not NOTSET):
+                    slot = DagRunInfo(due, interval)
             return Run(self, self._runs.create(dag, run_type, slot, **values))
+
+    def _protect_conf(self, conf: Json, run_id: str | None, secrets: set[str]) -> dict[str, Json]:
+        """The columns that store a conf."""
+        secrets.update(self.settings.gather("tinyflow_secrets_in", value=conf, settings=self.settings))
+        redactor = Redactor(self.settings, secrets)
+        _refuse_secret(run_id or "", "A run's id", redactor)
+        masked = redactor.value(conf)
+        text = json.dumps(conf)
+        if json.dumps(masked) == text:
+            return {"conf": conf}
+        held = [secret for secret in redactor.secrets if json.dumps(secret)[1:-1] in text]
+        # The tasks that get it may print a secret in another spelling than the conf has.
+        spellings = self.settings.gather("tinyflow_secrets_in", value={"secret": held}, settings=self.settings)
+        return {"conf": masked, "secret_conf": self.store.seal(json.dumps([conf, sorted({*held, *spellings})]))}
 
     def _check_conf(self, dag: DagRecord, conf: Any) -> Json:
         if not isinstance(conf := {} if conf is None else conf, Mapping):
@@ -8486,7 +9431,6 @@ class Engine:
     def _clear(self, run: Run, tasks: Iterable[TaskRecord] | None) -> None:
         record = run.refresh()
         keys = None if tasks is None else {(task.task_id, task.map_index) for task in tasks}
-        self._runs.withhold(record)
         if dag := self._code_for_rerun(record):
             self.store.update(RunRecord, {"id": record.id}, origin=dag.origin)
             self._runs.use_code(record, dag)
@@ -8606,8 +9550,11 @@ class Engine:
         self._thread = threading.Thread(target=lambda: self.serve(executor=executor), name="tinyflow", daemon=True)
         self._thread.start()
 
-    def bury(self) -> None:
-        """Record what became of the tries of dead schedulers, and fail the runs of scripts that have died."""
+    def bury(self, copied_too: bool = False) -> None:
+        """Record what became of the tries of dead schedulers, and fail the runs of scripts that have died.
+
+        Runs that were in progress in another home, of which this is a copy, are left as they are unless `copied_too`.
+        """
         owned = (
             "SELECT origin, owner, worker FROM run LEFT JOIN task ON run = id AND worker IS NOT NULL WHERE owner > ''"
         )
@@ -8615,9 +9562,11 @@ class Engine:
         if not any(
             not held(f"{owner}.lock") and (not held(worker.split()[1]) if worker else not origin.startswith(_SERVED))
             for origin, owner, worker in self.store.connection.execute(owned).fetchall()
+            if copied_too or not self.store.is_copied(owner)
         ):
             return
         with Scheduler(self, "local", passive=True) as scheduler:
+            scheduler.adopts_copied = copied_too
             scheduler.step(0)
             with self.store.write():
                 for flow in list(scheduler.flows.values()):

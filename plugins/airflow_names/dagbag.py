@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -67,17 +69,29 @@ class DagBag:
 
     def process_file(self, filepath: str, only_if_updated: bool = True, safe_mode: bool = True) -> list[DAG]:
         link = self._link if self._link.attempt else Link(self._settings, self._answer)
-        try:
-            with link.current():
-                sources = dag_sources(filepath := os.fspath(filepath), self._settings, self._safe_mode and safe_mode)
-                found = [dag for path, source in sources for dag in import_dags(path, source, self._settings)]
-            for dag in found:
+        filepath, found = os.fspath(filepath), []
+        errors: list[str] = []
+
+        @contextmanager
+        def noting_errors() -> Iterator[None]:
+            try:
+                yield
+            except (Exception, SystemExit) as error:
+                errors.append(format_error(error))
+
+        imported: list[DAG] = []
+        with link.current(), noting_errors():
+            for path, source in dag_sources(filepath, self._settings, self._safe_mode and safe_mode, errors):
+                with noting_errors():
+                    imported += import_dags(path, source, self._settings, errors)
+        for dag in imported:
+            with noting_errors():
                 describe(dag, self._settings)
                 if (other := self.dags.get(dag.dag_id, dag)).fileloc != dag.fileloc:
                     raise AirflowException(f"The DAG id {dag.dag_id!r} is already used by {other.fileloc}.")
-        except (Exception, SystemExit) as error:
-            self.import_errors[filepath] = format_error(error)
-            return []
+                found.append(dag)
+        if errors:
+            self.import_errors[filepath] = "\n".join(errors)
         self.dags.update({dag.dag_id: dag for dag in found})
         return found
 

@@ -66,8 +66,7 @@ def send_alert(subject: str, body: str = "", *, to: str | Sequence[str] | None =
     subject, body = masked(subject), masked(body)
     if len(body) > _MOST_TEXT:
         body = f"[... {len(body) - _MOST_TEXT:,} characters left out ...]\n{body[-_MOST_TEXT:]}"
-    addresses = [part.strip() for one in ([to] if isinstance(to, str) else to or ()) for part in one.split(",")]
-    addresses = list(filter(None, addresses))
+    addresses = [one.strip() for one in ([to] if isinstance(to, str) else to or ()) if one.strip(", \t\n")]
     # With no channel, it waits as an undeliverable mail, where status shows it.
     channels = (
         ["email"] * bool(addresses) if to is not None else Rules(link.settings, run["dag_id"]).channels or ["email"]

@@ -55,6 +55,13 @@ def tinyflow_secrets(settings: Settings) -> Iterable[str]:
     return ambient_secrets(settings)
 
 
+@hookimpl
+def tinyflow_secrets_in(value: Any, settings: Settings) -> Iterable[str]:
+    from tinyflow_plugins.connections.sensitive import secrets_in
+
+    return list(secrets_in(value, "", settings))
+
+
 @hookimpl(tryfirst=True)
 def tinyflow_before_execute(context: Context) -> None:
     if conf := context.attempt.order["run"]["conf"]:

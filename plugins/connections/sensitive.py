@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from tinyflow import Settings, current_link, mask_text
+from tinyflow import Redactor, Settings, current_link, mask_text
 
 _WORDS = "api_key apikey authorization passphrase passwd password private_key secret token keyfile_dict service_account"
 _WORDS += " access_key account_key connection_string credential webhook"
@@ -74,9 +74,8 @@ def mask_sensitive(value: Any, name: str = "") -> None:
 def masked(text: str) -> str:
     """Text without the secrets that this process knows of. For what leaves by another way than the task's log."""
     link = current_link()
-    secrets = {*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)}
-    known = link.spool.secrets() if link.spool else set()
-    return mask_text(text, known | {secret.encode(errors="replace") for secret in secrets if secret})
+    seen = link.spool.redactor().secrets if link.spool else ()
+    return Redactor(link.settings, [*link.secrets, *seen]).text(text)
 
 
 def hidden(value: Any, settings: Settings, name: str = "") -> Any:

@@ -82,12 +82,20 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
 
     def execute(self, context: Context) -> Any:
         if not (result := super().execute(context)):
-            # In a mapped group, the skip is for one index and stays inside. Airflow 2 then skips only children.
-            group, legacy = self.mapped_group, self.get_dag().dialect.legacy
-            far = self.ignore_downstream_trigger_rules and not (group and legacy)
-            after = self.get_flat_relatives() if far else self.downstream_list
-            skip(task for task in after if not task.is_teardown and (not group or task.mapped_group is group))
+            skip(task for task in self._tasks_to_skip() if not task.is_teardown)
         return result
+
+    def _tasks_to_skip(self) -> list[BaseOperator]:
+        if not self.ignore_downstream_trigger_rules:
+            return self.downstream_list
+        attempt = current_link().attempt
+        if not attempt or attempt.order["map_index"] < 0:
+            return self.get_flat_relatives()
+        # One index reaches past its children only inside its own mapped group, and in Airflow 2 not even there.
+        group = self.mapped_group
+        if not group or self.get_dag().dialect.legacy:
+            return self.downstream_list
+        return self.downstream_list + [task for task in self.get_flat_relatives() if task.mapped_group is group]
 
 
 class LatestOnlyOperator(BaseBranchOperator):

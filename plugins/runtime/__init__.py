@@ -4,10 +4,23 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tinyflow import DAG, Channel, Dialect, Link, Serializer, Settings, Spool, Try, hookimpl, templates_of
+from tinyflow import (
+    DAG,
+    Channel,
+    Dialect,
+    ImportFindings,
+    Link,
+    Serializer,
+    Settings,
+    Spool,
+    Try,
+    hookimpl,
+    templates_of,
+)
 
 NAMES = {
     "instances": "TaskInstance DagRun DagRunType XCom",
@@ -29,6 +42,33 @@ def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
     ]
 
 
+@hookimpl
+def tinyflow_start_interpreter() -> None:
+    from tinyflow_plugins.runtime import exiting, forking, import_watch, log_writer  # noqa: F401 (for every fork)
+
+    log_writer.replace_standard_streams()
+    forking.prepare()
+
+
+@hookimpl
+def tinyflow_watch_import() -> Callable[[], ImportFindings]:
+    from tinyflow_plugins.runtime.import_watch import ImportWatch
+
+    return ImportWatch().finish
+
+
+@hookimpl
+def tinyflow_import_libraries(names: Sequence[str], settings: Settings) -> str | None:
+    from tinyflow_plugins.runtime.libraries import import_libraries
+
+    return import_libraries(names, settings)
+
+
+@hookimpl(trylast=True)
+def tinyflow_wind_up(is_last: bool) -> None:
+    sys.modules[f"{__name__}.exiting"].wind_up(is_last)
+
+
 @hookimpl(trylast=True)
 def tinyflow_before_fork(dags: Sequence[DAG], settings: Settings) -> None:
     from tinyflow_plugins.runtime.huge_pages import use_huge_pages
@@ -39,7 +79,9 @@ def tinyflow_before_fork(dags: Sequence[DAG], settings: Settings) -> None:
     settings.plugins.calls("tinyflow_before_execute")
     settings.gather("tinyflow_secrets", settings=settings)
     settings.codec.dumps(None)
-    use_huge_pages()
+    # Each run has an import of its own, and a few forks would not repay the copying.
+    if any(len(dag.task_dict) > 50 or any(task.expansion for task in dag.task_dict.values()) for dag in dags):
+        use_huge_pages()
 
 
 @hookimpl

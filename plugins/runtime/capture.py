@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal
 
 from tinyflow import LOG_FORMAT, Spool, on_main_thread
 from tinyflow_plugins.runtime.guest import HostState, LoopAside
+from tinyflow_plugins.runtime.log_writer import Backlog
 
 _current: ContextVar[Capture | Literal["host"] | None] = ContextVar("capture", default=None)
 _Decoder = codecs.getincrementaldecoder("utf-8")
@@ -35,6 +36,7 @@ class Capture:
         self._decoder = _Decoder("replace")
         self._saved: list[int] = []
         self._shown_at = 0.0
+        self._backlog = Backlog()
 
     @classmethod
     def of_caller(cls) -> Capture | None:
@@ -68,6 +70,7 @@ class Capture:
         with self.lock:
             try:
                 self.redirection.flush()
+                self._backlog.catch_up(self._output)
                 self.pass_on(final=True)
             finally:
                 for fd, saved in enumerate(self._saved, 1):
@@ -80,9 +83,7 @@ class Capture:
                     self.redirection.remove()
 
     def write(self, data: bytes) -> None:
-        view = memoryview(data)
-        while view:
-            view = view[os.write(self._output, view) :]
+        self._backlog.write(self._output, data)
         if data.endswith(b"\n") and time.monotonic() > self._shown_at + _PAUSE:
             self.pass_on()
 

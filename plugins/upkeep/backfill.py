@@ -87,7 +87,7 @@ def create_backfill(
             elif not run:
                 run = engine.trigger(dag_id, slot=slot, run_type="backfill", conf=conf)
             elif action != "wait":
-                if conf is not None and conf != run.record.conf:
+                if conf is not None and conf != run.conf:
                     raise TinyflowError(f"Run {run.run_id} has another conf. Leave the conf out, or delete that run.")
                 engine.clear(run, engine.unsuccessful(run) if action == "resume" else None)
             runs.append(run)

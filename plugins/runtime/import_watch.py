@@ -1,0 +1,233 @@
+"""Watches the import of a DAG, to learn whether a fork of it is as good as a fresh import, and for how long.
+
+It fails closed: an audit event that is not known to be harmless is a doubt, and then each try imports for itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import random
+import stat
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, ClassVar, Literal
+
+import tinyflow
+import tinyflow_hooks
+import tinyflow_plugins
+from tinyflow import ImportFindings, file_signature
+from tinyflow_plugins.runtime import forking
+
+Author = Literal["user", "library", "python", "tinyflow"]
+
+_HARMLESS_EVENTS = frozenset(
+    """array.__new__ builtins.id code.__new__ compile fnmatch.translate function.__new__ gc.get_objects
+    gc.get_referents gc.get_referrers glob.glob glob.glob/2 import marshal.dumps marshal.load marshal.loads
+    object.__delattr__ object.__getattr__ object.__setattr__ os.fwalk os.walk
+    pathlib.Path.glob pathlib.Path.rglob pathlib.Path.walk pickle.find_class socket.gethostname sys._getframe
+    sys._getframemodulename sys.addaudithook time.sleep""".split()
+)
+_SETTING_UP = ("os.chdir", "os.putenv", "os.unsetenv")
+_READS = ("open", "os.listdir", "os.scandir")
+# These raise no audit event, so they are wrapped for as long as the import lasts.
+_LOOKS = ((os, "stat"), (os, "lstat"), (os, "access"), (os, "readlink"))
+_UNIQUE_VALUES = ((os, "urandom"), (os, "getrandom"), (os, "getpid"), (random, "_urandom"), (uuid, "uuid1"))
+_OTHER_CHANGING_VALUES = ((os, "statvfs"), (os, "getloadavg"))
+# Whatever these packages' own compiled code is given to read, they read it unseen.
+_READ_BY_THEMSELVES = ("pyarrow",)
+
+_PYTHON = os.path.dirname(os.__file__) + os.sep
+_PLUGINS = tinyflow_plugins.__path__[0] + os.sep
+# Connection hooks and secrets backends read on the DAG's behalf, so what they do counts.
+_FOR_THE_USER = (tinyflow_hooks.__path__[0] + os.sep, f"{_PLUGINS}connections{os.sep}backends.py")
+_CHANGED_LATELY = [0, 0, 0]  # No file has this signature.
+
+
+@functools.cache
+def author_of(path: str) -> Author:
+    if path.startswith(_FOR_THE_USER):
+        return "python"
+    if path == tinyflow.__file__ or path.startswith(_PLUGINS):
+        return "tinyflow"
+    if "-packages/" in path:
+        return "library"
+    return "python" if path.startswith((_PYTHON, "<")) else "user"
+
+
+def importing_file(frame: FrameType | None) -> str:
+    """The file whose top level is running, directly or through calls. Code that is made by `exec` has none."""
+    while frame:
+        code = frame.f_code
+        if code.co_name == "<module>" and not code.co_filename.startswith("<"):
+            return code.co_filename
+        frame = frame.f_back
+    return "<none>"
+
+
+def _is_for_the_user(frame: FrameType | None) -> bool:
+    """False for what a library does in order to be imported, and for our own reading of settings and the like."""
+    through_library = False
+    while frame:
+        path = frame.f_code.co_filename
+        if path.startswith("<frozen importlib"):
+            return False
+        if author_of(path) == "user":
+            return True
+        if author_of(path) == "tinyflow":
+            return through_library  # Such as an installed plugin that we ask for a Variable.
+        through_library |= author_of(path) == "library"
+        frame = frame.f_back
+    return False
+
+
+class Spy:
+    """Tells `on_event` of each audit event, and of each call of the functions above, until `stop`."""
+
+    current: ClassVar[Spy | None] = None
+    _is_hooked: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        self._originals: list[tuple[Any, str, Any]] = []
+        for owner, name in (*_LOOKS, *_UNIQUE_VALUES, *_OTHER_CHANGING_VALUES, (random.Random, "seed")):
+            if hasattr(owner, name):
+                self._originals.append((owner, name, getattr(owner, name)))
+                setattr(owner, name, _wrapped(name, getattr(owner, name)))
+        if not Spy._is_hooked:  # An audit hook cannot be removed.
+            Spy._is_hooked = True
+            sys.addaudithook(_hear)
+        Spy.current = self
+
+    def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        Spy.current = None
+        for owner, name, original in self._originals:
+            if getattr(owner, name) is _wrapped(name, original):  # Or the import has put its own there.
+                setattr(owner, name, original)
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    spy = Spy.current
+    if spy and event not in _HARMLESS_EVENTS:
+        Spy.current = None  # What it does with the event is not to be heard.
+        try:
+            caller = sys._getframe().f_back
+            if caller and caller.f_code.co_filename == __file__:
+                caller = caller.f_back
+            if caller:
+                spy.on_event(event, arguments, caller)
+        finally:
+            Spy.current = spy
+
+
+@functools.cache
+def _wrapped(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        _hear(name, arguments)
+        return function(*arguments, **options)
+
+    for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if function in abilities:  # Modules that are imported meanwhile ask these what the system can do.
+            abilities.add(call)
+    return call
+
+
+def is_seeded(event: str, arguments: tuple[Any, ...]) -> bool:
+    """Whether this gives a generator a seed of the caller's choosing, which any import would give it too."""
+    return event == "seed" and len(arguments) > 1 and arguments[1] is not None
+
+
+class ImportWatch(Spy):
+    def __init__(self) -> None:
+        forking.trust_imported_modules()
+        self._doubt: str | None = None
+        self._files: dict[str, list[int] | None] = {}
+        self._folders: set[str] = set()
+        self._library_files: dict[str, bool] = {}  # Each with whether it can be imported ahead.
+        self._has_user_code = False
+        self._has_set_up = False  # The user's code has changed what a library finds when it is imported.
+        self._streams = sys.stdout, sys.stderr
+        self._descriptors, self._randomness = forking.open_descriptors(), random.getstate()
+        super().__init__()
+
+    def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        if event == "exec":
+            self._on_exec(arguments[0], frame)
+        elif is_seeded(event, arguments) or not _is_for_the_user(frame):
+            return
+        elif event in _SETTING_UP:
+            self._has_set_up = True
+        elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
+            self._doubt = self._doubt or "it writes to a file"
+        elif event in _READS or (os, event) in _LOOKS:
+            self._on_read(event, arguments[0] if arguments else None)
+        elif not (event == "getpid" and frame.f_globals.get("__name__") == "logging"):
+            self._doubt = self._doubt or f"it calls {event}"
+
+    def _on_read(self, event: str, target: Any) -> None:
+        if isinstance(target, int):
+            return  # It was seen when it was opened.
+        path = os.path.abspath(os.fsdecode("." if target is None else target))
+        mode = 0
+        if os.path.exists(path):
+            mode = os.stat(path).st_mode
+        if path.startswith(("/proc/", "/sys/")) or not (not mode or stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+            self._doubt = self._doubt or "it reads a device or a pipe"
+        elif stat.S_ISDIR(mode) and event not in _READS:
+            self._folders.add(path)
+        else:
+            self._note_file(path)
+
+    def _note_file(self, path: str) -> None:
+        signature = file_signature(path)
+        if signature and abs(time.time_ns() - signature[0]) < 20_000_000:  # It could change again at the same time.
+            signature = _CHANGED_LATELY
+        self._files.setdefault(path, signature)
+
+    def _on_exec(self, code: Any, frame: FrameType) -> None:
+        path = getattr(code, "co_filename", "<string>")
+        author = author_of(path)
+        if author == "user":
+            self._has_user_code = True
+            if frame.f_code.co_filename.startswith("<frozen importlib"):  # The DAG's own source is the run's to keep.
+                self._note_file(path)
+        elif author == "library" and author_of(importing_file(frame)) != "library":
+            self._on_library(path)
+
+    def _on_library(self, path: str) -> None:
+        """One that is imported after `os.environ["OMP_NUM_THREADS"] = "1"`, say, must not be imported ahead of that."""
+        is_disturbed = self._has_set_up or self._streams != (sys.stdout, sys.stderr)
+        self._library_files[path] = not is_disturbed
+
+    def finish(self) -> ImportFindings:
+        self.stop()
+        libraries = self._libraries()
+        ahead = [name for name, can_be_ahead in libraries.items() if can_be_ahead]
+        doubt = self._doubt or self._leftover(list(libraries))
+        return ImportFindings(doubt, ahead, self._files, sorted(self._folders))
+
+    def _libraries(self) -> dict[str, bool]:
+        if not self._library_files:
+            return {}
+        modules = ((name, getattr(module, "__dict__", {})) for name, module in list(sys.modules.items()))
+        names = {facts.get("__file__"): name for name, facts in modules if facts.get("__name__") == name}
+        return {names[path]: ahead for path, ahead in self._library_files.items() if path in names}
+
+    def _leftover(self, libraries: list[str]) -> str | None:
+        if forking.open_descriptors() - self._descriptors:
+            return "it leaves a file or a connection open"
+        if random.getstate() != self._randomness or forking.has_used_numpy_random():
+            return "it uses a random generator"
+        if forking.has_threads():
+            return "it leaves threads running"
+        direct = [name for name in libraries if name.partition(".")[0] in _READ_BY_THEMSELVES]
+        opaque = forking.opaque_package() or next(iter(direct), None)
+        if opaque and self._has_user_code:
+            return f"what the compiled code of {opaque} reads cannot be seen"
+        return None
