@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import base64
+import copy
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
 
 from tinyflow import AirflowException, BaseOperator, Context, mask_secret
-from tinyflow_hooks.base import BaseHook, is_true
-from tinyflow_plugins.connections.sensitive import masked
+from tinyflow_hooks.base import BaseHook
+from tinyflow_hooks.http_options import check_headers, read_headers, read_options, without_options
+from tinyflow_plugins.connections.sensitive import mask_sensitive, masked
 from tinyflow_plugins.operators.python import determine_kwargs
 from tinyflow_plugins.sensors.base import DeferrableSensor, PokeReturnValue
 from tinyflow_plugins.sensors.times import TimeDeltaTrigger
@@ -19,14 +23,11 @@ if TYPE_CHECKING:
 
 TIMEOUT, RETRIES = 60.0, 3
 _BUSY = (429, 502, 503, 504)
-# In a connection's extra these are options, which a URI gives as text. Any other key is a header.
-_OPTIONS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("allow_redirects", "check_response", "stream", "trust_env"), is_true),
-    **dict.fromkeys(("retries", "max_redirects"), int),
-    **dict.fromkeys(("cert", "proxies"), str),
-    "timeout": float,
-    "verify": lambda text: {"true": True, "false": False}.get(text.lower(), text),
-}
+# Any other header may be a credential, whatever its name.
+_HARMLESS_HEADER = re.compile(
+    r"accept(-.+)?|content-.+|if-.+|cache-control|connection|range|transfer-encoding|user-agent", re.IGNORECASE
+)
+_SESSION_OPTIONS = ("cert", "max_redirects", "proxies", "stream", "trust_env", "verify")
 
 
 class HttpError(AirflowException):
@@ -37,17 +38,44 @@ class HttpError(AirflowException):
         self.response = response
 
 
+def _belongs_to_auth(hook: Callable[..., Any]) -> bool:
+    from requests.auth import AuthBase
+
+    return isinstance(getattr(hook, "__self__", None), AuthBase)
+
+
+def _mask_secrets_of(request: Any) -> None:
+    """An error quotes the URL of a request, and a server's answer may quote its headers."""
+    if request is None:
+        return
+    mask_sensitive([request.url, dict(request.headers)])
+    for pair in urlsplit(request.url).query.split("&"):
+        name, _, encoded = pair.partition("=")
+        mask_sensitive([encoded, *(value for _, value in parse_qsl(pair))], name)
+
+
 def _session(private_headers: Collection[str], retries: int) -> requests.Session:
     import requests
     from urllib3.util import Retry
 
     class Session(requests.Session):
         def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-            """A redirect to another host loses the connection's headers, as it does the Authorization header."""
             if self.should_strip_auth(response.request.url, prepared_request.url):  # type: ignore[no-untyped-call]
-                for name in private_headers:
-                    prepared_request.headers.pop(name, None)
+                self.drop_credentials(prepared_request)
             super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+        def drop_credentials(self, request: Any) -> None:
+            """Make a request fit to follow a redirect to another host."""
+            for name in list(request.headers):
+                if not _HARMLESS_HEADER.fullmatch(name):
+                    del request.headers[name]
+            for name in private_headers:
+                request.headers.pop(name, None)
+            # Cookies that servers have set are bound to a domain. Those given with the request are not.
+            request.prepare_cookies(self.cookies)
+            # Digest authentication and its like would answer the other host's challenge.
+            hooks = request.hooks["response"]
+            request.hooks = {"response": [hook for hook in hooks if not _belongs_to_auth(hook)]}
 
     class Patience(Retry):
         def get_retry_after(self, response: Any) -> float | None:
@@ -77,14 +105,20 @@ class HttpHook(BaseHook):
     ) -> requests.Session:
         """A session with the connection's login and headers. This also sets `base_url` and `options`."""
         given = self.connection_or_blank(self.http_conn_id)
-        extra, self.base_url = given.extra_dejson, _base_url(given)
-        own = {name: extra.pop(name) for name in _OPTIONS if name in extra}
-        own = {name: _OPTIONS[name](value) if isinstance(value, str) else value for name, value in own.items()}
-        self.options = {"timeout": TIMEOUT, **own, **(extra_options or {})}
-        session = _session(extra, self.options.pop("retries", RETRIES))
-        session.headers.update({name: str(value) for name, value in extra.items()} | dict(headers or {}))
-        for name in self.options.keys() & {"max_redirects", "trust_env"}:
-            setattr(session, name, self.options.pop(name))
+        extra_options = extra_options or {}
+        self.base_url = _base_url(given)
+        self.options = {"timeout": TIMEOUT} | read_options(given.extra_dejson)
+        self.options |= read_options(extra_options) | without_options(extra_options)
+        own_headers = read_headers(given.extra_dejson)
+        session = _session(own_headers, self.options.pop("retries", RETRIES))
+        session.headers.update(own_headers)
+        session.headers.update(headers or {})
+        check_headers(session.headers)
+        for name in self.options.keys() & _SESSION_OPTIONS:
+            setattr(session, name, self.options[name])
+        # The others are also given with each request, or requests would let the environment override them.
+        self.options.pop("max_redirects", None)
+        self.options.pop("trust_env", None)
         if given.login:
             login = (given.login, given.password or "")
             session.auth = self.auth_type(*login) if self.auth_type else login
@@ -111,30 +145,55 @@ class HttpHook(BaseHook):
         **request_kwargs: Any,
     ) -> requests.Response:
         """Send one request. `data` is the query of a GET or HEAD, and otherwise the body."""
+        import requests
+
         with self.get_conn(headers, extra_options) as session:
-            options = {"params" if self.method in ("GET", "HEAD") else "data": data} | self.options | request_kwargs
+            url = self.url_from_endpoint(endpoint)
+            mask_sensitive(url)
+            options = self.options | request_kwargs
             check = options.pop("check_response", True)
-            response = session.request(self.method, self.url_from_endpoint(endpoint), **options)
+            if self.method not in ("GET", "HEAD"):
+                options.setdefault("data", data)
+            elif data:
+                url = _with_query(url, data)
+            try:
+                response = session.request(self.method, url, **options)
+            except requests.RequestException as error:
+                _mask_secrets_of(error.request)
+                raise
         if check:
             self.check_response(response)
         return response
 
     def check_response(self, response: requests.Response) -> None:
         if not response.ok:
+            _mask_secrets_of(response.request)
             self.log.error("The server answered %s: %s", response.status_code, masked(response.text)[:2000])
             raise HttpError(response)
 
     def probe(self) -> None:
-        HttpHook("GET", self.http_conn_id, self.auth_type).run(extra_options={"retries": 0})
+        reader = copy.copy(self)
+        reader.method = "GET"
+        reader.run(extra_options={"retries": 0, "check_response": True})
+
+
+def _with_query(url: str, query: Any) -> str:
+    import requests
+
+    request = requests.PreparedRequest()
+    request.prepare_url(url, query)
+    return str(request.url)
 
 
 def _base_url(given: Any) -> str:
     """Airflow reads `schema` as the scheme. In https://host/api it is plainly a path."""
     if not given.host:
         return ""
-    is_scheme = given.schema in ("http", "https")
+    is_scheme = (given.schema or "").lower() in ("http", "https")
     scheme, _, rest = given.host.rpartition("://")
-    scheme = scheme or (given.schema if is_scheme else "https" if given.conn_type == "https" else "http")
+    scheme = scheme or (
+        given.schema.lower() if is_scheme else "https" if str(given.conn_type).lower() == "https" else "http"
+    )
     host, slash, path = rest.partition("/")
     place = (f"[{host}]" if host.count(":") > 1 and "[" not in host else host) + f":{given.port}" * bool(given.port)
     return f"{scheme}://{place}{slash}{path}" + (f"/{given.schema}" if given.schema and not is_scheme else "")
