@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import importlib
 import json
 import re
@@ -9,14 +10,18 @@ import shutil
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
+from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, urlencode
+from uuid import UUID
 
 from tinyflow import AirflowException
-from tinyflow_hooks.base import is_true
+from tinyflow_hooks.base import extra_switch
 from tinyflow_hooks.sql import COMMENT, SqlHook
+from tinyflow_hooks.sql_values import json_text
 
 _CONNECT_SECONDS = 30
+_MYSQL_SWITCHES = "autocommit binary_prefix local_infile ssl_disabled ssl_verify_cert ssl_verify_identity use_unicode"
 
 
 def _driver(module: str, requirement: str) -> Any:
@@ -43,7 +48,7 @@ class SqliteHook(SqlHook):
         location = path if path.startswith("file:") else f"file:{quote(path)}"
         query = urlencode(options | given.extra_dejson)
         try:
-            return sqlite3.connect(location + "?&"["?" in location] + query, _CONNECT_SECONDS, uri=True)
+            return sqlite3.connect(location + "?&"["?" in location] + query, timeout=_CONNECT_SECONDS, uri=True)
         except sqlite3.OperationalError as error:
             raise AirflowException(f"Cannot open {path} for connection {self.conn_id!r}: {error}.") from None
 
@@ -61,12 +66,40 @@ class SqliteHook(SqlHook):
         for one in self.split(statement):  # The driver takes one at a time.
             super().execute(cursor, one, parameters)
 
+    def adapt(self, value: Any) -> Any:
+        if isinstance(value, dt.datetime):
+            return value.isoformat(" ")
+        if isinstance(value, dt.date | dt.time):
+            return value.isoformat()
+        if isinstance(value, dt.timedelta):
+            return value.total_seconds()
+        if isinstance(value, Decimal):
+            return _sqlite_number(value)
+        if isinstance(value, UUID):
+            return str(value)
+        if isinstance(value, dict | list | tuple):
+            return json_text(value)
+        return value
+
+    def adapt_cell(self, value: Any) -> Any:
+        """A column of text keeps every digit of a Decimal, and a numeric one makes a number of them."""
+        return str(value) if isinstance(value, Decimal) else self.adapt(value)
+
     def is_complete(self, statement: str) -> bool:
         return sqlite3.complete_statement(statement)
 
     def probe(self) -> None:
         with closing(self.get_conn(mode="ro")) as conn:
             conn.execute("SELECT count(*) FROM sqlite_master")
+
+
+def _sqlite_number(value: Decimal) -> int | float | str:
+    """A number if one can hold it, because in `sum(price) > ?` text would be greater than any sum."""
+    if value.is_finite() and value == value.to_integral_value() and abs(value) < 2**63:
+        return int(value)
+    if Decimal(f"{float(value):.15g}") == value:
+        return float(value)
+    return str(value)
 
 
 class PostgresHook(SqlHook):
@@ -80,6 +113,7 @@ class PostgresHook(SqlHook):
         place = {"host": given.host, "port": given.port, "dbname": self.database or given.schema}
         options = place | {"user": given.login, "password": given.password, "connect_timeout": _CONNECT_SECONDS}
         options = {name: value for name, value in options.items() if value} | given.extra_dejson
+        options["autocommit"] = extra_switch(given, "autocommit")
         # Binding in the client, as psycopg2 does, lets any statement have parameters, and a script have many.
         return psycopg.connect(cursor_factory=psycopg.ClientCursor, **options)
 
@@ -96,8 +130,9 @@ class PostgresHook(SqlHook):
 
     def copy_expert(self, sql: str, filename: str) -> None:
         """Run `COPY ... FROM STDIN` on the file, or `COPY ... TO STDOUT` into it."""
+        keywords = re.sub(f"{self.comment}|{self.quoted}", " ", sql, flags=re.DOTALL)
         with self.get_conn() as conn, conn.cursor() as cursor, cursor.copy(sql) as copy:
-            if re.search(r"\bFROM\s+STDIN\b", sql, re.IGNORECASE):
+            if not re.search(r"\bTO\s+STD(OUT|IN)\b", keywords, re.IGNORECASE):  # In doubt, overwrite no file.
                 with open(filename, "rb") as source:
                     shutil.copyfileobj(source, copy)
             else:
@@ -119,8 +154,8 @@ class MySqlHook(SqlHook):
         options: dict[str, Any] = place | {"user": given.login, "password": (given.password or "").encode()}
         options = {name: value for name, value in options.items() if value} | {"connect_timeout": _CONNECT_SECONDS}
         for name, value in given.extra_dejson.items():  # A URI gives every value as text.
-            if name in ("local_infile", "ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"):
-                options[name] = is_true(value)
+            if name in _MYSQL_SWITCHES.split():
+                options[name] = extra_switch(given, name)
             elif name == "ssl" or name.endswith("_timeout"):
                 options[name] = json.loads(value) if isinstance(value, str) else value
             elif name != "client":  # The provider's choice of driver.
@@ -134,7 +169,36 @@ class MySqlHook(SqlHook):
         for one in self.split(statement):  # The server takes one at a time, which limits what an injection can do.
             super().execute(cursor, one, parameters)
 
+    def adapt(self, value: Any) -> Any:
+        """The driver would drop a time zone, misread a negative duration and store the `str()` of any object."""
+        if isinstance(value, dt.datetime) and value.utcoffset() is not None:
+            return value.astimezone(dt.UTC).replace(tzinfo=None)
+        if isinstance(value, dt.time) and value.tzinfo:
+            raise AirflowException(f"MySQL cannot store the time zone of the time {value}. Give a time without one.")
+        if isinstance(value, dt.timedelta):
+            return _mysql_duration(value)
+        if isinstance(value, UUID):
+            return str(value)
+        if isinstance(value, dict):
+            return json_text(value)
+        if isinstance(value, list | tuple):  # For `IN %s`.
+            return tuple(map(self.adapt, value))
+        if not isinstance(value, int | float | str | bytes | Decimal | dt.date | dt.time | None):
+            raise AirflowException(f"MySQL cannot store a {type(value).__name__}. Convert it to text or a number.")
+        return value
+
+    def adapt_cell(self, value: Any) -> Any:
+        return json_text(value) if isinstance(value, list | tuple) else self.adapt(value)
+
     def is_complete(self, statement: str) -> bool:
         """Only a client's DELIMITER could say where a routine's body ends, so it takes the rest of its text."""
         kind = r"(CREATE\s+(OR\s+REPLACE\s+)?(DEFINER\s*=\s*\S+\s+)?(PROCEDURE|FUNCTION|TRIGGER|EVENT)\b.*\bBEGIN\b)"
         return not re.match(rf"(?:\s|(?>{self.comment}))*+{kind}", statement, re.DOTALL | re.IGNORECASE)
+
+
+def _mysql_duration(value: dt.timedelta) -> str:
+    sign = "-" if value < dt.timedelta() else ""
+    hours, rest = divmod(abs(value), dt.timedelta(hours=1))
+    minutes, seconds = divmod(rest.seconds, 60)
+    fraction = f".{rest.microseconds:06}" if rest.microseconds else ""
+    return f"{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}"

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import json
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from datetime import timedelta
 from typing import Any
 
 from tinyflow import AirflowException, AirflowFailException, BaseOperator, Context
 from tinyflow_hooks.base import BaseHook
+from tinyflow_hooks.sql_values import json_text, plain_row, plain_value, rows_of
 from tinyflow_plugins.connections.connection import Connection
 from tinyflow_plugins.sensors.base import DeferrableSensor
 from tinyflow_plugins.sensors.times import TimeDeltaTrigger
@@ -56,6 +56,26 @@ class SqlHook(BaseHook):
     def execute(self, cursor: Any, statement: str, parameters: Any) -> None:
         cursor.execute(*[statement, parameters] if parameters else [statement])
 
+    def adapt(self, value: Any) -> Any:
+        """A value of a built-in type, as the driver needs it for a placeholder."""
+        return json_text(value) if isinstance(value, dict) else value
+
+    def adapt_cell(self, value: Any) -> Any:
+        """As `adapt`, for a value that is known to go into a column."""
+        return self.adapt(value)
+
+    def _adapt_parameters(self, parameters: Any) -> Any:
+        if parameters is None:
+            return None
+        if isinstance(parameters, Set):
+            raise AirflowException("The parameters are a set, which has no order. Give a list, a tuple or a dict.")
+        values = plain_value(parameters)
+        if isinstance(values, dict):
+            return {name: self.adapt(value) for name, value in values.items()}
+        if not isinstance(values, list | tuple):
+            values = [values]
+        return tuple(map(self.adapt, values))
+
     def is_complete(self, statement: str) -> bool:
         """Whether the semicolon that this ends with is the statement's own."""
         return True
@@ -86,6 +106,7 @@ class SqlHook(BaseHook):
         ]
         if not statements:
             raise AirflowException("There is no SQL statement to run.")
+        parameters = self._adapt_parameters(parameters)
         results = []
         with closing(self.get_conn()) as conn:  # Closing without a commit rolls back.
             self.set_autocommit(conn, True) if autocommit else self.begin(conn, statements)
@@ -140,11 +161,12 @@ class SqlHook(BaseHook):
         replace_index: str | Sequence[str] = (),
     ) -> int:
         """Insert rows and give their number: all or none of them, unless `commit_every` is given."""
-        columns, count = [self.quote(name) for name in target_fields or ()], 0
+        columns = [] if target_fields is None else [self.quote(name) for name in target_fields]
+        count = 0
         key = [self.quote(name) for name in ([replace_index] if isinstance(replace_index, str) else replace_index)]
         target = ".".join(map(self.quote, table.split("."))) + (f" ({', '.join(columns)})" if columns else "")
         with closing(self.get_conn()) as conn, closing(conn.cursor()) as cursor:
-            for batch in _batches(rows, commit_every or 1000):
+            for batch in self._batches(rows, commit_every or 1000):
                 insert = f"INSERT INTO {target} VALUES ({', '.join([self.placeholder] * len(batch[0]))})"
                 cursor.executemany(self.upsert(insert, columns, key) if replace else insert, batch)
                 count += len(batch)
@@ -154,22 +176,13 @@ class SqlHook(BaseHook):
         self.log.info("Inserted %d rows into %s.", count, table)
         return count
 
+    def _batches(self, rows: Iterable[Iterable[Any]], size: int) -> Iterator[list[tuple[Any, ...]]]:
+        remaining = iter(rows_of(rows))
+        while batch := list(itertools.islice(remaining, size)):
+            yield [tuple(map(self.adapt_cell, plain_row(row))) for row in batch]
+
     def probe(self) -> None:
         self.get_first("SELECT 1")
-
-
-def _cell(value: Any) -> Any:
-    if type(value).__module__ == "numpy":  # SQLite would store its bytes.
-        return value.tolist()
-    return json.dumps(value) if isinstance(value, dict) else value
-
-
-def _batches(rows: Iterable[Iterable[Any]], size: int) -> Iterator[list[tuple[Any, ...]]]:
-    remaining = iter(rows)
-    while batch := list(itertools.islice(remaining, size)):
-        if wrong := {type(row).__name__ for row in batch if isinstance(row, str | bytes | Mapping)}:
-            raise AirflowException(f"Each row must be a tuple or list of values, not a {min(wrong)}.")
-        yield [tuple(map(_cell, row)) for row in batch]
 
 
 class _Query(BaseOperator):
