@@ -11,7 +11,7 @@ from tinyflow_plugins.connections.sensitive import masked
 
 def mail_outcome(context: Context, kind: str) -> None:
     """Tell the task's `email` addresses that a try has failed. `kind` is "failure" or "retry"."""
-    from tinyflow_hooks.smtp import send_email
+    from tinyflow_hooks.smtp import send_notice
 
     task, ti, error = context["task"], context["ti"], context.get("exception")
     problem = masked(format_error(error) if isinstance(error, BaseException) else str(error or ""))
@@ -33,4 +33,4 @@ def mail_outcome(context: Context, kind: str) -> None:
             environment = task.get_template_env().overlay(autoescape=key != "subject_template")
             safe = {"exception_html": environment.filters["safe"](values["exception_html"])}
             texts[key] = str(environment.from_string(template).render({**values, **safe}))
-    send_email(task.email, masked(texts["subject_template"]), masked(texts["html_content_template"]))
+    send_notice(task.email, masked(texts["subject_template"]), masked(texts["html_content_template"]))

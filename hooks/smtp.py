@@ -11,29 +11,29 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from email.message import EmailMessage, Message
-from email.utils import formataddr, formatdate, getaddresses, make_msgid
+from email.utils import formatdate, make_msgid
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Self
 
 from tinyflow import AirflowException, BaseOperator, Context, current_settings, mask_secret
-from tinyflow_hooks.base import BaseHook, is_true
+from tinyflow_hooks.addresses import Addresses, mailboxes, read_addresses, sender_mailbox
+from tinyflow_hooks.base import BaseHook, extra_switch
 
-Addresses = str | Iterable[str] | None
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
 
-def _mailboxes(addresses: Addresses) -> list[tuple[str, str]]:
-    texts = [addresses] if isinstance(addresses, str) else list(addresses or ())
-    if any("\n" in text.strip() or "\r" in text.strip() for text in texts):
-        raise AirflowException(f"The addresses {texts!r} hold a line break. Separate them with commas.")
-    parts = [text.replace(";", ",").strip(", \t\r\n") for text in texts]
-    return [(name, address) for name, address in getaddresses(list(filter(None, parts))) if address]
+class PartlyDelivered(AirflowException):
+    """A message has gone to some of its recipients, but not to those in `missed`."""
+
+    def __init__(self, message: str, missed: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.missed = list(missed)
 
 
 def get_email_address_list(addresses: Addresses) -> list[str]:
     """The bare addresses in a list, or in text that separates them with commas or semicolons."""
-    return [address for _, address in _mailboxes(addresses)]
+    return [mailbox.address for mailbox in mailboxes(addresses)]
 
 
 def build_mime_message(
@@ -49,7 +49,9 @@ def build_mime_message(
     custom_headers: Mapping[str, Any] | None = None,
 ) -> tuple[EmailMessage, list[str]]:
     """A message, and everyone to deliver it to."""
-    message, shown = EmailMessage(), {"To": _mailboxes(to), "Cc": _mailboxes(cc)}
+    message = EmailMessage()
+    shown = {"To": mailboxes(to), "Cc": mailboxes(cc)}
+    recipients = [mailbox.address for mailbox in (*shown["To"], *shown["Cc"], *mailboxes(bcc))]
     message.set_content(html_content, subtype="html", charset=mime_charset, cte="quoted-printable")
     for path in map(Path, [files] if isinstance(files, str | os.PathLike) else files or ()):
         kind, compression = mimetypes.guess_type(path)
@@ -58,12 +60,31 @@ def build_mime_message(
     if message.is_multipart():
         message.replace_header("Content-Type", f"multipart/{mime_subtype}")
     headers = {"From": mail_from, "Subject": " ".join(subject.split()), "Date": formatdate(localtime=True)}
-    headers |= {name: ", ".join(map(formataddr, mailboxes)) for name, mailboxes in shown.items()}
+    headers |= {name: ", ".join(map(str, listed)) for name, listed in shown.items()}
     for name, value in {**headers, "Message-ID": make_msgid(domain="tinyflow"), **(custom_headers or {})}.items():
         if value:
             del message[name]
-            message[name] = str(value)
-    return message, [address for _, address in (*shown["To"], *shown["Cc"], *_mailboxes(bcc))]
+            message[name] = str(sender_mailbox(str(value)) if name.lower() == "from" else value)
+    return message, list(dict.fromkeys(recipients))
+
+
+def _refusals(refused: Mapping[str, tuple[int, bytes]]) -> str:
+    answers = [f"{address} ({code} {text.decode(errors='replace')})" for address, (code, text) in refused.items()]
+    return f"The mail server refused {', '.join(answers)}."
+
+
+def _send(client: smtplib.SMTP, message: Message, sender: str, recipients: list[str]) -> dict[str, tuple[int, bytes]]:
+    """Gives the server's answer for each recipient that it refused. It is an error if nobody got the message."""
+    try:
+        return client.send_message(message, sender, recipients)
+    except smtplib.SMTPRecipientsRefused as error:
+        problem = f"{_refusals(error.recipients)} Check the addresses."
+    except smtplib.SMTPSenderRefused as error:
+        problem = f"{_refusals({sender: (error.smtp_code, error.smtp_error)})} Set a sender that it accepts."
+    except smtplib.SMTPNotSupportedError:
+        foreign = ", ".join(address for address in (sender, *recipients) if not address.isascii())
+        problem = f"The mail server takes only ASCII addresses. Give another spelling of {foreign}."
+    raise AirflowException(f"{problem} Nobody got the message.")
 
 
 class MailServer(NamedTuple):
@@ -120,8 +141,8 @@ class SmtpHook(BaseHook):
         settings, given = current_settings(), self.connection_or_blank(self.smtp_conn_id)
         extra, host = given.extra_dejson, settings.get("smtp", "smtp_host")
         if given.host and not (host and self.smtp_conn_id == self.default_conn_name):
-            host, starttls = given.host, not is_true(extra.get("disable_tls"))
-            wrapped = not is_true(extra.get("disable_ssl", given.port not in (None, 465)))
+            host, starttls = given.host, not extra_switch(given, "disable_tls")
+            wrapped = not extra_switch(given, "disable_ssl", default=given.port not in (None, 465))
             port = given.port or (465 if wrapped else 587)
             login, password = given.login, given.password  # Those in the settings are another server's.
         elif host or settings.get("smtp", "smtp_port"):
@@ -172,13 +193,23 @@ class SmtpHook(BaseHook):
     def deliver(self, sender: str, recipients: Sequence[str], message: Message) -> None:
         if not recipients:
             raise AirflowException("The message has no recipient. Give an address in to=.")
+        from_address = sender_mailbox(sender).address
         with closing(self.get_conn()) as client:
-            refused = client.send_message(message, get_email_address_list(sender)[0], list(recipients))
+            refused = _send(client, message, from_address, list(recipients))
             with suppress(OSError):  # The message is accepted, however the server takes its leave.
                 client.quit()
-        if refused:
-            self.log.warning("The mail server refused some recipients: %s", refused)
         self.log.info("Sent mail to %s.", ", ".join(address for address in recipients if address not in refused))
+        if refused:
+            advice = "The other recipients got the message. Check the addresses."
+            raise PartlyDelivered(f"{_refusals(refused)} {advice}", list(refused))
+
+    def _warn_of_unsent_copies(self, custom_headers: Mapping[str, Any], recipients: Sequence[str]) -> None:
+        for name, value in custom_headers.items():
+            if value and name.lower() in ("to", "cc", "bcc"):
+                listed = read_addresses(str(value))
+                missed = [mailbox.address for mailbox in listed.mailboxes if mailbox.address not in recipients]
+                for entry in missed + listed.unreadable:
+                    self.log.warning("%s is only in custom_headers, so gets no mail. Use %s=.", entry, name.lower())
 
     def send_email_smtp(
         self,
@@ -192,9 +223,10 @@ class SmtpHook(BaseHook):
     ) -> None:
         """Send one message. `parts` are further arguments of `build_mime_message`."""
         message, recipients = build_mime_message(from_email, to, subject, html_content, **parts)
+        self._warn_of_unsent_copies(parts.get("custom_headers") or {}, recipients)
         if not dryrun:
             if "From" not in message:
-                message["From"] = self.server().sender
+                message["From"] = str(sender_mailbox(self.server().sender))
             self.deliver(message["From"], recipients, message)
 
 
@@ -242,6 +274,19 @@ def send_email(
     parts = {"files": files, "cc": cc, "bcc": bcc, "mime_subtype": mime_subtype, "mime_charset": mime_charset}
     options: dict[str, Any] = {"dryrun": dryrun, "conn_id": conn_id, "from_email": from_email} | parts
     backend(to, subject, html_content, custom_headers=custom_headers, **options)
+
+
+def send_notice(to: Addresses, subject: str, html_content: str, **parts: Any) -> None:
+    """As `send_email`, for bad news: an address that cannot be read raises only once the others have been told."""
+    listed = read_addresses(to)
+    if not (listed.mailboxes and listed.unreadable):
+        send_email(to, subject, html_content, **parts)
+        return
+    try:
+        send_email([str(mailbox) for mailbox in listed.mailboxes], subject, html_content, **parts)
+    except PartlyDelivered as error:
+        raise PartlyDelivered(f"{listed.problem} {error}", listed.unreadable + error.missed) from None
+    raise PartlyDelivered(f"{listed.problem} The other recipients got the message.", listed.unreadable)
 
 
 class EmailOperator(BaseOperator):

@@ -73,16 +73,26 @@ def http_server(context=None):
 
 @contextmanager
 def smtp_server(**options):
-    """Keeps each message in `messages`, with its `recipients`, and each login in `logins`."""
+    """Keeps each message in `messages`, with its `recipients`, and each login in `logins`.
+
+    It refuses the addresses in `unknown`.
+    """
     from aiosmtpd.controller import Controller
     from aiosmtpd.smtp import AuthResult
 
-    state = SimpleNamespace(messages=[], logins=[], port=free_port())
+    state = SimpleNamespace(messages=[], logins=[], unknown=set(), port=free_port())
 
     class Handler:
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            if address in state.unknown:
+                return "550 No such user"
+            envelope.rcpt_tos.append(address)
+            return "250 OK"
+
         async def handle_DATA(self, server, session, envelope):
             message = email.message_from_bytes(envelope.content, policy=email.policy.default)
             message.recipients = envelope.rcpt_tos
+            message.sender = envelope.mail_from
             state.messages.append(message)
             return "250 OK"
 

@@ -1,9 +1,14 @@
 """Mail, against a real SMTP server."""
 
+import random
+import re
+
 import pytest
 from servers import certificate, smtp_server
 
-from tinyflow import AirflowException, SmtpHook, send_email
+from tinyflow import DAG, AirflowException, SmtpHook, cron_dag, send_email, task
+from tinyflow_hooks.addresses import read_addresses
+from tinyflow_plugins.alerts import courier, outbox
 
 
 @pytest.fixture
@@ -33,6 +38,130 @@ def test_what_is_not_sent(plain):
     with pytest.raises(AirflowException, match="no recipient"):
         send_email("", "s", "b")
     assert plain.messages == []
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "addresses"),
+    [
+        ("c@x.test <c@x.test>", "c@x.test", ["c@x.test"]),
+        ('"Doe; J, \\"Jo\\"" <c@x.test>', 'Doe; J, "Jo"', ["c@x.test"]),
+        ("Zoë O'Neil [ops] <o'neil+a@x.test>", "Zoë O'Neil [ops]", ["o'neil+a@x.test"]),
+        ("c@x.test (Doe, J)", "", ["c@x.test"]),
+        ("<c@x.test>,, ", "", ["c@x.test"]),
+        ("c@x.test d@x.test", "", ["c@x.test", "d@x.test"]),
+        ("Team: c@x.test,\n d@x.test;", "", ["c@x.test", "d@x.test"]),
+        ("root", "", ["root"]),
+    ],
+)
+def test_odd_addresses_reach_their_owners_and_cost_no_others(plain, text, name, addresses):
+    listed = f"a@x.test, {text}, z@x.test"
+    send_email(listed, "s", "b")
+    send_email(None, "s", "b", cc=listed)
+    send_email(None, "s", "b", bcc=["a@x.test", text, "z@x.test"])
+    assert [message.recipients for message in plain.messages] == [["a@x.test", *addresses, "z@x.test"]] * 3
+    shown = plain.messages[1]["Cc"].addresses
+    assert [one.addr_spec for one in shown] == ["a@x.test", *addresses, "z@x.test"]
+    assert shown[1].display_name == name
+
+
+@pytest.mark.parametrize("field", ["to", "cc", "bcc", "from_email"])
+@pytest.mark.parametrize(
+    "text",
+    ["c@", "c@@x.test", "Jo Doe", "Jo <c@x.test", '"Jo <c@x.test>', "c@x.test Di <d@x.test>", "Jo <>", "(c@x.test)"],
+)
+def test_an_unreadable_address_is_named_and_nothing_is_sent(plain, field, text):
+    with pytest.raises(AirflowException, match=re.escape(repr(text))):
+        send_email(subject="s", html_content="b", **{"to": "a@x.test", field: f"b@x.test, {text}"})
+    assert plain.messages == []
+
+
+def test_no_address_vanishes_among_random_text():
+    draw = random.Random(14)
+    pieces = [" ", ",", ";", "<", ">", '"', "(", "[", ":", "\\", "@", "Jo", "\n", "é"]
+    for _ in range(5000):
+        before, after = ("".join(draw.choices(pieces, k=draw.randrange(4))) for _ in range(2))
+        found = read_addresses(f"{before}c@x.test{after}")
+        assert "c@x.test" in "".join([*map(str, found.mailboxes), *found.unreadable]), (before, after)
+
+
+def test_an_odd_sender(plain):
+    send_email("a@x.test", "s", "b", from_email="c@x.test <c@x.test>")
+    assert (plain.messages[0].sender, plain.messages[0]["From"]) == ("c@x.test", '"c@x.test" <c@x.test>')
+    with pytest.raises(AirflowException, match="not one address"):
+        send_email("a@x.test", "s", "b", from_email="Acme, Inc <c@x.test>")
+
+
+def test_an_address_outside_ascii(plain, monkeypatch):
+    send_email("zoë@x.test", "s", "b")
+    assert plain.messages[0].recipients == ["zoë@x.test"]
+    with smtp_server(enable_SMTPUTF8=False) as old:
+        monkeypatch.setenv("TINYFLOW_CONN_OLD", f"smtp://127.0.0.1:{old.port}?disable_tls=true")
+        with pytest.raises(AirflowException, match="spelling of zoë"):
+            send_email("zoë@x.test", "s", "b", conn_id="old")
+
+
+def test_a_refused_recipient_is_an_error(plain):
+    plain.unknown.add("gone@x.test")
+    with pytest.raises(AirflowException, match=r"gone@x.test \(550 No such user\). The other recipients got"):
+        send_email("a@x.test", "s", "b", bcc="gone@x.test")
+    with pytest.raises(AirflowException, match=r"gone@x.test .* Nobody got"):
+        send_email("gone@x.test", "s", "b")
+    assert [message.recipients for message in plain.messages] == [["a@x.test"]]
+
+
+def test_a_recipient_who_is_only_in_a_header_is_pointed_out(plain, caplog):
+    send_email("a@x.test", "s", "b", custom_headers={"cc": "a@x.test, c@x.test"})
+    assert "c@x.test is only in custom_headers" in caplog.text
+
+
+def test_failure_mail_reaches_the_good_addresses_and_names_the_bad(plain):
+    plain.unknown.add("gone@x.test")
+    with DAG("failing") as dag:
+        task(lambda: 1 / 0, task_id="bad", email=["Jo Doe", "c@x.test <c@x.test>", "gone@x.test"])()
+    log = dag.run(check=False).log("bad")
+    assert [message.recipients for message in plain.messages] == [["c@x.test"]]
+    assert "Cannot read 'Jo Doe'" in log
+    assert "refused gone@x.test" in log
+
+
+def test_an_alert_waits_only_for_those_whom_it_missed(plain, home, clock):
+    plain.unknown.add("gone@x.test")
+    with (home.path / "tinyflow.cfg").open("a") as file:
+        file.write("\n[alerts]\nemail = c@x.test <c@x.test>, gone@x.test, Jo Doe")
+    engine = home.engine(clock=clock)
+    for subject in ("first", "second"):
+        outbox.post(engine, "failure", "dag", "run", subject, "")
+    courier.deliver(engine)
+    assert [message.recipients for message in plain.messages] == [["c@x.test"]] * 2
+    assert ["gone@x.test" in letter.error for letter in outbox.letters(engine)] == [True, True]
+
+    plain.unknown.clear()
+    for _ in range(2):
+        clock.advance(minutes=5)
+        courier.deliver(engine)
+    assert [message.recipients for message in plain.messages[2:]] == [["gone@x.test"]] * 2
+    assert ["Cannot read 'Jo Doe'" in letter.error for letter in outbox.letters(engine)] == [True, True]
+
+
+ODD_MAILTO = 'c@x.test <c@x.test>; "Doe, J" <j@x.test>, Jo Doe'
+
+
+def test_mailto_through_a_mail_server(plain, home):
+    engine = home.engine()
+    engine.run(cron_dag("job", "@daily", "echo hello", env={"MAILTO": ODD_MAILTO}))
+    courier.deliver(engine, wait=True)
+    assert [message.recipients for message in plain.messages] == [["c@x.test", "j@x.test"]]
+    assert "Cannot read 'Jo Doe'" in outbox.letters(engine)[0].error
+
+
+def test_mailto_through_sendmail(home):
+    home.write("tinyflow.cfg", f"[cron]\nsendmail = {home.path}/sendmail\n")
+    home.write("sendmail", f"#!/bin/sh\ncat > {home.path}/mail\n").chmod(0o755)
+    engine = home.engine()
+    run = engine.run(cron_dag("job", "@daily", "echo hello", env={"MAILTO": f"{ODD_MAILTO}, zoë@x.test"}))
+    assert "To: c@x.test, j@x.test, zoë@x.test\n" in (home.path / "mail").read_text()
+    assert "Cannot read 'Jo Doe'" in run.log("command")
+    assert len(outbox.letters(engine)) == 1
 
 
 def test_no_server_is_assumed(home):
@@ -100,8 +229,6 @@ def test_the_operator_and_mail_on_retry_and_failure(plain, home):
 
 
 def test_mail_templates(plain, home):
-    from tinyflow import DAG, task
-
     home.write("subject.txt", "{{ ti.task_id }} & {{ try_number }}")
     home.write("body.txt", "{{ exception }}|{{ exception_html }}")
     with (home.path / "tinyflow.cfg").open("a") as file:

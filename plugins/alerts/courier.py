@@ -8,8 +8,8 @@ import random
 import signal
 import subprocess
 import tempfile
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from tinyflow import Engine, Link, Lock, TaskService, TinyflowError, from_timestamp, log
 from tinyflow_plugins.alerts import outbox
@@ -38,12 +38,12 @@ def _request(method: str, url: str, timeout: float, **content: Any) -> None:
 
 
 def _email(letter: Letter, rules: Rules) -> None:
-    from tinyflow_hooks.smtp import send_email
+    from tinyflow_hooks.smtp import send_notice
 
     headers = {"Auto-Submitted": "auto-generated", "X-Tinyflow-Alert": letter.id}
-    send_email(
-        letter.to or rules.email, letter.subject, f"<pre>{html.escape(letter.body)}</pre>", custom_headers=headers
-    )
+    body = f"<pre>{html.escape(letter.body)}</pre>"
+    # As one text, because `to` was split at every comma, even one inside a quoted name.
+    send_notice(_address(letter, rules), letter.subject, body, custom_headers=headers)
 
 
 def _webhook(letter: Letter, rules: Rules) -> None:
@@ -74,53 +74,72 @@ def _command(letter: Letter, rules: Rules) -> None:
 _CHANNELS = {"email": _email, "webhook": _webhook, "command": _command}
 
 
-def _error_of(engine: Engine, send: Callable[[], None]) -> str:
-    """What went wrong with sending something, masked and on one line, or nothing."""
+class _Failure(NamedTuple):
+    error: str  # Masked, and on one line.
+    missed: Sequence[str] = ()  # If a mail has reached some of its recipients, the others.
+
+
+def _failure_of(engine: Engine, send: Callable[[], None]) -> _Failure | None:
     with Link(engine.settings, TaskService(engine).answer).current():
         try:
             send()
         except Exception as error:
-            return " ".join(masked(str(error) or type(error).__name__).split())[:500]
-    return ""
+            from tinyflow_hooks.smtp import PartlyDelivered
+
+            text = " ".join(masked(str(error) or type(error).__name__).split())[:500]
+            return _Failure(text, error.missed if isinstance(error, PartlyDelivered) else ())
+    return None
 
 
 def _address(letter: Letter, rules: Rules) -> str:
     return ", ".join(letter.to) or str(getattr(rules, letter.channel))
 
 
+def _send(engine: Engine, letter: Letter) -> _Failure | None:
+    rules = Rules(engine.settings, letter.dag_id)
+    if not _address(letter, rules):
+        return _Failure(f"[alerts] {letter.channel} is not set, or has a mistake in it")
+    return _failure_of(engine, lambda: _CHANNELS[letter.channel](letter, rules))
+
+
 def attempt(engine: Engine, letter: Letter) -> str:
     """Send a letter once. Gives the error, if there is one."""
-    if not _address(letter, rules := Rules(engine.settings, letter.dag_id)):
-        return f"[alerts] {letter.channel} is not set, or has a mistake in it"
-    return _error_of(engine, lambda: _CHANNELS[letter.channel](letter, rules))
+    failure = _send(engine, letter)
+    return failure.error if failure else ""
 
 
 def deliver(engine: Engine, wait: bool = False) -> None:
     """Send the letters that are due, oldest first. One process at a time does, and a crash can only repeat one."""
-    lock, down = Lock(engine.settings.run_folder / "alerts"), dict[tuple[str, str], str]()
+    lock, down = Lock(engine.settings.run_folder / "alerts"), dict[tuple[str, str], _Failure]()
     try:
         keys = outbox.due_keys(engine) if lock.acquire(wait) else []
         for letter in filter(None, (outbox.fetch(engine, key) for key in keys)):
             # An address that has just failed is not tried again in this round, so that it cannot hold up the others.
             address = letter.channel, _address(letter, Rules(engine.settings, letter.dag_id))
-            if error := down.get(address) or attempt(engine, letter):
-                if address not in down:
-                    log.warning("Could not send %r by %s: %s", letter.subject, letter.channel, error)
-                down[address] = error
-            outbox.settle(engine, letter, _put_off(letter, error, engine.clock()) if error else None)
+            failure = down.get(address) or _send(engine, letter)
+            if not failure:
+                outbox.settle(engine, letter)
+                continue
+            if address not in down:
+                log.warning("Could not send %r by %s: %s", letter.subject, letter.channel, failure.error)
+            if not failure.missed:  # Otherwise the channel works, and the other recipients must get the next letter.
+                down[address] = failure
+            outbox.settle(engine, letter, _put_off(letter, failure, engine.clock()))
     finally:
         lock.close()
 
 
-def _put_off(letter: Letter, error: str, now: float) -> Letter:
+def _put_off(letter: Letter, failure: _Failure, now: float) -> Letter:
     """The waits vary, so that a letter which is always refused is not always ahead of the rest."""
     wait = min(30 * 2 ** min(letter.attempts, 10), outbox.LONGEST_WAIT) * random.uniform(0.8, 1)
-    return letter._replace(due=now + wait, attempts=letter.attempts + 1, error=error)
+    to = failure.missed or letter.to
+    return letter._replace(due=now + wait, attempts=letter.attempts + 1, error=failure.error, to=to)
 
 
 def ping(engine: Engine) -> str:
     rules = Rules(engine.settings)
-    return _error_of(engine, lambda: _request("GET", rules.heartbeat_url, rules.timeout))
+    failure = _failure_of(engine, lambda: _request("GET", rules.heartbeat_url, rules.timeout))
+    return failure.error if failure else ""
 
 
 def beat(engine: Engine) -> None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import shutil
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from email import policy
 from email.message import EmailMessage
 
-from tinyflow import current_link, mask_text
+from tinyflow import AirflowException, current_link, mask_text
+from tinyflow_hooks.addresses import read_addresses, sender_mailbox
 from tinyflow_plugins.alerts.outbox import send_alert
 
 _PATIENCE = 60
@@ -21,22 +23,32 @@ def mail_output(command: str, output: str, env: Mapping[str, str]) -> None:
         return
     subject = f"Cron <{env['LOGNAME']}@{socket.gethostname()}> {' '.join(command.split())}"
     sendmail = shutil.which(link.settings.get("cron", "sendmail", "/usr/sbin/sendmail"))
-    if sendmail and not ("MAILTO" in env and link.settings.get("smtp", "smtp_host")):
+    listed = read_addresses(to)
+    if listed.unreadable:
+        print(listed.problem)
+    recipients = [mailbox.address for mailbox in listed.mailboxes]
+    if sendmail and recipients and not ("MAILTO" in env and link.settings.get("smtp", "smtp_host")):
         known = [*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)]
         secrets = {secret.encode(errors="replace") for secret in known if secret}
         try:
-            return _pipe(sendmail, to, env.get("MAILFROM"), mask_text(subject, secrets), mask_text(output, secrets))
-        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            _pipe(sendmail, recipients, env.get("MAILFROM"), mask_text(subject, secrets), mask_text(output, secrets))
+        except (OSError, ValueError, subprocess.SubprocessError, AirflowException) as error:
             print(f"The output could not be mailed with sendmail: {error}")
-    if "MAILTO" in env:  # Otherwise nobody has asked for mail, and the log has the output.
+        else:
+            to = ", ".join(listed.unreadable)  # Their mail waits in the outbox, where status shows it.
+    if to and "MAILTO" in env:  # Otherwise nobody has asked for mail, and the log has the output.
         send_alert(subject, output, to=to)
 
 
-def _pipe(sendmail: str, to: str, sender: str | None, subject: str, body: str) -> None:
-    message = EmailMessage()
+def _pipe(sendmail: str, recipients: Sequence[str], sender: str | None, subject: str, body: str) -> None:
+    to = ", ".join(recipients)
+    # An address that is not ASCII would otherwise be encoded as a name is, and reach nobody.
+    message = EmailMessage(policy.default.clone(utf8=not to.isascii()))
     message.set_content(body)
-    for name, value in {"To": to, "From": sender, "Subject": subject, "Auto-Submitted": "auto-generated"}.items():
-        if value:
-            message[name] = value
+    message["To"] = to
+    if sender:
+        message["From"] = str(sender_mailbox(sender))
+    message["Subject"] = subject
+    message["Auto-Submitted"] = "auto-generated"
     # The recipients are read from the message, so that none can pass for an option.
     subprocess.run([sendmail, "-i", "-t"], input=message.as_bytes(), timeout=_PATIENCE, check=True)
