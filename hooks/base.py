@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Coroutine, Sized
 from typing import Any
 
+from tinyflow import AirflowException
 from tinyflow_plugins.connections.connection import Connection
+from tinyflow_plugins.connections.sensitive import masked
 
 
-def is_true(value: Any) -> bool:
-    """A switch in a connection's extra, where a URI has made it text."""
-    return str(value).strip().lower() in ("true", "t", "1", "yes", "on")
+def parse_switch(value: Any) -> bool:
+    """A switch in a connection's extra, where a URI has made it text. A misspelt one must not pass for false."""
+    word = str(value).strip().lower()
+    if word in ("true", "t", "1", "yes", "y", "on"):
+        return True
+    if word in ("false", "f", "0", "no", "n", "off"):
+        return False
+    raise ValueError("neither true nor false")
+
+
+def extra_switch(connection: Connection, key: str, default: bool = False) -> bool:
+    value = connection.extra_dejson.get(key)
+    if value in (None, ""):
+        return default
+    try:
+        return parse_switch(value)
+    except ValueError:
+        raise AirflowException(
+            f"The extra {key!r} of connection {connection.conn_id!r} is {value!r}. Set it to true or false."
+        ) from None
 
 
 class BaseHook:
@@ -50,13 +70,27 @@ class BaseHook:
     def get_conn(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no get_conn() method.")
 
-    def probe(self) -> None:
-        """Reach the outside system, or raise."""
+    def probe(self) -> object:
+        """Reach the outside system. To fail, raise, or return False or `(False, reason)`."""
         raise NotImplementedError(f"{type(self).__name__} has no way to test a connection.")
 
     def test_connection(self) -> tuple[bool, str]:
         try:
-            self.probe()
+            self._check_probe(self.probe())
         except Exception as error:
-            return False, str(error)
+            return False, masked(str(error) or type(error).__name__)
         return True, "The connection works."
+
+    def _check_probe(self, result: object) -> None:
+        if isinstance(result, Coroutine):
+            import asyncio
+
+            result = asyncio.run(result)
+        reason = ""
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str):
+            result, reason = result
+        if result is None or isinstance(result, Sized):  # An empty listing is an answer too.
+            return
+        if not result:
+            advice = "Check the connection, and that its server is up."
+            raise AirflowException(reason or f"{type(self).__name__}.probe() returned {result!r}. {advice}")
