@@ -16,6 +16,13 @@ from tinyflow_plugins.connections.connection import Connection
 from tinyflow_plugins.connections.sensitive import mask_sensitive
 
 
+def _typed(value: Any) -> Any:
+    """A URI gives every value as text, and to a file system the text "false" is true."""
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    return value
+
+
 def _storage_options(protocol: str, conn_id: str) -> dict[str, Any]:
     """A connection as the arguments of a file system. Clouds have ambient credentials, so a default may be missing."""
     is_default = conn_id in ("aws_default", "google_cloud_default")
@@ -37,7 +44,8 @@ def _storage_options(protocol: str, conn_id: str) -> dict[str, Any]:
         key = Connection(extra=key).extra_dejson if key else extra.get("key_path")
         options = {"token": key, "project": extra.get("project")}
     else:
-        options = {"username": given.login, "password": given.password, "port": given.port} | extra
+        options = {"username": given.login, "password": given.password, "port": given.port}
+        options |= {name: _typed(value) for name, value in extra.items()}
     return {name: value for name, value in options.items() if value not in (None, "")}
 
 
@@ -133,6 +141,8 @@ class ObjectStoragePath(Lazy):
         return self.parent / name
 
     def with_suffix(self, suffix: str) -> ObjectStoragePath:
+        if suffix and not suffix.startswith("."):
+            raise ValueError(f"The suffix {suffix!r} has no dot. Write it as '.{suffix}'.")
         return self.with_name(self.stem + suffix)
 
     def relative_to(self, other: Any) -> str:
@@ -240,10 +250,12 @@ class ObjectStoragePath(Lazy):
             self._ask("rm_file")
 
     def rmdir(self, recursive: bool = False) -> None:
+        if recursive and self._is_local and os.path.islink(self._locate()[1]):
+            self.unlink()  # What a link points to is not part of this folder.
+            return
         if recursive:
             for inner in list(self.iterdir()):
-                is_link = self._is_local and os.path.islink(inner)
-                inner.rmdir(recursive=True) if inner.is_dir() and not is_link else inner.unlink()
+                inner.rmdir(recursive=True) if inner.is_dir() else inner.unlink()
         if self.exists() or not recursive:  # In a bucket, a folder goes with its last file.
             self._ask("rmdir")
 

@@ -33,6 +33,24 @@ def test_reading_writing_and_listing(folder):
     assert not file.exists()
 
 
+def test_removing_a_link_to_a_folder_leaves_that_folder(home):
+    kept = home.write("real/kept.txt", "kept")
+    (home.path / "link").symlink_to(kept.parent)
+    ObjectStoragePath(home.path / "link").rmdir(recursive=True)
+    assert kept.exists()
+    assert not (home.path / "link").exists()
+
+
+def test_a_suffix_needs_its_dot(home):
+    with pytest.raises(ValueError, match="no dot"):
+        ObjectStoragePath("day.csv").with_suffix("json")
+
+
+def test_false_in_a_uri_is_false_to_the_file_system(home, monkeypatch):
+    monkeypatch.setenv("TINYFLOW_CONN_STORE", "fs://?use_listings_cache=false")
+    assert ObjectStoragePath("memory://store@folder").fs.dircache.use_listings_cache is False
+
+
 def test_moving_between_stores(folder, home):
     home.write("tree/a/[b].txt", "b")
     ObjectStoragePath(home.path / "tree").move(folder / "tree", recursive=True)
