@@ -3700,7 +3700,11 @@ class Spool:
 
     def add_secret(self, secret: str) -> None:
         """It must be on record before the task can print it. The first line end follows any write that broke off."""
-        self._write_patiently(lambda: self.append(f"\n{json.dumps(secret)}\n", ".secrets"))
+        line = f"\n{json.dumps(secret)}\n"
+        try:
+            self.append(line, ".secrets")
+        except OSError:
+            self._write_patiently(lambda: self.append(line, ".secrets"))
 
     def put_file(self, suffix: str, message: Json) -> None:
         self._write_patiently(lambda: _write_whole(self.path + suffix, json.dumps(message).encode()))
@@ -3990,6 +3994,8 @@ class Link:
             self.hide(secret)
 
     def ask(self, question: str, /, **arguments: Json) -> Json:
+        if question == "trigger":  # Only this process knows what, in a conf, it has read as a secret.
+            arguments["secrets"] = sorted(Redactor(self.settings, {*self.secrets, *self.read_outside}).secrets)
         answer = self._answer(question, arguments)
         if "error" in answer:
             kinds = (AirflowNotFoundException, DagRunAlreadyExists, ParamValidationError, StorageError)
@@ -5371,7 +5377,7 @@ class _Process(_Peer, Worker):
         if alive or job.over:
             self.witnessed = True
             return self.loop.later(next(self._pauses, 0.05), self._poll)
-        if not self.host and not job.finished and self._waits_for_original(job):
+        if not self.host and not job.succeeded and self._waits_for_original(job):
             return None
         self._looks += 1
         if not (job.finished or job.callback) and self.host and not self.status and self._looks < 30:
@@ -6591,11 +6597,6 @@ class TaskService:
         self._revealed += secrets
         return facts
 
-    def _secrets_of_asker(self) -> Collection[str]:
-        if self._job and self._job.worker:
-            return self._job.worker.spool.redactor().secrets
-        return Link.read_outside
-
     def ask_xcom_set(self, values: dict[str, tuple[str, int | None]]) -> None:
         if not _fits(values, _XCOMS):
             raise AirflowException("These are not XComs.")
@@ -6666,7 +6667,7 @@ class TaskService:
             options["logical_date"] = from_timestamp(options["logical_date"])
         with self.store.edit():
             try:
-                run = self.engine.trigger(dag_id, cause=cause, secrets=self._secrets_of_asker(), **options)
+                run = self.engine.trigger(dag_id, cause=cause, **options)
             except DagRunAlreadyExists:
                 twins = self.engine.runs(dag_id, run_id=options.get("run_id") or "")
                 run = (twins or self.engine.runs(dag_id, logical_dates=[options["logical_date"]]))[0]
@@ -7892,7 +7893,7 @@ class Planner:
         if room <= 0:
             return
         slot = schedule.next(now)
-        began = schedule.last or dag.details["missed_runs"]
+        began = schedule.last or dag.details["missed_runs"] or dag.next_run_after > dag.first_seen
         if slot != schedule.stored and began and dag.details["schedule"] != "@continuous":
             self.store.insert(
                 MissedRecord, dag_id=dag.dag_id, first=dag.next_run_after, until=slot.run_after if slot else now

@@ -48,7 +48,11 @@ def tinyflow_serializers() -> Iterable[Serializer]:
         return f"{__name__}.storage" in sys.modules and isinstance(value, _load("storage:ObjectStoragePath"))
 
     def encode(path: Any) -> list[Any]:
-        return [path.url, {"conn_id": path.conn_id, **path.storage_options}]
+        from tinyflow_plugins.connections.sensitive import mask_sensitive
+
+        parts = [path.url, {"conn_id": path.conn_id, **path.storage_options}]
+        mask_sensitive(parts)  # So that the XCom is stored encrypted.
+        return parts
 
     return [Serializer("storage", accepts, encode, lambda data: _load("storage:ObjectStoragePath")(data[0], **data[1]))]
 

@@ -15,6 +15,27 @@ from tinyflow import Engine
 
 TINYFLOW = str(Path(sys.executable).with_name("tinyflow"))
 
+_DAG_HEADER = """\
+import os, time
+from datetime import datetime, timedelta
+from tinyflow import DAG, BashOperator, Variable, task
+
+OUTSIDE = {folder!r}
+
+def note(*words):
+    with open(f"{{OUTSIDE}}/ledger", "a") as file:
+        file.write(" ".join(map(str, words)) + "\\n")
+
+def flag(name):
+    return os.path.exists(f"{{OUTSIDE}}/{{name}}")
+
+def wait_for(name):
+    deadline = time.monotonic() + 60
+    while not flag(name):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+"""
+
 
 def wait_until(condition, seconds=30):
     """What `condition` gives once it is true. For real processes only: the schedule's time comes from a `Clock`."""
@@ -50,6 +71,21 @@ class Home:
         (file := self.path / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(textwrap.dedent(text))
         return file
+
+    def write_dag(self, text, name="job.py"):
+        """A DAG file that has the usual names, and `note`, `flag` and `wait_for` to talk to its test with."""
+        self.write(f"dags/{name}", _DAG_HEADER.format(folder=str(self.path.parent)) + textwrap.dedent(text))
+
+    def notes(self):
+        """The lines that tasks have written with `note`."""
+        ledger = self.path.parent / "ledger"
+        return ledger.read_text().splitlines() if ledger.exists() else []
+
+    def forget_notes(self):
+        (self.path.parent / "ledger").unlink(missing_ok=True)
+
+    def raise_flag(self, name):
+        (self.path.parent / name).touch()
 
     def run(self, *command, status=0, stdin=""):
         done = subprocess.run(

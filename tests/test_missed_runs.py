@@ -7,7 +7,7 @@ import pytest
 from conftest import Clock, settle, wait_until
 
 import tinyflow
-from tinyflow import DAG, CrontabTimetable, CronTriggerTimetable, EmptyOperator, MissedRecord
+from tinyflow import DAG, CrontabTimetable, CronTriggerTimetable, EmptyOperator, EventsTimetable, MissedRecord, task
 
 
 class Machine:
@@ -233,3 +233,64 @@ def test_the_system_zone(monkeypatch, tmp_path, given):
     assert tinyflow.to_zone("system").utcoffset(datetime(2024, 1, 1)) == timedelta(hours=9)
     ticks = CronTriggerTimetable("0 9 * * *", timezone="system").ticks
     assert ticks.after(datetime(2024, 1, 1, 5, tzinfo=UTC)) == datetime(2024, 1, 2, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_list_of_events_goes_on_after_a_clock_that_ran_ahead(machine, restarts):
+    events = EventsTimetable(["2024-06-13T00:00Z", "2024-06-14T00:00Z", "2035-01-01T00:00Z"])
+    job = machine(events, catchup=False)
+    job.move(days=3650)
+    (job.restart if restarts else job.move)(days=-3650)
+    assert [f"{slot.run_after:%Y-%m-%d}" for slot in job.engine.slots("job", 1)] == ["2024-06-13"]
+
+
+@pytest.mark.parametrize("start_date", [None, datetime(2024, 1, 1)])
+def test_a_continuous_dag_runs_and_goes_on_after_a_clock_that_ran_ahead(machine, start_date):
+    job = machine("@continuous", start_date=start_date)
+    job.move(seconds=1)
+    assert job.ran()
+    job.move(days=3650)
+    job.restart(days=-3650, seconds=5)
+    before = len(job.ran())
+    job.move(2, seconds=1)
+    assert len(job.ran()) == before + 2
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_retry_and_a_time_limit_count_from_now_after_a_clock_that_ran_ahead(home, clock, restarts):
+    with DAG("job", dagrun_timeout=3600) as dag:
+        task(lambda: 1 / 0, task_id="work", retries=1, retry_delay=600)()
+        task(lambda: 1 / 0, task_id="other", retries=1, retry_delay=7200)()
+    engine = home.engine(clock=clock)
+    engine.add(dag)
+    scheduler = engine.scheduler("sequential")
+
+    def move(**delta):
+        clock.advance(**delta)
+        settle(scheduler)
+
+    move(days=3650)
+    run = engine.trigger("job")
+    move(seconds=0)
+    if restarts:
+        scheduler.__exit__()
+        scheduler = engine.scheduler("sequential")
+    with scheduler:
+        move(days=-3650)
+        move(minutes=9)
+        assert run.task("work").try_number == 1
+        move(minutes=2)
+        assert run.task("work").try_number == 2
+        move(hours=1)
+    assert run.refresh().reason == "timed_out"
+
+
+def test_a_run_that_was_triggered_while_the_clock_ran_ahead_starts(machine):
+    job = machine(None)
+    job.engine.pause("job")
+    job.move(days=3650)
+    run = job.engine.trigger("job")
+    job.move(days=-3650)
+    job.engine.pause("job", False)
+    job.move(seconds=1)
+    assert run.state == "success"

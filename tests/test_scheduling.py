@@ -1,11 +1,12 @@
 """Which runs the scheduler makes and how many tasks it lets run, driven a turn at a time with a clock passed in."""
 
+import sys
 from collections import Counter
 
 import pytest
 from conftest import settle, wait_until
 
-from tinyflow import AssetEventRecord
+from tinyflow import AssetEventRecord, MissedRecord
 
 HEAD = "from datetime import datetime\nfrom tinyflow import DAG, BashOperator, EmptyOperator, task\n"
 
@@ -244,3 +245,47 @@ def test_an_executor_that_is_not_set_up_fails_only_its_task(serve):
     run = engine.trigger("job")
     settle(scheduler)
     assert run.state == "failed" and "broker_url" in run.task("far").error
+
+
+@pytest.mark.parametrize("schedule", ['"@daily"', "timedelta(days=1)"])
+@pytest.mark.parametrize("dialect", ["tinyflow", "airflow"])
+def test_a_manual_run_dated_on_a_tick_does_not_make_its_interval_vanish(home, dialect, schedule):
+    home.write_dag(f"""
+        from {dialect} import DAG
+        dates = {{"start_date": datetime(2024, 3, 8), "end_date": datetime(2024, 3, 11)}}
+        with DAG("job", schedule={schedule}, catchup=True, is_paused_upon_creation=False, **dates):
+            task(lambda data_interval_start=None: note(data_interval_start.day), task_id="work")()
+    """)
+    home.cli("dags", "trigger", "job", "-l", "2024-03-10")
+    home.cli("scheduler", "--until-idle")
+    missed = [f"{one.first:%d} to {one.until:%d}" for one in home.engine().store.all(MissedRecord)]
+    expected = ([8, 9, 10, 11], []) if dialect == "tinyflow" else ([8, 9, 9, 11], ["11 to 12"])
+    assert (sorted(map(int, home.notes())), missed) == expected
+
+
+def test_a_dag_that_its_own_script_ran_first_is_still_held_for_its_backlog(home):
+    home.write_dag("""
+        with DAG("job", schedule="@daily", start_date=datetime(2024, 1, 1), end_date=datetime(2024, 1, 9)) as dag:
+            task(lambda: note("ran"), task_id="work")()
+        if __name__ == "__main__":
+            dag.run()
+    """)
+    home.run(sys.executable, "dags/job.py")
+    home.cli("scheduler", "--until-idle")
+    assert home.engine().dag("job").paused and home.notes() == ["ran"]
+
+
+@pytest.mark.parametrize("dialect", ["tinyflow", "airflow.sdk"])
+def test_until_idle_runs_what_the_last_asset_event_calls_for(home, dialect):
+    home.write_dag(f"""
+        from {dialect} import DAG, Asset
+        orders, active = Asset("x://orders"), {{"is_paused_upon_creation": False}}
+        with DAG("producer", schedule="@once", start_date=datetime(2024, 1, 1), **active):
+            first = task(lambda: None, task_id="first", outlets=[orders])()
+            second = task(lambda: wait_for("ledger"), task_id="second", outlets=[orders])()
+            first >> second >> BashOperator(task_id="done", bash_command=f"touch {{OUTSIDE}}/produced")
+        with DAG("consumer", schedule=[orders], max_active_runs=1, **active):
+            task(lambda: (note("consumed"), wait_for("produced"), time.sleep(0.3)), task_id="consume")()
+    """)
+    home.cli("scheduler", "--until-idle")
+    assert [run.state for run in home.engine().runs("consumer")] == ["success", "success"]

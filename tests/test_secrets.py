@@ -70,3 +70,77 @@ def test_a_secret_appears_nowhere(home, command):
     assert [line for line in shown.splitlines() if "cana" in line] == []
     engine.close()
     assert [path for path in home.path.rglob("*") if path.is_file() and b"canary" in path.read_bytes()] == []
+
+
+HANDED_ON = """
+    from tinyflow import Asset, Label, ObjectStoragePath, Param, TaskGroup, TriggerDagRunOperator, trigger_dag
+    TOKEN = Variable.get("api_token")
+
+    with DAG("child"):
+        @task
+        def use(dag_run=None):
+            print(dag_run.conf)
+            note(*dag_run.conf.values())
+            return dag_run.conf
+        use() >> BashOperator(task_id="echo", bash_command="echo {{ dag_run.conf | tojson | quote }}")
+
+    shown = {"description": TOKEN, "doc_md": TOKEN, "dag_display_name": TOKEN, "tags": [TOKEN]}
+    with DAG("job", params={"key": Param(TOKEN, description=TOKEN)}, **shown):
+        with TaskGroup("group", tooltip=TOKEN, group_display_name=TOKEN):
+            trigger = TriggerDagRunOperator(
+                task_id="trigger",
+                trigger_dag_id="child",
+                conf={"dsn": "password={{ conn.shop.password }}"},
+                wait_for_completion=True,
+                executor_config={"env": {"TOKEN": TOKEN}, "object": ValueError(TOKEN)},
+                doc_md=TOKEN,
+                owner=TOKEN,
+                task_display_name=TOKEN,
+            )
+
+        @task(outlets=[Asset(f"postgres://me:{TOKEN}@host/orders")])
+        def by_hand():
+            trigger_dag("child", conf={"key": TOKEN})
+            return ObjectStoragePath("memory://bucket/file", secret="CANARY" + "-option")
+
+        @task
+        def look_back():
+            from tinyflow import DagRun
+            print([run.conf for run in DagRun.find("child")])
+
+        trigger >> Label(TOKEN) >> by_hand() >> look_back()
+"""
+
+
+def test_a_secret_that_is_handed_on_is_nowhere_in_the_file_or_on_show(home):
+    home.cli("connections", "add", "shop", "--conn-uri", "postgres://me:CANARY-connection@host/db")
+    home.cli("variables", "set", "api_token", "CANARY-variable")
+    home.write_dag(HANDED_ON)
+    home.cli("dags", "trigger", "job")
+    shown = home.cli("dags", "trigger", "child", "--conf", '{"password": "CANARY-typed"}', "-o", "json").stdout
+    shown += home.cli("scheduler", "--until-idle").stderr
+    engine = home.engine()
+    assert {run.state for run in engine.runs()} == {"success"}
+    assert sorted(home.notes()) == ["CANARY-typed", "CANARY-variable", "password=CANARY-connection"]
+    assert engine.runs("child")[-1].conf == {"password": "CANARY-typed"}
+    for run in engine.runs():
+        shown += home.cli("dags", "details", run.dag_id).stdout
+        shown += home.cli("dags", "list-runs", run.dag_id, "-o", "json").stdout
+        for one in run.tasks():
+            shown += run.log(one.task_id) + str(run.xcoms(one.task_id))
+            shown += home.cli("tasks", "render", run.dag_id, one.task_id, run.run_id).stdout
+    assert "***" in shown and "CANARY-" not in shown
+    for file in home.path.rglob("*"):
+        assert not file.is_file() or b"CANARY-" not in file.read_bytes(), file
+
+
+def test_a_name_that_holds_a_secret_is_refused(home):
+    home.cli("variables", "set", "api_token", "CANARY-variable")
+    home.write_dag("""
+        from tinyflow import trigger_dag
+        with DAG("job"):
+            task(lambda ti=None: ti.xcom_push(Variable.get("api_token"), 1), task_id="key")()
+            task(lambda: trigger_dag("job", run_id=Variable.get("api_token")), task_id="run_id")()
+    """)
+    home.cli("dags", "run", "job", status=1)
+    assert all("must not hold a secret" in task.error for task in home.engine().get_run("job").tasks())

@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from conftest import TINYFLOW, wait_until
@@ -45,15 +46,41 @@ def test_a_file_that_we_cannot_read_is_refused_untouched(home, damage, message):
     assert message in line and path.read_bytes() == before
 
 
-def test_a_migration_runs_once_and_keeps_the_data(tmp_path, monkeypatch):
-    with Engine(tmp_path / "state.db") as engine:
-        engine.set_pool("kept", 3)
-    monkeypatch.setattr(
-        tinyflow, "_MIGRATIONS", [lambda database: database.execute_sql("UPDATE pool SET slots = slots + 1")]
-    )
+def test_a_file_of_format_1_opens_whole(home):
+    """It has a run that succeeded and one that was cancelled."""
+    with closing(sqlite3.connect(path := home.path / "tinyflow.db")) as connection:
+        connection.executescript((Path(__file__).parent / "cases/format_1.sql").read_text())
     for _ in range(2):
-        with Engine(tmp_path / "state.db") as engine:
-            assert engine.pools()[-1].slots == 4
+        with Engine(path) as engine:
+            cancelled, succeeded = engine.runs("job")
+            assert (succeeded.state, succeeded.conf, succeeded.result("last")) == ("success", {"size": 3}, 3)
+            assert "size is 3" in succeeded.log("first")
+            assert [task.state for task in cancelled.tasks()] == ["success", "failed", None]
+    home.write("dags/job.py", engine.source(cancelled.record))
+    home.cli("tasks", "clear", "job", "-t", "first", "--run-id", "cancelled", "--yes")
+    home.cli("scheduler", "--until-idle")
+    assert [task.try_number for task in cancelled.tasks()] == [2, 1, 0]
+
+
+def test_a_migrated_file_has_the_columns_of_a_new_one(tmp_path):
+    def columns(path):
+        with Engine(path) as engine:
+            query = "SELECT m.name, c.name, c.type, c.`notnull` FROM sqlite_master m, pragma_table_info(m.name) c"
+            return sorted(engine.store.connection.execute(query))
+
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((Path(__file__).parent / "cases/format_1.sql").read_text())
+    assert columns(tmp_path / "old.db") == columns(tmp_path / "new.db")
+
+
+def test_a_nested_write_that_raises_is_undone(home):
+    engine = home.engine()
+    with engine.store.write():
+        engine.set_note("topic", "kept", 1)
+        with pytest.raises(KeyError), engine.store.write():
+            engine.set_note("topic", "undone", 2)
+            raise KeyError
+    assert engine.notes("topic") == {"kept": 1}
 
 
 def test_many_processes_can_open_a_new_file_at_once(home):
@@ -151,6 +178,30 @@ def test_work_goes_on_once_a_full_disk_has_space_again(home, tmp_path, small_vol
     (marks / "go").touch()
     assert_nothing_was_lost(home, run, marks, 3)
     assert scheduler.poll() is None and not run.engine.runs("other", states=["failed"])
+
+
+@pytest.mark.parametrize("printer", ["task(talk)()", "BashOperator(task_id='talk', bash_command=TALK)"])
+def test_a_task_that_prints_outlasts_a_full_disk(home, small_volume, printer):
+    home.write_dag(f"""
+        def talk():
+            note("begun")
+            wait_for("full")
+            print("x" * 200_000)
+            print("the end")
+            note("printed")
+        TALK = f"cd {{OUTSIDE}}; echo begun >> ledger; until [ -e full ]; do sleep 0.05; done"
+        TALK += "; printf %0200000d 0; echo the end; echo printed >> ledger"
+        with DAG("job", schedule="@once"): {printer}
+    """)
+    home.start_cli("scheduler")
+    wait_until(home.notes)
+    subprocess.run(f"cat /dev/zero > {small_volume}/filler", shell=True, capture_output=True)
+    home.raise_flag("full")
+    wait_until(lambda: "printed" in home.notes())
+    (small_volume / "filler").unlink()
+    run = home.engine().get_run("job")
+    wait_until(lambda: run.state == "success")
+    assert len(run.log("talk")) > 200_000 and "the end" in run.log("talk")
 
 
 def test_a_read_only_file_gets_one_clear_line(home, small_volume):

@@ -57,11 +57,13 @@ class Trial:
         if (task.expansion or task.mapped_group) and map_index < 0:
             raise TinyflowError(f"Task {task.task_id!r} is mapped. Choose an instance with --map-index.")
         self.engine, self.task, now = engine, task, time.time()
+        self._secrets: list[str] = []  # Those in the stored run's conf.
         run = self._facts(which, now)
         run["conf"] = run["conf"] | (params or {})
         self.order = {"run": run, "task_id": task.task_id, "map_index": map_index, "try_number": 1, "max_tries": 0}
         self.order |= {"start_date": now, "resume": None, "width": None, "inputs": [], "feeds": (), "test_mode": True}
         self.order["time_left"] = task.execution_timeout and task.execution_timeout.total_seconds()
+        self.order["secrets"] = self._secrets
         self.spool = Spool(engine.settings, f"trial-{now}")
         self.link = Link(engine.settings, _ScratchService(engine, run, task.task_id, map_index).answer, self.spool)
 
@@ -70,7 +72,11 @@ class Trial:
         with suppress(AirflowNotFoundException):
             if which:
                 run_id = self.engine.get_run(self.task.dag_id, which).run_id
-                return TaskService(self.engine).ask_runs(self.task.dag_id, run_id=run_id)[0]
+                answer = TaskService(self.engine).answer("runs", {"dag_id": self.task.dag_id, "run_id": run_id})
+                if "error" in answer:
+                    raise TinyflowError(answer["message"])
+                self._secrets += answer.get("secrets", ())
+                return answer["value"][0]
         facts = {"id": 0, "dag_id": self.task.dag_id, "run_id": "test", "run_type": "manual", "state": "running"}
         facts |= dict.fromkeys(("data_interval_start", "data_interval_end", "end_date", "cause"))
         date = to_aware(which).timestamp() if which else now

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
+import random
 import sys
 import threading
 from contextlib import suppress
@@ -12,10 +14,13 @@ from pathlib import Path
 
 # Compiled code can read a file or the network without Python's knowing. That of these packages leaves it to Python.
 _QUIET_PACKAGES = frozenset(
-    "_cffi_backend _time_machine bcrypt bottleneck charset_normalizer chardet cryptography markupsafe msgspec numexpr "
-    "numpy orjson pandas pendulum playhouse pyarrow pydantic_core regex rpds scipy simplejson sklearn time_machine "
-    "ujson wrapt yaml".split()
+    """PIL _cffi_backend _time_machine aiohttp bcrypt bottleneck chardet charset_normalizer contourpy cryptography
+    fontTools frozenlist greenlet kiwisolver markupsafe matplotlib msgspec multidict numexpr numpy orjson pandas
+    pendulum playhouse propcache psutil pyarrow pydantic_core regex rpds scipy simplejson sklearn sqlalchemy ujson
+    wrapt yaml yarl""".split()
 )
+# They seed a generator in compiled code, where that cannot be seen, so all forks would draw the same numbers.
+NEVER_FORKED = ("torch", "tensorflow", "jax", "mxnet", "paddle")
 # They restart their threads in a fork, or can do without them.
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
 
@@ -51,6 +56,19 @@ def has_used_numpy_random() -> bool:
     return bool(
         now["state"]["pos"] != untouched["state"]["pos"] or any(now["state"]["key"] != untouched["state"]["key"])
     )
+
+
+def has_own_generator() -> bool:
+    """Whether a random generator is alive that nothing seeds anew in a fork."""
+    kinds: tuple[type, ...] = (random.Random,)
+    reseeded = [random.random.__self__]  # type: ignore[attr-defined]
+    if numpy := sys.modules.get("numpy.random"):
+        kinds += (numpy.Generator, numpy.RandomState)
+        reseeded.append(numpy.rand.__self__)
+    objects = gc.get_objects()
+    reseeded += [one.rng for one in objects if type(one).__name__ == "_RandomNameSequence"]  # Those of tempfile.
+    generators = (one for one in objects if issubclass(type(one), kinds))
+    return any(one not in reseeded and not isinstance(one, random.SystemRandom) for one in generators)
 
 
 def open_descriptors() -> set[str]:

@@ -32,13 +32,14 @@ _HARMLESS_EVENTS = frozenset(
     sys._getframemodulename sys.addaudithook time.sleep""".split()
 )
 _SETTING_UP = ("os.chdir", "os.putenv", "os.unsetenv")
+_OWN_RESOURCES = ("tempfile.mkdtemp", "socket.connect")  # What a library must not make for all forks at once.
 _READS = ("open", "os.listdir", "os.scandir")
 # These raise no audit event, so they are wrapped for as long as the import lasts.
 _LOOKS = ((os, "stat"), (os, "lstat"), (os, "access"), (os, "readlink"))
 _UNIQUE_VALUES = ((os, "urandom"), (os, "getrandom"), (os, "getpid"), (random, "_urandom"), (uuid, "uuid1"))
 _OTHER_CHANGING_VALUES = ((os, "statvfs"), (os, "getloadavg"))
-# Whatever these packages' own compiled code is given to read, they read it unseen.
-_READ_BY_THEMSELVES = ("pyarrow",)
+# They are harmless behind pandas. Called directly, their compiled code reads files unseen.
+_READ_BY_THEMSELVES = frozenset(("pyarrow",))
 
 _PYTHON = os.path.dirname(os.__file__) + os.sep
 _PLUGINS = tinyflow_plugins.__path__[0] + os.sep
@@ -91,6 +92,8 @@ class Spy:
     _is_hooked: ClassVar[bool] = False
 
     def __init__(self) -> None:
+        self._descriptors = forking.open_descriptors()
+        self._has_seeded = self._has_resource = False
         self._originals: list[tuple[Any, str, Any]] = []
         for owner, name in (*_LOOKS, *_UNIQUE_VALUES, *_OTHER_CHANGING_VALUES, (random.Random, "seed")):
             if hasattr(owner, name):
@@ -102,7 +105,18 @@ class Spy:
         Spy.current = self
 
     def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
-        raise NotImplementedError
+        """Take in an event that comes from a library's own import."""
+        self._has_seeded |= event in ("seed", "_urandom") and not is_seeded(event, arguments)
+        self._has_resource |= event in _OWN_RESOURCES
+
+    def fork_hazard(self) -> str | None:
+        """What has been left behind, by anyone, that forks would trip over."""
+        if self._has_resource or forking.open_descriptors() - self._descriptors:
+            return "it leaves a file, a folder or a connection of its own"
+        is_seeded_unseen = any(package in sys.modules for package in forking.NEVER_FORKED)
+        if is_seeded_unseen or forking.has_used_numpy_random() or (self._has_seeded and forking.has_own_generator()):
+            return "it leaves a random generator"
+        return "it leaves threads running" if forking.has_threads() else None
 
     def stop(self) -> None:
         Spy.current = None
@@ -151,16 +165,17 @@ class ImportWatch(Spy):
         self._folders: set[str] = set()
         self._library_files: dict[str, bool] = {}  # Each with whether it can be imported ahead.
         self._has_user_code = False
+        self._opaque: str | None = None
         self._has_set_up = False  # The user's code has changed what a library finds when it is imported.
         self._streams = sys.stdout, sys.stderr
-        self._descriptors, self._randomness = forking.open_descriptors(), random.getstate()
+        self._randomness = random.getstate()
         super().__init__()
 
     def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         if event == "exec":
             self._on_exec(arguments[0], frame)
         elif is_seeded(event, arguments) or not _is_for_the_user(frame):
-            return
+            super().on_event(event, arguments, frame)
         elif event in _SETTING_UP:
             self._has_set_up = True
         elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
@@ -195,6 +210,8 @@ class ImportWatch(Spy):
         author = author_of(path)
         if author == "user":
             self._has_user_code = True
+            imported = {name.partition(".")[0] for name in code.co_names}
+            self._opaque = self._opaque or min(imported & _READ_BY_THEMSELVES, default=None)
             if frame.f_code.co_filename.startswith("<frozen importlib"):  # The DAG's own source is the run's to keep.
                 self._note_file(path)
         elif author == "library" and author_of(importing_file(frame)) != "library":
@@ -209,7 +226,7 @@ class ImportWatch(Spy):
         self.stop()
         libraries = self._libraries()
         ahead = [name for name, can_be_ahead in libraries.items() if can_be_ahead]
-        doubt = self._doubt or self._leftover(list(libraries))
+        doubt = self._doubt or self.fork_hazard() or self._unseen()
         return ImportFindings(doubt, ahead, self._files, sorted(self._folders))
 
     def _libraries(self) -> dict[str, bool]:
@@ -219,15 +236,10 @@ class ImportWatch(Spy):
         names = {facts.get("__file__"): name for name, facts in modules if facts.get("__name__") == name}
         return {names[path]: ahead for path, ahead in self._library_files.items() if path in names}
 
-    def _leftover(self, libraries: list[str]) -> str | None:
-        if forking.open_descriptors() - self._descriptors:
-            return "it leaves a file or a connection open"
-        if random.getstate() != self._randomness or forking.has_used_numpy_random():
+    def _unseen(self) -> str | None:
+        if random.getstate() != self._randomness:
             return "it uses a random generator"
-        if forking.has_threads():
-            return "it leaves threads running"
-        direct = [name for name in libraries if name.partition(".")[0] in _READ_BY_THEMSELVES]
-        opaque = forking.opaque_package() or next(iter(direct), None)
+        opaque = forking.opaque_package() or self._opaque
         if opaque and self._has_user_code:
             return f"what the compiled code of {opaque} reads cannot be seen"
         return None
