@@ -1,0 +1,82 @@
+"""What each shell variable may hold at one point of a script."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from tinyflow_plugins.operators.shell_guard.text import UNKNOWN, Text, derived_from
+
+Fields: TypeAlias = tuple[Text, ...]  # A command's arguments, or an array's elements. A scalar has one.
+Choices: TypeAlias = frozenset[Fields]  # One for each way that the script may have gone.
+
+ARGUMENTS = "@"  # The positional parameters are kept as an array of this name.
+_MOST_CHOICES = 24
+_UNSET: Choices = frozenset([(UNKNOWN,)])  # A sourced file may have set it.
+_INTEGERS = "RANDOM SRANDOM SECONDS OPTIND HISTCMD LINENO BASHPID BASH_SUBSHELL MAILCHECK".split()
+
+
+def texts_in(choices: Iterable[Fields]) -> list[Text]:
+    return sorted({text for fields in choices for text in fields})
+
+
+def _bounded(choices: Choices) -> Choices:
+    if len(choices) <= _MOST_CHOICES:
+        return choices
+    return frozenset([(derived_from(texts_in(choices)),)])
+
+
+class Variables:
+    def __init__(self, environment: Mapping[str, Text]) -> None:
+        self._values: dict[str, Choices] = {name: frozenset([(text,)]) for name, text in environment.items()}
+        self._values[ARGUMENTS] = frozenset([()])
+        self._branches: list[dict[str, Choices]] = []
+        self.integers = set(_INTEGERS)
+        self.arrays: set[str] = set()
+        self.associative: set[str] = set()
+
+    def is_set(self, name: str) -> bool:
+        return name in self._values
+
+    def get(self, name: str) -> Choices:
+        return self._values.get(name, _UNSET)
+
+    def texts(self, name: str) -> list[Text]:
+        return texts_in(self.get(name))
+
+    def all_texts(self) -> list[Text]:
+        return [text for choices in self._values.values() for fields in choices for text in fields]
+
+    def conf_by_name(self) -> dict[str, Text]:
+        """The kind of conf in each variable that may hold some."""
+        kinds = {name: derived_from(self.texts(name)) for name in self._values}
+        return {name: kind for name, kind in kinds.items() if kind.has_conf}
+
+    def replace(self, name: str, choices: Iterable[Fields]) -> None:
+        new = frozenset(choices)
+        for held in self._branches:
+            held[name] = held.get(name, self.get(name)) | new
+        self._values[name] = _bounded(new)
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """For code that may not run, or may stop part way. Afterwards a variable may hold any value it had in there."""
+        held: dict[str, Choices] = {}
+        self._branches.append(held)
+        yield
+        self._branches.pop()
+        for name, choices in held.items():
+            self._values[name] = _bounded(choices)
+
+    @contextmanager
+    def arguments(self, arguments: Iterable[Text]) -> Iterator[None]:
+        """For a function or an inner shell, which has positional parameters of its own."""
+        outer = self._values[ARGUMENTS]
+        outer_held = [held.get(ARGUMENTS, outer) for held in self._branches]
+        self._values[ARGUMENTS] = frozenset([tuple(arguments)])
+        with self.branch():
+            yield
+        self._values[ARGUMENTS] = outer
+        for held, choices in zip(self._branches, outer_held, strict=True):
+            held[ARGUMENTS] = choices
