@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 class _Record:
     """What one check of a task leaves for the next."""
 
-    env_template: Any = None
+    unrendered: BaseOperator | None = None
     templates: dict[str, Any] = field(default_factory=dict)
     is_returned: bool = False
-    passed: tuple[Any, dict[str, Any]] | None = None  # The last command and environment that were let through.
+    passed: object = None  # The last field, command and environment that were let through.
 
 
 def _record(task: BaseOperator) -> _Record:
@@ -42,9 +42,10 @@ def _record(task: BaseOperator) -> _Record:
     return record
 
 
-def _environment(task: BaseOperator) -> Any:
+def environment_of(task: BaseOperator | None) -> Mapping[str, Any]:
     """Operators for SSH and containers call it `environment`."""
-    return getattr(task, "env", None) or getattr(task, "environment", None)
+    env = getattr(task, "env", None) or getattr(task, "environment", None)
+    return env if isinstance(env, Mapping) else {}
 
 
 def _field_check(task: BaseOperator, context: Context) -> FieldCheck | None:
@@ -58,29 +59,29 @@ def _field_check(task: BaseOperator, context: Context) -> FieldCheck | None:
     params = attempt.dag.params.params | attempt.task.params.params
     authored = {name: [param.value, *param.schema.get("enum", ())] for name, param in params.items()}
     conf = Conf(attempt.order["run"]["conf"], authored)
-    return FieldCheck(task, context, conf) if conf.has_text else None
+    return FieldCheck(task, _record(task).unrendered, context, conf) if conf.has_text else None
 
 
-def _check(task: BaseOperator, name: str, env: Any, context: Context) -> None:
+def _check(task: BaseOperator, name: str, env: Mapping[str, Any], context: Context) -> None:
     record = _record(task)
     command = getattr(task, name, None)
-    variables = dict(env) if isinstance(env, Mapping) else {}
-    if not isinstance(command, str) or record.passed == (command, variables):
+    checked = (name, command, dict(env))
+    if not isinstance(command, str) or record.passed == checked:
         return
     check = _field_check(task, context)
     if check:
-        check.check(name, record.templates.get(name), variables, record.env_template, returned=record.is_returned)
-    record.passed = (command, variables)
+        check.check(name, record.templates.get(name), env, returned=record.is_returned)
+    record.passed = checked
 
 
 def check_field(task: BaseOperator, name: str, template: Any, context: Context) -> None:
     """Refuse the command in a rendered field, if conf is code in it. `template` is what the field held before."""
     _record(task).templates[name] = template
-    _check(task, name, _environment(task), context)
+    _check(task, name, environment_of(task), context)
 
 
 def check_fields(task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
-    vars(task)["_shell_guard"] = _Record(env_template=_environment(unrendered))
+    vars(task)["_shell_guard"] = _Record(unrendered)
     for name, language in task.template_fields_renderers.items():
         if language == "bash":
             check_field(task, name, getattr(unrendered, name, None), context)
@@ -97,4 +98,4 @@ def check_returned(template: str, function: Callable[..., Any], context: Context
 
 def check_start(task: BaseOperator, env: Mapping[str, Any] | None, context: Context) -> None:
     """The last look before Bash starts, in case the command or its environment was set after rendering."""
-    _check(task, "bash_command", env, context)
+    _check(task, "bash_command", env or {}, context)

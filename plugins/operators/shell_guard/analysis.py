@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from tinyflow_plugins.operators.shell_guard.builtins import BUILTINS, check_test
 from tinyflow_plugins.operators.shell_guard.expansion import Expander
 from tinyflow_plugins.operators.shell_guard.parser import parse
-from tinyflow_plugins.operators.shell_guard.programs import check_path, run_program
+from tinyflow_plugins.operators.shell_guard.paths import check_path, check_program_name
+from tinyflow_plugins.operators.shell_guard.programs import run_program
 from tinyflow_plugins.operators.shell_guard.syntax import (
     Arithmetic,
     Assignment,
@@ -41,6 +42,7 @@ from tinyflow_plugins.operators.shell_guard.text import (
 from tinyflow_plugins.operators.shell_guard.variables import ARGUMENTS, Fields, Variables, texts_in
 
 _MOST_STEPS = 50_000
+_FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 30
 _DEEPEST_NESTING = 20
 _ARITHMETIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
@@ -113,7 +115,7 @@ class Analysis:
     @contextmanager
     def reading(self, stdin: list[Text]) -> Iterator[None]:
         outer = self.stdin
-        self.stdin = [*stdin, *self._kept_input]
+        self.stdin = sorted({*stdin, *self._kept_input})
         yield
         self.stdin = outer
 
@@ -149,6 +151,8 @@ class Analysis:
                 check_path(folder, f"a folder in {name}")
 
     def run_code(self, code: Text) -> list[Text]:
+        if not code.is_known:
+            self.variables.are_all_known = False
         with self.nested():
             return self.run_branch(parse(code))
 
@@ -173,6 +177,9 @@ class Analysis:
         return output
 
     def _run_statement(self, statement: Statement) -> list[Text]:
+        if not statement.redirections:
+            with self.reading(self.stdin):
+                return self._run(statement.command)
         stdin = list(self.stdin)
         written = []
         for redirection in statement.redirections:
@@ -182,7 +189,8 @@ class Analysis:
                 self.expander.expand_again(*targets)  # Bash does, if the target is not a number.
             if ">" in redirection.operator:
                 written += targets
-        with self.reading(stdin):
+        # A command does not run if a redirection fails.
+        with self.reading(stdin), self.variables.branch():
             output = self._run(statement.command)
         for path in written:
             self.write_file(path, output)
@@ -216,19 +224,26 @@ class Analysis:
         return []
 
     def _run_loop(self, loop: Loop) -> list[Text]:
-        """Go round until conf reaches no further variable, and then once more."""
+        """Go round until nothing changes. A text may grow for ever, so in the end it is enough that no conf moves."""
         items = [text for word in loop.words for text in texts_in(self.expander.fields([word]))]
-        previous = None
-        for _ in range(_MOST_ROUNDS):
+        for rounds in range(_MOST_ROUNDS):
+            state = self._state()
+            reach = self._reach_of_conf()
             with self.variables.branch():
                 if loop.variable and items:
                     self.assign(loop.variable, [(item,) for item in items])
                 output = self.run_branch(loop.body)
-            reach = (self.variables.conf_by_name(), self.variables.get(ARGUMENTS))
-            if reach == previous:
+            if state == self._state() or (rounds >= _FEWEST_ROUNDS and reach == self._reach_of_conf()):
                 return output
-            previous = reach
         raise Unreadable("a loop that keeps passing values on")
+
+    def _state(self) -> object:
+        files = {name: frozenset(contents) for name, contents in self._files.items()}
+        definitions = (len(self._functions), len(self.aliases), len(self.variables.integers), self._kept_input)
+        return self.variables.snapshot(), files, definitions
+
+    def _reach_of_conf(self) -> object:
+        return self.variables.conf_by_name(), self.variables.get(ARGUMENTS)
 
     def _check_condition(self, condition: Condition) -> None:
         operands = [self.expander.texts(word) for word in condition.words]
@@ -248,7 +263,7 @@ class Analysis:
         if not command.words:
             for assignment in command.assignments:
                 self._run_assignment(assignment)
-            return []
+            return [] if command.assignments else self.stdin  # As in `$(< file)`.
         if len(choices) == 1 and not command.assignments:
             output = self.run_command(choices[0])
         else:
@@ -297,7 +312,7 @@ class Analysis:
         if not arguments:
             return []
         name = arguments[0].chars
-        check_path(arguments[0], "the name of the program to run")
+        check_program_name(arguments[0])
         output = []
         if name in self.aliases:
             alias = self.aliases.pop(name)  # An alias is not expanded within itself.
@@ -314,7 +329,7 @@ class Analysis:
         """Run a command as `command` and other programs do, with no regard to functions."""
         if not arguments:
             return []
-        check_path(arguments[0], "the name of the program to run")
+        check_program_name(arguments[0])
         builtin = BUILTINS.get(arguments[0].chars)
         with self.nested():
             if builtin:

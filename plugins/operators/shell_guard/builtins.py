@@ -19,6 +19,7 @@ from tinyflow_plugins.operators.shell_guard.text import (
     Unreadable,
     Unsafe,
     derived_from,
+    escaped,
     forbid_conf,
 )
 from tinyflow_plugins.operators.shell_guard.variables import ARGUMENTS, Fields
@@ -46,7 +47,9 @@ def _store(analysis: Analysis, target: Text, *values: Text, appends: bool = Fals
     old = analysis.variables.texts(name)
     if appends:
         values += tuple(before + value for before in old for value in values)
-    if name != target.chars or name in analysis.variables.arrays:
+    if name != target.chars:
+        analysis.variables.arrays.add(name)
+    if name in analysis.variables.arrays:
         values += tuple(old)  # The other elements stay.
     analysis.assign(name, [(value,) for value in values])
 
@@ -56,7 +59,11 @@ def _eval(analysis: Analysis, arguments: Fields) -> list[Text]:
 
 
 def _source(analysis: Analysis, arguments: Fields) -> list[Text]:
-    return run_script_file(analysis, _without_dashes(arguments))
+    analysis.variables.are_all_known = False
+    operands = _without_dashes(arguments)
+    if len(operands) == 1:  # The script then sees the arguments of this one.
+        operands += tuple(analysis.variables.texts(ARGUMENTS))
+    return run_script_file(analysis, operands)
 
 
 def _trap(analysis: Analysis, arguments: Fields) -> None:
@@ -76,7 +83,7 @@ def _alias(analysis: Analysis, arguments: Fields) -> None:
 def _command(analysis: Analysis, arguments: Fields) -> list[Text]:
     parsed = _FLAGS_ONLY.parse(arguments)
     if parsed.has("-v", "-V"):
-        return [derived_from(arguments)]
+        return list(parsed.operands)
     return analysis.run_builtin_or_program(parsed.operands)
 
 
@@ -140,8 +147,17 @@ def _unset(analysis: Analysis, arguments: Fields) -> None:
 
 def _read(analysis: Analysis, arguments: Fields) -> None:
     parsed = _READ.parse(arguments)
-    for target in [*parsed.values("-a"), *parsed.operands] or [Text.of("REPLY")]:
+    for target in parsed.values("-a"):
+        _store_lines(analysis, target)
+    for target in parsed.operands or [Text.of("REPLY")]:
         _store(analysis, target, derived_from(analysis.stdin))
+
+
+def _store_lines(analysis: Analysis, target: Text) -> None:
+    name = analysis.expander.variable_name(target)
+    line = derived_from(analysis.stdin)
+    analysis.variables.arrays.add(name)
+    analysis.assign(name, [*analysis.variables.get(name), (line, line)])
 
 
 def _mapfile(analysis: Analysis, arguments: Fields) -> None:
@@ -149,7 +165,7 @@ def _mapfile(analysis: Analysis, arguments: Fields) -> None:
     if parsed.has("-C"):
         raise Unreadable("a callback of mapfile")
     for target in parsed.operands or [Text.of("MAPFILE")]:
-        _store(analysis, target, derived_from(analysis.stdin))
+        _store_lines(analysis, target)
 
 
 def _getopts(analysis: Analysis, arguments: Fields) -> None:
@@ -188,7 +204,7 @@ def _formatted(arguments: Fields) -> Text:
     if simple and simple[1] == "s" and len(arguments) == 2:
         return arguments[1]
     if simple and simple[1] == "q" and (len(arguments) == 2 or simple[0] == "%q "):
-        return SPACE.join(text.quoted() for text in arguments[1:])
+        return SPACE.join(map(escaped, arguments[1:]))
     return derived_from(arguments)
 
 

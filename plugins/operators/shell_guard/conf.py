@@ -49,6 +49,12 @@ def strings_in(value: Any) -> Iterator[str]:
             yield from strings_in(part)
 
 
+def _has_keys(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_keys, value))
+    return isinstance(value, dict) and bool(value)
+
+
 @dataclass(frozen=True)
 class _Sign:
     """A syntax character, with the nearest letters on one side of it."""
@@ -77,17 +83,19 @@ def _occurrences(part: str, text: str) -> Iterator[int]:
 class Conf:
     """The strings that whoever triggered the run has chosen."""
 
-    def __init__(self, values: Mapping[str, Any], authored: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Any], authored: Mapping[str, list[Any]]) -> None:
         """`authored` holds the default and the choices of each declared param, which are the author's text."""
-        self.names: set[str] = set()  # The entries that hold any such string, or keys.
+        self.names: set[str] = set()  # The entries that hold any such string, or any key.
         self.strings: set[str] = set()
         for name, value in values.items():
-            chosen = set(strings_in({name: value})) - set(strings_in(authored.get(name)))
+            own = authored.get(name, [])
+            chosen = set(strings_in({name: value})) - set(strings_in(own))
             chosen = {text for text in chosen if not is_harmless(text)}
             self.strings |= chosen
-            if chosen or (isinstance(value, dict | list) and "{" in str(value) and value not in authored.get(name, ())):
+            if chosen or (_has_keys(value) and value not in own):
                 self.names.add(name)
         self.has_text = bool(self.names or values.keys() - authored.keys())
+        self._authored = {*authored, *strings_in(list(authored.values()))} - self.strings
 
     @cached_property
     def lowered(self) -> list[str]:
@@ -111,7 +119,7 @@ class Conf:
 
     def mark_expression(self, value: str) -> Text:
         """A value computed from conf is all conf, except for syntax that conf lacks, such as the brackets of a list."""
-        if is_harmless(value):
+        if is_harmless(value) or value in self._authored:
             return Text.of(value, Mark.VALUE)
         marks = bytearray(Text.of(value, Mark.CONF).marks)
         for found in SYNTAX.finditer(value):

@@ -29,6 +29,7 @@ from tinyflow_plugins.operators.shell_guard.text import (
     Unreadable,
     Unsafe,
     derived_from,
+    escaped,
     forbid_conf,
 )
 from tinyflow_plugins.operators.shell_guard.variables import ARGUMENTS, Fields, texts_in
@@ -139,14 +140,16 @@ class Expander:
             case "+" | ":+":
                 return [(EMPTY,), *defaults]
             case "@Q":
-                return [tuple(text.quoted() for text in fields) for fields in choices]
+                return [tuple(map(escaped, fields)) for fields in choices]
             case "@P":
                 return [(derived_from(self.expand_again(*texts)),)]
             case ":":
                 self.check_arithmetic(*operands)
             case "/":
                 texts += operands
-        return [(derived_from(texts),)]
+        # The author's text may name a variable, and still do so after the change.
+        kept = [(text,) for text in texts if "$" in text.chars and not text.has_conf]
+        return [(derived_from(texts),), *kept]
 
     def _lookup(self, parameter: Parameter) -> list[Fields]:
         name = parameter.name
@@ -163,6 +166,8 @@ class Expander:
             return [(SPACE.join(fields),) for fields in choices]
         if parameter.subscript:
             self.check_subscript(name, parameter.subscript)
+        if not parameter.quoted and self._variables.are_all_known and not self._variables.is_set(name):
+            return [(EMPTY,), *((text,) for text in self._texts_of(name))]
         return [(text,) for text in self._texts_of(name)] or [(EMPTY,)]
 
     @staticmethod

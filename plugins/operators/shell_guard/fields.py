@@ -9,8 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from tinyflow import AirflowFailException, BaseOperator, Context
+from tinyflow_plugins.operators.shell_guard import environment_of
 from tinyflow_plugins.operators.shell_guard.conf import Conf, Origin
-from tinyflow_plugins.operators.shell_guard.constants import origins_in
+from tinyflow_plugins.operators.shell_guard.constants import Maker, origins_in
 from tinyflow_plugins.operators.shell_guard.text import EMPTY, Mark, Text, Unreadable, Unsafe
 
 _ALLOW = "A DAG that is meant to take commands sets allow_shell_in_conf=True."
@@ -36,7 +37,9 @@ def _refusal(field: str, unsafe: Unsafe) -> AirflowFailException:
 class FieldCheck:
     """The checks of one task in one try."""
 
-    def __init__(self, task: BaseOperator, context: Context, conf: Conf) -> None:
+    def __init__(self, task: BaseOperator, unrendered: BaseOperator | None, context: Context, conf: Conf) -> None:
+        """`unrendered` is None for an operator that the task's own code has made."""
+        self._unrendered = unrendered
         self._task = task
         self._context = context
         self._conf = conf
@@ -54,9 +57,11 @@ class FieldCheck:
                         unsafe = Unsafe("rendered as a template", Text.of(text, Mark.CONF))
                         raise _refusal("a command that is yet to be rendered", unsafe)
 
-    def check(self, field: str, template: Any, env: Mapping[str, Any], env_template: Any, *, returned: bool) -> None:
+    def check(self, field: str, template: Any, env: Mapping[str, Any], *, returned: bool) -> None:
         """Refuse a rendered field. `returned` says that its template was made by the task's function."""
-        templates = env_template if isinstance(env_template, Mapping) else {}
+        templates = environment_of(self._unrendered)
+        if id(templates) in self._context.attempt.computed:
+            templates = {}
         variables = {str(name): self._mark(str(value), templates.get(name))[-1] for name, value in env.items()}
         for command in self._mark(getattr(self._task, field), template, returned=returned):
             if command.has_conf or any(text.has_conf for text in variables.values()):
@@ -118,6 +123,11 @@ class FieldCheck:
 
     def _origins_of_computed(self, text: str) -> bytes:
         """The text was made by this task's function if it has one, and else by that of a task just upstream."""
-        task = self._context.attempt.task
-        makers = [task] if hasattr(task, "python_callable") else task.upstream_list
-        return origins_in(text, [getattr(maker, "python_callable", None) for maker in makers])
+        attempt = self._context.attempt
+        if not hasattr(attempt.task, "python_callable"):
+            makers = [Maker.of(task, ()) for task in attempt.task.upstream_list]
+        elif self._unrendered:
+            makers = [Maker.of(self._unrendered, attempt.computed)]
+        else:
+            makers = [Maker(attempt.task.python_callable)]
+        return origins_in(text, makers)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from tinyflow_plugins.operators.shell_guard.text import Text, forbid_conf
 from tinyflow_plugins.operators.shell_guard.variables import Fields
 
+_ROLE = "an option of a command that runs or assigns its arguments"
+
 
 @dataclass(frozen=True)
 class Option:
@@ -33,8 +35,8 @@ class OptionSyntax:
     valued: str = ""  # The options that take a value, with spaces between them.
     flags: str = ""  # Those known to take none.
 
-    def parse(self, arguments: Fields) -> CommandLine:
-        """Read up to the first operand. Conf may be the value of an option, but may not choose one."""
+    def parse(self, arguments: Fields, last: tuple[str, ...] = ()) -> CommandLine:
+        """Read up to an operand, or past one of `last`. Conf may be the value of an option, but may not choose one."""
         line = CommandLine()
         rest = list(arguments)
         while rest and rest[0].chars.startswith("-"):
@@ -43,14 +45,16 @@ class OptionSyntax:
                 line.is_ambiguous = False
                 break
             line.options += self._long(word, rest) if word.chars.startswith("--") else self._short(word, rest)
-            last = line.options[-1]
-            line.is_ambiguous = last.value is None and last.name not in self.flags.split()
+            option = line.options[-1]
+            line.is_ambiguous = option.value is None and option.name not in self.flags.split()
+            if option.name in last:
+                break
         line.operands = tuple(rest)
         return line
 
     def _long(self, word: Text, rest: list[Text]) -> list[Option]:
         name, equals, _ = word.chars.partition("=")
-        forbid_conf("an option of a command that runs or assigns its arguments", word[: len(name)])
+        forbid_conf(_ROLE, word[: len(name)])
         if equals:
             return [Option(name, word[len(name) + 1 :])]
         if name in self.valued.split() and rest:
@@ -58,9 +62,9 @@ class OptionSyntax:
         return [Option(name)]
 
     def _short(self, word: Text, rest: list[Text]) -> list[Option]:
-        options = []
+        options: list[Option] = []
         for index in range(1, len(word)):
-            forbid_conf("an option of a command that runs or assigns its arguments", word[: index + 1])
+            forbid_conf(_ROLE, word[: index + 1])
             name = "-" + word.chars[index]
             attached = word[index + 1 :]
             if name in self.valued.split() and (attached or rest):

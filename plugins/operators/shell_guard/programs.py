@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from tinyflow_plugins.operators.shell_guard.interpreters import check_interpreter
 from tinyflow_plugins.operators.shell_guard.options import CommandLine, OptionSyntax
+from tinyflow_plugins.operators.shell_guard.paths import PATTERN, check_path
 from tinyflow_plugins.operators.shell_guard.text import (
     CONF_SYNTAX,
     CONF_WORDS,
@@ -26,37 +28,19 @@ from tinyflow_plugins.operators.shell_guard.wrappers import CODE_OPTIONS, WRAPPE
 if TYPE_CHECKING:
     from tinyflow_plugins.operators.shell_guard.analysis import Analysis
 
-_SHELL = re.compile(r"(?:r?bash|sh|d?ash|hush|posh|yash|[mlo]?ksh|pdksh|zsh)(?:[-.]?(?:[0-9.]+|static|exe))?")
+_SHELL = re.compile(r"(?:r?bash|sh|d?ash|hush|posh|yash|[mlo]?ksh|pdksh|zsh)(?:[-.]?(?:[0-9.]+|static|exe))?|exe")
 _OTHER_SHELLS = ("csh", "tcsh", "fish", "pwsh", "powershell", "nu", "xonsh", "tmux", "screen")
-_INTERPRETER = re.compile(r"(?:python|pypy|perl|ruby|node|php|lua|Rscript)[0-9.]*")
 _COMMAND_FLAG = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
-_CODE_FLAG = re.compile(r"-[a-zA-Z]*[ceEr]|--eval")
-_PATTERN = re.compile(r"[*?]|\[.+\]|\{.*(?:,|\.\.).*\}")
-_SYSTEM_FOLDER = re.compile(r"(?:.*/)?s?bin|/+(?:dev|proc)(?:/.*)?")
 _SSH_COMMAND = re.compile(r"\s*\w*command[\s=]+", re.IGNORECASE)
 _DECODERS = "base32 base64 basenc xxd openssl uudecode gunzip zcat tr".split()
-_SEARCHERS = "grep egrep fgrep rg pgrep which man".split()  # To these, `sh -c` is only words.
+_SEARCHERS = "grep egrep fgrep rg pgrep man".split()  # To these, `sh -c` is only words.
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _XARGS = OptionSyntax(
     valued="-a -d -E -I -J -L -n -P -s --arg-file --delimiter --max-args --max-procs --max-chars",
     flags="-0 -i -o -p -r -t -x --null --no-run-if-empty --verbose --replace",
 )
 _PARALLEL = OptionSyntax(valued="-j --jobs -n -N -a -S --colsep --joblog --halt", flags="-0 -k --will-cite --bar")
-_AWK = OptionSyntax(valued="-F -v -f")
-
-
-def check_path(path: Text, role: str) -> None:
-    """Conf may complete the name of a file to run, within a folder that the author chose for that."""
-    if not path.has_conf:
-        return
-    folder, name = posixpath.split(path.chars)
-    picks_system_file = _SYSTEM_FOLDER.fullmatch(posixpath.normpath(folder)) and path[-len(name) :].starts_with_conf
-    leaves_folder = ".." in path.chars and "." in path.conf
-    is_open = path.has_unknown_conf or path.has_conf_syntax or _PATTERN.search(path.chars)
-    start = len(path) - len(path.chars.lstrip("/" + UNKNOWN.chars))
-    leads = path[start:].starts_with_conf and not path.chars.startswith(UNKNOWN.chars + "/")
-    if path.starts_with_conf or leads or picks_system_file or leaves_folder or is_open:
-        raise Unsafe(role, path)
+_CONTAINER_TOOLS = "docker docker-compose podman kubectl oc singularity apptainer".split()
 
 
 def run_program(analysis: Analysis, arguments: Fields) -> list[Text]:
@@ -72,13 +56,12 @@ def run_program(analysis: Analysis, arguments: Fields) -> list[Text]:
         return _run_wrapper(analysis, f"{name} {rest[0].chars}", rest[1:])
     if name in _SPECIAL:
         return _SPECIAL[name](analysis, rest)
-    if UNKNOWN.chars in name or _PATTERN.search(name):
+    if UNKNOWN.chars in name or PATTERN.search(name):
         _check_unknown_program(analysis, arguments)
-    elif _INTERPRETER.fullmatch(name):
-        _check_interpreter(rest)
+    check_interpreter(name, rest, analysis.stdin)
     if name not in _SEARCHERS:
         _check_code_options(analysis, name, rest)
-        _check_inner_shell(analysis, rest)
+        _check_inner_shell(analysis, rest, is_container=name in _CONTAINER_TOOLS)
     return _output_of(analysis, name, rest)
 
 
@@ -163,48 +146,51 @@ def _run_shell(analysis: Analysis, arguments: Fields) -> list[Text]:
     return run_script_file(analysis, tuple(rest))
 
 
-def _check_inner_shell(analysis: Analysis, arguments: Fields) -> None:
-    """Any program may be a wrapper, as in `docker run image sh -c ...`."""
+def _check_inner_shell(analysis: Analysis, arguments: Fields, *, is_container: bool) -> None:
+    """Any program may be a wrapper, so a shell's name among its arguments counts if it is used as a shell is."""
     for index, argument in enumerate(arguments):
-        name = posixpath.basename(argument.chars)
         rest = arguments[index + 1 :]
-        if argument.has_conf and not any(_COMMAND_FLAG.fullmatch(text.chars) for text in rest[:1]):
+        if is_container and argument.chars == "--":
+            analysis.run_builtin_or_program(rest)
+        if not _SHELL.fullmatch(posixpath.basename(argument.chars)):
             continue
-        if _SHELL.fullmatch(name) and (not rest or rest[0].chars.startswith("-")):
+        # Other words may come between, as in `docker run --entrypoint sh image -c ...`.
+        from_flag = tuple(itertools.dropwhile(lambda text: not _COMMAND_FLAG.fullmatch(text.chars), rest))
+        if from_flag:
+            _run_shell(analysis, from_flag)
+        elif not argument.has_conf and (is_container or all(text.chars == "-s" for text in rest)):
             _run_shell(analysis, rest)
-        elif _SHELL.fullmatch(name):  # As in `docker run --entrypoint sh image -c ...`.
-            _run_shell(analysis, tuple(itertools.dropwhile(lambda text: text.chars != "-c", rest)))
 
 
 def _check_unknown_program(analysis: Analysis, arguments: Fields) -> None:
-    """A name that is only known at run time may be a shell's, or nothing at all."""
+    """A name that is only known at run time may be that of a shell, of `eval` or of a wrapper, or nothing at all."""
     rest = arguments[1:]
     if arguments[0].chars.startswith("{"):
         forbid_conf("an argument of a program whose name is not known", *rest, *analysis.stdin)
-    if not rest or rest[0].chars.startswith("-"):
-        if not rest or any(_COMMAND_FLAG.fullmatch(text.chars) or text.chars == "-s" for text in rest):
-            _run_shell(analysis, rest)
+    has_only_options = all(text.chars.startswith("-") and not text.has_conf for text in rest)
+    has_command_flag = any(_COMMAND_FLAG.fullmatch(text.chars) for text in rest)
+    if has_only_options or (has_command_flag and rest[0].chars.startswith("-")):
+        _run_shell(analysis, rest)
     elif "/" not in arguments[0].chars:
-        analysis.run_builtin_or_program(rest)
-
-
-def _check_interpreter(arguments: Fields) -> None:
-    """Other languages are not read, but conf may not be the whole program."""
-    for option, code in itertools.pairwise(arguments):
-        if not option.chars.startswith("-") or option.chars == "-m":
-            return
-        if _CODE_FLAG.fullmatch(option.chars) and code.starts_with_conf:
-            raise Unsafe("the program of an interpreter", code)
+        command = itertools.dropwhile(lambda text: text.chars.isdigit(), rest)
+        analysis.run_builtin_or_program(tuple(command))
 
 
 def _check_code_options(analysis: Analysis, name: str, arguments: Fields) -> None:
-    options = CODE_OPTIONS.get(name, ())
     for index, argument in enumerate(arguments):
-        option, equals, _ = argument.chars.partition("=")
-        if option in options:
-            _run_all(analysis, [argument[len(option) + 1 :]] if equals else arguments[index + 1 : index + 2])
+        option = next((one for one in CODE_OPTIONS.get(name, ()) if _gives_option(argument, one)), None)
+        if option:
+            forbid_conf(f"an option with which {name} runs a command", argument[: len(option)])
+            attached = argument[len(option) :].split("^=(?:exec=)?")[-1]
+            _run_all(analysis, [attached] if attached else arguments[index + 1 : index + 2])
         elif name in ("scp", "sftp"):
             _check_ssh_option(analysis, argument[2:] if argument.chars.startswith("-o") else argument)
+
+
+def _gives_option(argument: Text, option: str) -> bool:
+    if option.startswith("--"):
+        return argument.chars.partition("=")[0] == option
+    return argument.chars.startswith(option)
 
 
 def _check_ssh_option(analysis: Analysis, option: Text) -> None:
@@ -229,7 +215,7 @@ def _readings(syntax: OptionSyntax, arguments: Fields, leading: int = 0) -> list
     line = syntax.parse(arguments)
     if not line.operands:
         return [line]
-    if line.operands[0].has_unknown_conf:
+    if line.operands[0][:1].has_unknown_conf:
         raise Unsafe("an option or the program of a command that runs another", line.operands[0])
     others = []
     if leading:
@@ -327,11 +313,8 @@ def _find(analysis: Analysis, arguments: Fields) -> list[Text]:
     return output
 
 
-def _awk(analysis: Analysis, arguments: Fields) -> list[Text]:
-    line = _AWK.parse(arguments)
-    if line.operands and line.operands[0].starts_with_conf and not line.has("-f"):
-        raise Unsafe("the program of an interpreter", line.operands[0])
-    return [derived_from(_inputs(analysis, arguments))]
+def _which(analysis: Analysis, arguments: Fields) -> list[Text]:
+    return [name for name in arguments if not name.chars.startswith("-")]
 
 
 def _cat(analysis: Analysis, arguments: Fields) -> list[Text]:
@@ -352,6 +335,8 @@ def _tee(analysis: Analysis, arguments: Fields) -> list[Text]:
 def _copy(analysis: Analysis, arguments: Fields) -> list[Text]:
     for source in arguments[:-1]:
         analysis.write_file(arguments[-1], analysis.read_file(source))
+        if _SHELL.fullmatch(posixpath.basename(source.chars)):
+            analysis.write_file(arguments[-1], [Text.of('sh "$@"')])
     return []
 
 
@@ -378,7 +363,7 @@ def _other_shell(analysis: Analysis, arguments: Fields) -> list[Text]:
 _SPECIAL: dict[str, Callable[[Analysis, Fields], list[Text]]] = {
     **dict.fromkeys([*_OTHER_SHELLS, "crontab"], _other_shell),
     **dict.fromkeys(["at", "batch"], _schedule),
-    **dict.fromkeys(["awk", "gawk", "mawk"], _awk),
+    **dict.fromkeys(["which", "type"], _which),
     **dict.fromkeys(["cp", "mv", "ln", "install"], _copy),
     "cat": _cat,
     "envsubst": _print_variables,

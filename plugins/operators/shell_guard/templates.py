@@ -86,19 +86,16 @@ def _key(node: nodes.Node) -> tuple[nodes.Node, Any] | None:
     return None
 
 
-def _is_conf(node: nodes.Node) -> bool:
-    """Whether this is `params` or `dag_run.conf` itself."""
-    if isinstance(node, nodes.Name):
-        return node.name == "params"
-    key = _key(node)
-    return bool(key and key[1] == "conf" and isinstance(key[0], nodes.Name) and key[0].name == "dag_run")
+def _is_quoted(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Filter) and node.name == "quote"
 
 
 class _OriginReader:
     def __init__(self, conf: Conf, macros: dict[str, Any], *, params_are_computed: bool) -> None:
         self._conf = conf
         self._params_are_computed = params_are_computed
-        self._names = {name: Origin.SAFE for name, value in macros.items() if isinstance(value, str)}
+        self._names = dict.fromkeys(macros, Origin.UNKNOWN)
+        self._names |= {name: Origin.SAFE for name, value in macros.items() if isinstance(value, str)}
         self._names |= {"var": Origin.STORED, "conn": Origin.STORED}
 
     def add_markers(self, template: nodes.Template) -> None:
@@ -113,13 +110,14 @@ class _OriginReader:
         for binding in template.find_all((nodes.Assign, nodes.For)):
             assert isinstance(binding, nodes.Assign | nodes.For)
             source = binding.node if isinstance(binding, nodes.Assign) else binding.iter
-            is_quoted = any(one.name == "quote" for one in binding.find_all(nodes.Filter) if one is source)
             for name in [binding.target, *binding.target.find_all(nodes.Name)]:
-                if isinstance(name, nodes.Name) and bound.count(name.name) == 1 and not is_quoted:
+                if isinstance(name, nodes.Name) and bound.count(name.name) == 1:
                     self._names[name.name] = self._origin_of_binding(source)
 
     def _origin_of_binding(self, source: nodes.Node) -> Origin:
         origin = self._origin(source)
+        if _is_quoted(source):
+            return min(origin, Origin.UNKNOWN)  # Its content shows which quotes the filter added.
         if origin == Origin.SAFE and not isinstance(source, nodes.Const) and not _key(source):
             return Origin.UNKNOWN  # A list or a dict, to which `do` may add conf.
         return origin
@@ -135,11 +133,18 @@ class _OriginReader:
         opening = f"{_OPEN}{self._origin(node):d}{quotings}"
         return [nodes.TemplateData(opening, lineno=node.lineno), node, nodes.TemplateData(_CLOSE, lineno=node.lineno)]
 
+    def _is_conf(self, node: nodes.Node) -> bool:
+        """Whether this is `params` or `dag_run.conf` itself."""
+        if isinstance(node, nodes.Name):
+            return node.name == "params" and node.name not in self._names
+        key = _key(node)
+        return bool(key and key[1] == "conf" and isinstance(key[0], nodes.Name) and key[0].name == "dag_run")
+
     def _origin(self, node: nodes.Node) -> Origin:
-        if _is_conf(node):
+        if self._is_conf(node):
             return Origin.CONF
         key = _key(node)
-        if key and _is_conf(key[0]) and not (isinstance(node, nodes.Getattr) and hasattr(dict, key[1])):
+        if key and self._is_conf(key[0]) and not (isinstance(node, nodes.Getattr) and hasattr(dict, key[1])):
             return self._origin_of_entry(key[1], node)
         match node:
             case nodes.Name(name=name):
@@ -157,8 +162,10 @@ class _OriginReader:
 
     @staticmethod
     def _adds_text(node: nodes.Node) -> bool:
-        """Whether a filter or a method may bring in words of the author's, as `join(" && echo ")` does."""
+        """Whether a filter or a method gives text of the author's too, as `join(" && echo ")` does."""
         assert isinstance(node, nodes.Filter | nodes.Call)
+        if isinstance(node, nodes.Filter) and node.node and _is_quoted(node.node):
+            return not _is_quoted(node)
         added = node.args[-1:]
         return any(isinstance(one, nodes.Const) and re.search(r"[A-Za-z]", str(one.value)) for one in added)
 

@@ -106,6 +106,15 @@ CONF_WORDS = Text.of(_UNKNOWN_WORDS, Mark.CONF)
 CONF_SYNTAX = Text.of(_UNKNOWN_SYNTAX, Mark.CONF)
 
 
+def escaped(text: Text) -> Text:
+    """Stands for what `printf %q` and `${name@Q}` give: data outside quotes, but not within them."""
+    if not text.has_conf_syntax:
+        return text.quoted()
+    # Bash spells an apostrophe in several ways, so it is replaced with syntax that only the quotes around it disarm.
+    syntax = Text.of("$(;)", Mark.CONF)
+    return text.replace("'", syntax).replace(_UNKNOWN_SYNTAX, syntax).quoted()
+
+
 def derived_from(texts: Iterable[Text]) -> Text:
     """A stand-in for whatever might be made out of these texts."""
     with_conf = [text for text in texts if text.has_conf]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from tinyflow_plugins.operators.shell_guard.text import UNKNOWN, Text, derived_from
+from tinyflow_plugins.operators.shell_guard.text import SPACE, UNKNOWN, Text, derived_from
 
 Fields: TypeAlias = tuple[Text, ...]  # A command's arguments, or an array's elements. A scalar has one.
 Choices: TypeAlias = frozenset[Fields]  # One for each way that the script may have gone.
@@ -22,9 +23,19 @@ def texts_in(choices: Iterable[Fields]) -> list[Text]:
 
 
 def _bounded(choices: Choices) -> Choices:
+    """Too many choices become one, which keeps the words that they all begin with."""
     if len(choices) <= _MOST_CHOICES:
         return choices
-    return frozenset([(derived_from(texts_in(choices)),)])
+    texts = texts_in(choices)
+    rest = derived_from(texts)
+    if all(len(fields) == 1 for fields in choices):
+        return frozenset([(SPACE.join([*_common_start(text.split(" ") for text in texts), rest]),)])
+    return frozenset([(*_common_start(choices), rest, rest)])
+
+
+def _common_start(rows: Iterable[Sequence[Text]]) -> list[Text]:
+    columns = zip(*rows, strict=False)
+    return [column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns)]
 
 
 class Variables:
@@ -35,6 +46,7 @@ class Variables:
         self.integers = set(_INTEGERS)
         self.arrays: set[str] = set()
         self.associative: set[str] = set()
+        self.are_all_known = True  # Until the script runs code that the guard cannot see.
 
     def is_set(self, name: str) -> bool:
         return name in self._values
@@ -47,6 +59,9 @@ class Variables:
 
     def all_texts(self) -> list[Text]:
         return [text for choices in self._values.values() for fields in choices for text in fields]
+
+    def snapshot(self) -> dict[str, Choices]:
+        return dict(self._values)
 
     def conf_by_name(self) -> dict[str, Text]:
         """The kind of conf in each variable that may hold some."""

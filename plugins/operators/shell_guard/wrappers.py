@@ -53,7 +53,6 @@ WRAPPERS: dict[str, Wrapper] = {
         leading=1,
     ),
     "ionice": Wrapper(valued="-c --class -n --classdata", flags="-t"),
-    "kubectl exec": Wrapper(valued="-c --container -n --namespace", flags="-i -t -q --stdin --tty", leading=1),
     "nice": Wrapper(valued="-n --adjustment", flags="-0 -1 -2 -3 -4 -5 -6 -7 -8 -9"),
     "script": Wrapper(valued="-c --command", flags="-a -e -f -q", code="-c --command", leading=1),
     "setsid": Wrapper(flags="-c -f -w --fork --wait"),
