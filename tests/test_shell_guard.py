@@ -123,6 +123,11 @@ ESCAPES = {
     "decorated like its own text": (decorated(lambda x: f'echo "a;b" {x} mark'), ";"),
     "decorated template": (decorated(lambda x: "echo {{ params.x }}"), "a; mark"),
     "template in conf": (decorated(lambda x: f"echo {shlex.quote(x)}"), '{{ "\\x27\\x3bmark \\x27" }}'),
+    "decorated, through a variable": (decorated(lambda x: f"n={shlex.quote(x)}; echo $((n))"), "a[$(mark)]"),
+    "decorated wrapper": (decorated(lambda x: f"timeout 5 {x.split(',')[1]}"), "a,mark"),
+    "xcom in arithmetic": (through_xcom(str.lower, "let {{ ti.xcom_pull('read') | quote }}"), "A[$(MARK)]"),
+    "key as the command": (template("{% for key in params.x %}{{ key }}{% endfor %}"), {"mark": 1}),
+    "hidden from its content": (template("echo {{ params.x | replace('_', '') }}"), "a;m_a_r_k"),
     "by hand": (by_hand, "a; mark"),
     "sensor": (sensor, "a; mark"),
 }
@@ -159,6 +164,10 @@ FOR_ANY_VALUE = {
     "cleaned": template("echo {{ params.x | length }} x{{ params.x | urlencode }}"),
     "xcom": through_xcom(str, "echo {{ ti.xcom_pull('read') | quote }}"),
     "decorated": decorated(lambda x: f"echo {shlex.quote(x)} | cat; echo 'done'"),
+    "decorated, in a longer text": decorated(lambda x: "echo " + shlex.quote(f"Hello {x} again")),
+    "decorated, with a template": decorated(lambda x: f"echo {{{{ ds }}}} {shlex.quote(x)}"),
+    "decorated, as a list": decorated(lambda x: shlex.join(["echo", "a b", x])),
+    "whole command": as_whole_command(lambda x: f"cd / && echo {shlex.quote(x)}"),
 }
 FOR_ORDINARY_VALUES = {
     "bare": template(f"echo {X}"),

@@ -7,10 +7,12 @@ For a longer run: SHELL_GUARD_COMMANDS=40000 SHELL_GUARD_SEED=1 pytest -n0 -s te
 import copy
 import os
 import random
+import re
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from collections import Counter
 from contextlib import suppress
 
@@ -24,12 +26,12 @@ SEED = int(os.environ.get("SHELL_GUARD_SEED", "8"))
 
 # `mark` makes the canary. The others stand in for programs that must not really be used.
 PROGRAMS = {
-    "mark": ': > "$(dirname "$0")/../canary"',
+    "mark": ': > "${0%/*}/../canary"',
     "ssh": 'shift; if [ $# = 0 ]; then exec sh; fi; exec sh -c "$*"',
     "sudo": 'if [ "$1" = -u ]; then shift 2; fi; exec env "$@"',
     "su": 'shift; exec sh "$@"',
 }
-REAL_PROGRAMS = "bash sh cat env nice timeout nohup xargs find tee tr sed dirname basename printenv stdbuf cp rev"
+REAL_PROGRAMS = "bash sh cat env nice timeout nohup xargs find tee tr sed dirname basename printenv stdbuf cp rev awk"
 
 VALUES = [
     *["mark", "mark x", "x mark", "1 mark", "x; mark", "x\nmark", "x | mark", "x && mark #", "$(mark)", "`mark`"],
@@ -38,6 +40,8 @@ VALUES = [
     *["BASH_ENV=$(mark)", "-c mark", "eval mark", "-exec mark {} +", "\\044(mark)", "X", "kram", "hello world"],
 ]
 PIECES = ["mark", "mark", " ", ";", "'", '"', "$(", ")", "`", "\n", "\\", "#", "&", "a[", "]", "=", "-", "{", "}"]
+
+STRAYS = ["'", '"', "\\", "\\\n", "\n", " ", "\t", "\r", "#", "$", "`", ";", "''", '""', "(", ")", "!", "$()", "<<END "]
 
 # In each of these, VALUE stands for an expression that gives the value.
 ENTRIES = [
@@ -157,7 +161,24 @@ def generate(rng):
         block = rng.choice(BLOCKS)
         if "QUOTED" not in block or "{{" not in command:
             command = block.replace("BODY", command).replace("QUOTED", shlex.quote(command))
-    return command.replace("{#", "{ {{- '#' }}").replace("{{{", "{ {{-")
+    if rng.random() < 0.3:
+        command = garbled(command, rng)
+    return command
+
+
+def garbled(command, rng):
+    """With stray syntax outside its Jinja tags, to find where the parser and Bash disagree."""
+    parts = re.split(r"(\{\{ .*? \}\})", command)
+    for _ in range(rng.randint(1, 2)):
+        index = rng.randrange(0, len(parts), 2)
+        at = rng.randint(0, len(parts[index]))
+        parts[index] = parts[index][:at] + rng.choice(STRAYS) + parts[index][at:]
+    return "".join(parts)
+
+
+def as_template(command):
+    """Keep Jinja from reading the shell's braces as its own."""
+    return re.sub(r"\{(?=#|%|\{\{ )", "{{ '{' }}", command)
 
 
 class Sandbox:
@@ -167,7 +188,7 @@ class Sandbox:
         self.folder = folder
         (folder / "bin").mkdir(parents=True)
         for name in filter(shutil.which, REAL_PROGRAMS.split()):
-            (folder / "bin" / name).symlink_to(shutil.which(name))
+            shutil.copy(shutil.which(name), folder / "bin" / name)  # Not a link: a garbled command may write to it.
         for name, script in PROGRAMS.items():
             (folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
             (folder / "bin" / name).chmod(0o700)
@@ -206,7 +227,7 @@ def is_refused(task, context):
     return False
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs Bash")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU's programs and a recent Bash")
 def test_no_generated_command_that_passes_runs_its_conf(home, tmp_path):
     rng = random.Random(SEED)
     sandbox = Sandbox(tmp_path / "sandbox")
@@ -216,7 +237,9 @@ def test_no_generated_command_that_passes_runs_its_conf(home, tmp_path):
 
     def try_commands(ti):
         for _ in range(COMMANDS // len(values)):
-            task = BashOperator(task_id="generated", bash_command=generate(rng), env={"X": "{{ params.x }}"})
+            task = BashOperator(
+                task_id="generated", bash_command=as_template(generate(rng)), env={"X": "{{ params.x }}"}
+            )
             if not is_refused(task, ti.get_template_context()):
                 counts["passed"] += 1
                 if sandbox.makes_canary(task.bash_command, task.env):

@@ -5,6 +5,7 @@ The script is walked in order. Where it may go several ways, a variable keeps ev
 
 from __future__ import annotations
 
+import fnmatch
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -41,7 +42,7 @@ from tinyflow_plugins.operators.shell_guard.text import (
 )
 from tinyflow_plugins.operators.shell_guard.variables import ARGUMENTS, Fields, Variables, texts_in
 
-_MOST_STEPS = 50_000
+_MOST_STEPS = 10_000
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 30
 _DEEPEST_NESTING = 20
@@ -52,6 +53,7 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _NAMES_CODE = re.compile(
     r"BASH_(?:ENV|FUNC_.*|ALIASES|CMDS|LOADABLES_PATH)|PROMPT_COMMAND|SHELL|SHELLOPTS|BASHOPTS|ZDOTDIR"
     r"|LD_PRELOAD|LD_AUDIT|DYLD_INSERT_LIBRARIES|(?:GIT_)?(?:PAGER|EDITOR)|VISUAL|LESSOPEN|RSYNC_RSH"
+    r"|NODE_OPTIONS|PERL5OPT|RUBYOPT|TAR_OPTIONS"
     r"|GIT_(?:SSH|SSH_COMMAND|EXTERNAL_DIFF|PROXY_COMMAND)|(?:GIT|SSH|SUDO)_ASKPASS"
 )
 
@@ -88,6 +90,7 @@ class Analysis:
         self._functions: dict[str, list[Statement]] = {}
         self._files: dict[str, set[Text]] = {}  # By base name, as the working folder is not followed.
         self._kept_input: list[Text] = []
+        self._kept_outputs: set[Text] = set()  # The files that `exec >file` has opened.
         self._steps = 0
         self._depth = 0
 
@@ -100,24 +103,30 @@ class Analysis:
         for trap in list(self.traps):
             self.run_code(trap)
         for name in filter(self.variables.is_set, _PROMPTS):
-            self.expander.expand_again(*self.variables.texts(name))
+            expanded = self.expander.expand_again(*self.variables.texts(name))
+            if name == "BASH_ENV":
+                forbid_conf("the value of BASH_ENV, which names code to run", *expanded)
         if "command_not_found_handle" in self._functions:
             self.run_command((Text.of("command_not_found_handle"), self.any_conf, self.any_conf))
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        self._depth += 1
-        if self._depth > _DEEPEST_NESTING:
+        if self._depth >= _DEEPEST_NESTING:
             raise Unreadable("code that calls itself")
-        yield
-        self._depth -= 1
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
 
     @contextmanager
     def reading(self, stdin: list[Text]) -> Iterator[None]:
         outer = self.stdin
         self.stdin = sorted({*stdin, *self._kept_input})
-        yield
-        self.stdin = outer
+        try:
+            yield
+        finally:
+            self.stdin = outer
 
     def keep_input(self) -> None:
         """After `exec <file`, every later command may read it."""
@@ -133,13 +142,17 @@ class Analysis:
             return self.stdin
         if path.chars.startswith("/proc/") and path.chars.endswith(("/environ", "/cmdline")):
             return [self.any_conf]
-        return sorted(self._files.get(posixpath.basename(path.chars), ()))
+        name = posixpath.basename(path.chars)
+        names = {name} if path.has_conf else {name, *fnmatch.filter(self._files, name)}
+        return sorted({content for one in names for content in self._files.get(one, ())})
 
     def assign(self, name: str, choices: Iterable[Fields]) -> None:
         values = list(choices)
         for text in texts_in(values):
             self._check_value(name, text)
         self.variables.replace(name, values)
+        if name == "BASH_ARGV0":
+            self.variables.replace("0", values)
 
     def _check_value(self, name: str, text: Text) -> None:
         if name in self.variables.integers:
@@ -194,6 +207,9 @@ class Analysis:
             output = self._run(statement.command)
         for path in written:
             self.write_file(path, output)
+        command = statement.command
+        if isinstance(command, SimpleCommand) and [word.constant for word in command.words] == ["exec"]:
+            self._kept_outputs.update(written)
         return output
 
     def _input_from(self, redirection: Redirection, targets: list[Text]) -> list[Text]:
@@ -273,6 +289,8 @@ class Analysis:
         for array in command.declared_arrays:
             self._run_assignment(array)
         self.variables.replace("_", [arguments[-1:] for arguments in choices])
+        for path in self._kept_outputs:
+            self.write_file(path, output)
         return sorted(set(output))
 
     def _run_with(self, assignments: list[Assignment], arguments: Fields) -> list[Text]:
@@ -303,7 +321,7 @@ class Analysis:
         if name in self.variables.arrays and not assignment.is_array:
             # One element changes, and it may be any of them.
             new += [before + after for before in old for after in new]
-        self.assign(name, new + [(key,) for key in keys if key.has_conf])
+        self.assign(name, new + [(key,) for key in keys if key.has_conf or self.variables.names_conf(key)])
 
     def run_command(self, arguments: Fields) -> list[Text]:
         self._steps += 1

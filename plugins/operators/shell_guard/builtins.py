@@ -150,14 +150,17 @@ def _read(analysis: Analysis, arguments: Fields) -> None:
     for target in parsed.values("-a"):
         _store_lines(analysis, target)
     for target in parsed.operands or [Text.of("REPLY")]:
-        _store(analysis, target, derived_from(analysis.stdin))
+        _store(analysis, target, *_lines_read(analysis))
 
 
 def _store_lines(analysis: Analysis, target: Text) -> None:
     name = analysis.expander.variable_name(target)
-    line = derived_from(analysis.stdin)
     analysis.variables.arrays.add(name)
-    analysis.assign(name, [*analysis.variables.get(name), (line, line)])
+    analysis.assign(name, [*analysis.variables.get(name), *((line, line) for line in _lines_read(analysis))])
+
+
+def _lines_read(analysis: Analysis) -> list[Text]:
+    return [derived_from(analysis.stdin), *filter(analysis.variables.names_conf, analysis.stdin)]
 
 
 def _mapfile(analysis: Analysis, arguments: Fields) -> None:

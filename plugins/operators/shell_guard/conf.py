@@ -172,7 +172,10 @@ class _Search:
         once = Text.of(text, Mark.CONF).quoted()
         if once.chars == text:
             return
-        for form in (once.quoted(), once):
+        forms = [once.quoted(), once]
+        if "'" in text:
+            forms.append(once[1:-1])  # As it is within a longer text that was quoted.
+        for form in forms:
             for start in _occurrences(form.chars, self._chars):
                 span = range(start, start + len(form))
                 if start not in self._quoted and self._is_open(start, start + 1, text):
@@ -180,6 +183,8 @@ class _Search:
                     self._quoted.update(dict.fromkeys(span, span))
 
     def _find_whole(self, text: str) -> None:
+        if text == "'" and "'\"'\"'" in self._chars:
+            return  # It was found quoted, and every other quote would look like it.
         for start in _occurrences(text, self._chars):
             end = start + len(text)
             inside_a_word = text.isalnum() and (self._is_unknown_letter(start - 1) or self._is_unknown_letter(end))

@@ -62,6 +62,9 @@ def origins_in(command: str, makers: Iterable[Maker]) -> bytes:
             if found:
                 origins[found.start() : found.end()] = bytes([Origin.WRITTEN]) * len(part)
                 at = found.end()
+    for run in re.finditer(bytes([Origin.UNKNOWN]) + b"+", bytes(origins)):
+        if not command[run.start() : run.end()].strip(" "):  # The spaces that were stripped off the constants.
+            origins[run.start() : run.end()] = bytes([Origin.WRITTEN]) * len(run[0])
     return bytes(origins)
 
 

@@ -147,9 +147,11 @@ class Expander:
                 self.check_arithmetic(*operands)
             case "/":
                 texts += operands
-        # The author's text may name a variable, and still do so after the change.
-        kept = [(text,) for text in texts if "$" in text.chars and not text.has_conf]
-        return [(derived_from(texts),), *kept]
+        return self._changed(texts)
+
+    def _changed(self, texts: list[Text]) -> list[Fields]:
+        """What an operator may make of these texts. One that names a variable may still do so afterwards."""
+        return [(text,) for text in [derived_from(texts), *filter(self._variables.names_conf, texts)]]
 
     def _lookup(self, parameter: Parameter) -> list[Fields]:
         name = parameter.name
@@ -184,7 +186,7 @@ class Expander:
     def _indirect(self, parameter: Parameter, names: list[Text]) -> list[Fields]:
         if parameter.subscript and parameter.subscript.constant in ("@", "*"):
             is_associative = parameter.name in self._variables.associative
-            return [(derived_from(names) if is_associative else NUMBER,)]
+            return self._changed(names) if is_associative else [(NUMBER,)]
         texts = []
         for name in names:
             if name.is_known and not name.chars.isdigit() and name.chars not in ("@", "*"):

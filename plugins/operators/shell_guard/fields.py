@@ -122,12 +122,11 @@ class FieldCheck:
         return self._conf.recognise(Text(rendered, marks), origins)
 
     def _origins_of_computed(self, text: str) -> bytes:
-        """The text was made by this task's function if it has one, and else by that of a task just upstream."""
+        """The text may have been made by this task's function, or by that of a task just upstream."""
         attempt = self._context.attempt
-        if not hasattr(attempt.task, "python_callable"):
-            makers = [Maker.of(task, ()) for task in attempt.task.upstream_list]
-        elif self._unrendered:
-            makers = [Maker.of(self._unrendered, attempt.computed)]
+        makers = [Maker.of(task, ()) for task in attempt.task.upstream_list]
+        if self._unrendered:
+            makers.append(Maker.of(self._unrendered, attempt.computed))
         else:
-            makers = [Maker(attempt.task.python_callable)]
+            makers.append(Maker(getattr(attempt.task, "python_callable", None)))
         return origins_in(text, makers)

@@ -17,7 +17,7 @@ _OTHER_OPTIONS = OptionSyntax(valued="-e -E -r --eval")
 _AWK_OPTIONS = OptionSyntax(valued="-F -v -f")
 _LEAVES_A_STRING = re.compile(rf"""['"`$\\\n;(){{}}{CONF_SYNTAX.chars}]""")
 _STARTS_A_SHELL = re.compile(r"\b(?:system|popen|execSync|shell_exec|getoutput)\b|shell\s*=\s*True|\|\s*getline")
-_SED_EXECUTE = re.compile(r"(?:^|^-e|[;\n{/$0-9])\s*g?(e)(?=[\s;]|$)")
+_SED_EXECUTE = re.compile(r"(?:^|^-e|[;\n{/$0-9])[ \t]*g?(e)(?=[\s;]|$)")
 
 
 def check_interpreter(name: str, arguments: Fields, stdin: list[Text]) -> None:

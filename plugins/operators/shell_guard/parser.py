@@ -86,9 +86,9 @@ class _Parser(WordReader):
     def whole_script(self) -> Script:
         if CONF_SYNTAX.chars in self.chars:
             raise Unsafe("read again as shell code", self.source)
-        obscure = _OBSCURE.search(self.chars)
-        if obscure and self.source[obscure.start() : obscure.end()].conf != obscure[0]:
-            raise Unreadable(f"the text {obscure[0]!r}")
+        for obscure in _OBSCURE.finditer(self.chars):
+            if self.source[obscure.start() : obscure.end()].conf != obscure[0]:  # Conf passes only where it is data.
+                raise Unreadable(f"the text {obscure[0]!r}")
         return self._script_until("")
 
     def substitution_body(self) -> Script:

@@ -18,6 +18,7 @@ from tinyflow_plugins.operators.shell_guard.text import (
     SPACE,
     UNKNOWN,
     Text,
+    Unreadable,
     Unsafe,
     derived_from,
     forbid_conf,
@@ -77,7 +78,7 @@ def _output_of(analysis: Analysis, name: str, arguments: Fields) -> list[Text]:
     output = derived_from(_inputs(analysis, arguments))
     if name in _DECODERS and output.has_conf and not _translates_to_plain(name, arguments):
         return [CONF_SYNTAX]
-    return [output]
+    return [output, *filter(analysis.variables.names_conf, analysis.stdin)]
 
 
 def _translates_to_plain(name: str, arguments: Fields) -> bool:
@@ -139,7 +140,7 @@ def _run_shell(analysis: Analysis, arguments: Fields) -> list[Text]:
         forbid_conf("run by a shell whose options are not known", *rest[1:2])
     if "c" in flags:
         with analysis.variables.branch():
-            analysis.variables.replace("0", [tuple(rest[1:2])])
+            analysis.variables.replace("0", [tuple(rest[1:2]) or (Text.of("sh"),)])
             return _run_all(analysis, rest[:1], tuple(rest[2:]))
     if "s" in flags or not rest:
         return _run_input(analysis, tuple(rest))
@@ -149,17 +150,27 @@ def _run_shell(analysis: Analysis, arguments: Fields) -> list[Text]:
 def _check_inner_shell(analysis: Analysis, arguments: Fields, *, is_container: bool) -> None:
     """Any program may be a wrapper, so a shell's name among its arguments counts if it is used as a shell is."""
     for index, argument in enumerate(arguments):
-        rest = arguments[index + 1 :]
         if is_container and argument.chars == "--":
-            analysis.run_builtin_or_program(rest)
+            analysis.run_builtin_or_program(arguments[index + 1 :])
         if not _SHELL.fullmatch(posixpath.basename(argument.chars)):
             continue
+        rest = arguments[index + 1 :]
         # Other words may come between, as in `docker run --entrypoint sh image -c ...`.
         from_flag = tuple(itertools.dropwhile(lambda text: not _COMMAND_FLAG.fullmatch(text.chars), rest))
         if from_flag:
-            _run_shell(analysis, from_flag)
+            _run_possible_shell(analysis, from_flag)
         elif not argument.has_conf and (is_container or all(text.chars == "-s" for text in rest)):
-            _run_shell(analysis, rest)
+            _run_possible_shell(analysis, rest)
+
+
+def _run_possible_shell(analysis: Analysis, arguments: Fields) -> None:
+    """If the code holds no conf and is not Bash, the program is no shell after all, as in `$PYTHON -c "print(1)"`."""
+    try:
+        _run_shell(analysis, arguments)
+    except Unreadable:
+        code = [*itertools.takewhile(lambda text: not text.starts_with_conf, arguments), *analysis.stdin]
+        if any(text.has_conf or "$" in text.chars for text in code):
+            raise
 
 
 def _check_unknown_program(analysis: Analysis, arguments: Fields) -> None:
@@ -170,7 +181,7 @@ def _check_unknown_program(analysis: Analysis, arguments: Fields) -> None:
     has_only_options = all(text.chars.startswith("-") and not text.has_conf for text in rest)
     has_command_flag = any(_COMMAND_FLAG.fullmatch(text.chars) for text in rest)
     if has_only_options or (has_command_flag and rest[0].chars.startswith("-")):
-        _run_shell(analysis, rest)
+        _run_possible_shell(analysis, rest)
     elif "/" not in arguments[0].chars:
         command = itertools.dropwhile(lambda text: text.chars.isdigit(), rest)
         analysis.run_builtin_or_program(tuple(command))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -13,6 +14,7 @@ Fields: TypeAlias = tuple[Text, ...]  # A command's arguments, or an array's ele
 Choices: TypeAlias = frozenset[Fields]  # One for each way that the script may have gone.
 
 ARGUMENTS = "@"  # The positional parameters are kept as an array of this name.
+_REFERENCE = re.compile(r"\$\{?(\w+|@)")
 _MOST_CHOICES = 24
 _UNSET: Choices = frozenset([(UNKNOWN,)])  # A sourced file may have set it.
 _INTEGERS = "RANDOM SRANDOM SECONDS OPTIND HISTCMD LINENO BASHPID BASH_SUBSHELL MAILCHECK".split()
@@ -60,6 +62,13 @@ class Variables:
     def all_texts(self) -> list[Text]:
         return [text for choices in self._values.values() for fields in choices for text in fields]
 
+    def names_conf(self, text: Text) -> bool:
+        """Whether a text of the author's would lead to conf if it were evaluated."""
+        if text.has_conf:
+            return False
+        referenced = [ARGUMENTS if name.isdigit() else name for name in _REFERENCE.findall(text.chars)]
+        return any(value.has_conf for name in [text.chars.strip(), *referenced] for value in self.texts(name))
+
     def snapshot(self) -> dict[str, Choices]:
         return dict(self._values)
 
@@ -79,10 +88,12 @@ class Variables:
         """For code that may not run, or may stop part way. Afterwards a variable may hold any value it had in there."""
         held: dict[str, Choices] = {}
         self._branches.append(held)
-        yield
-        self._branches.pop()
-        for name, choices in held.items():
-            self._values[name] = _bounded(choices)
+        try:
+            yield
+        finally:
+            self._branches.pop()
+            for name, choices in held.items():
+                self._values[name] = _bounded(choices)
 
     @contextmanager
     def arguments(self, arguments: Iterable[Text]) -> Iterator[None]:
@@ -90,8 +101,10 @@ class Variables:
         outer = self._values[ARGUMENTS]
         outer_held = [held.get(ARGUMENTS, outer) for held in self._branches]
         self._values[ARGUMENTS] = frozenset([tuple(arguments)])
-        with self.branch():
-            yield
-        self._values[ARGUMENTS] = outer
-        for held, choices in zip(self._branches, outer_held, strict=True):
-            held[ARGUMENTS] = choices
+        try:
+            with self.branch():
+                yield
+        finally:
+            self._values[ARGUMENTS] = outer
+            for held, choices in zip(self._branches, outer_held, strict=True):
+                held[ARGUMENTS] = choices

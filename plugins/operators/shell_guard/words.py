@@ -78,7 +78,7 @@ class WordReader(ABC):
         return found
 
     def unreadable(self) -> Unreadable:
-        if self.at >= len(self.chars):
+        if self.at >= len(self.chars) or (self.sees("'") and self.chars.count("'", self.at) == 1):
             return Unreadable("a quote, bracket or block that is left open")
         return Unreadable(f"the text at {self.chars[self.at : self.at + 20]!r}")
 
@@ -146,7 +146,8 @@ class WordReader(ABC):
         found = self.take(_SINGLE_QUOTED)
         if not found:
             raise self.unreadable()
-        return self.data(*found.span(1), any_character=self.is_whole_value(*found.span(1)))
+        came_quoted = Mark.AUTHOR not in (self.source.marks[found.start()], self.source.marks[found.end() - 1])
+        return self.data(*found.span(1), any_character=came_quoted or self.is_whole_value(*found.span(1)))
 
     def _ansi_quoted(self) -> Literal:
         found = self.take(_ANSI_QUOTED)
