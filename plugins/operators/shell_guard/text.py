@@ -13,8 +13,9 @@ _UNKNOWN = "\ud800"
 _UNKNOWN_WORDS = "\ud801"
 _UNKNOWN_SYNTAX = "\ud802"
 
-# Any character that is not plain. Plain characters mean nothing to a shell inside an argument.
-SYNTAX = re.compile(r"[^\w @%+=:,./!^\-\x80-\ud801\ue000-\U0010ffff]")
+# Any character that is not plain. Plain ones mean nothing to a shell inside an argument: letters, digits, the space,
+# `_@%+=:,./!^-` and all beyond ASCII. Those are not listed instead, as a range so wide takes milliseconds to compile.
+SYNTAX = re.compile(r"""[\x00-\x1f\x7f"#$&'()*;<>?\[\\\]`{|}~]|\ud802""")
 
 
 class Mark(IntEnum):
