@@ -57,6 +57,7 @@ HARMFUL = {
         "$(command -v sh) -c Q",
         "cp bin/sh other; ./other -c Q",
         "echo Q | sh",
+        "echo Q | s$()sh host",
         "echo Q | tee log | sudo -u me bash -s",
         "bash <<END\n$X\nEND",
         "source <(echo Q)",

@@ -113,7 +113,7 @@ class Expander:
                 self.check_arithmetic(*self.texts(part.expression))
                 return [(NUMBER,)]
             case CommandSubstitution():
-                outputs = self._analysis.run_branch(part.body) or [UNKNOWN]
+                outputs = self._analysis.run_branch(part.body) or [EMPTY, UNKNOWN]
                 return [(text[: len(text.chars.rstrip("\n"))],) for text in outputs]
             case ProcessSubstitution():
                 return [(self._analysis.run_process(part),)]
