@@ -68,7 +68,7 @@ class _BashFunction(BashOperator, CallsPython):
 
         if not isinstance(template := self.call(context), str) or not template.strip():
             raise TypeError(f"A @task.bash function must return the command as text, not {template!r}.")
-        check_returned(template, self.python_callable, context)
+        check_returned(template, context)
         self.bash_command = context.attempt.rendered["bash_command"] = self.render_template(template, context)
         check_field(self, "bash_command", template, context)
         return super().execute(context)

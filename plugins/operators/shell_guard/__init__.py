@@ -87,7 +87,7 @@ def check_fields(task: BaseOperator, unrendered: BaseOperator, context: Context)
             check_field(task, name, getattr(unrendered, name, None), context)
 
 
-def check_returned(template: str, function: Callable[..., Any], context: Context) -> None:
+def check_returned(template: str, context: Context) -> None:
     """Check what a `@task.bash` function has returned, before it is rendered and given to `check_field`."""
     task = context["task"]
     _record(task).is_returned = True
