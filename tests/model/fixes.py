@@ -1,0 +1,71 @@
+"""Ways to take a fix out of the engine, to show that the oracle would notice. The scheduler runs in this process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from unittest import mock
+
+import tinyflow
+
+
+@dataclass(frozen=True)
+class Fix:
+    owner: type
+    method: str
+    faulty: Callable  # Takes the real method, then that method's arguments.
+
+    def removed(self):
+        """A context manager, within which the engine has the fault."""
+        real = getattr(self.owner, self.method)
+        return mock.patch.object(self.owner, self.method, lambda *args, **kwargs: self.faulty(real, *args, **kwargs))
+
+
+def count_deliveries_as_deaths(real, flow, key):
+    deaths = flow._callback_deaths[key]
+    real(flow, key)
+    flow._callback_deaths[key] = deaths + 1
+
+
+def trust_parents_to_imply_setups(real, graph, stored):
+    real(graph, stored)
+    for node in graph.nodes.values():
+        if node.trigger_rule == "all_success":
+            node.setups = ()
+
+
+def drop_teardowns(real, runs, *args, **kwargs):
+    real(runs, *args, **kwargs | {"teardowns": False})
+
+
+def skip_every_index(real, view, instance):
+    marks = [(task_id, -1) for task_id in instance.skips or () if task_id in view.steps]
+    view.skipped.update(marks)
+    return marks
+
+
+def keep_xcoms(real, runs, run, dag):
+    with mock.patch.object(runs.store, "delete"):
+        real(runs, run, dag)
+
+
+def release_withheld(real, instance, step, row):
+    real(instance, step, row)
+    if instance.is_withheld:
+        instance.is_withheld = False
+        instance.state = None
+
+
+def never(real, *args):
+    return False
+
+
+FIXES = {
+    "callbacks_after_kills": Fix(tinyflow.Flow, "settle_callback", count_deliveries_as_deaths),
+    "indirect_setups": Fix(tinyflow.Graph, "__init__", trust_parents_to_imply_setups),
+    "teardowns_after_stop": Fix(tinyflow.Runs, "halt", drop_teardowns),
+    "mapped_branches": Fix(tinyflow.RunView, "note_skips", skip_every_index),
+    "making_way": Fix(tinyflow.Planner, "_make_way", never),
+    "stale_xcoms": Fix(tinyflow.Runs, "use_code", keep_xcoms),
+    "withheld_tasks": Fix(tinyflow.Instance, "__init__", release_withheld),
+    "waiting_for_processes": Fix(tinyflow.Flow, "has_process", never),
+    "taking_back_ready_tasks": Fix(tinyflow.Flow, "_take_back", never),
+}
