@@ -3,6 +3,7 @@
 import json
 import os
 import select
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
@@ -23,8 +24,34 @@ def note_try(event, context, **facts):
     note(event, context, task_id=ti.task_id, index=ti.map_index, try_number=ti.try_number, **facts)
 
 
-def task_callback(kind):
-    return lambda context: note_try("callback", context, outcome=kind)
+@contextmanager
+def open_gate():
+    """The gate is open before the ledger names it, so no order can be missed."""
+    path = f"{config.folder}/gates/{os.getpid()}"
+    os.mkfifo(path)
+    try:
+        with open(os.open(path, os.O_RDWR)) as gate:
+            yield gate
+    finally:
+        os.unlink(path)
+
+
+def read_order(gate):
+    is_ready, _, _ = select.select([gate], [], [], 1800)
+    if not is_ready:  # The player is dead, and a try would outlive it for ever.
+        os._exit(1)
+    return json.loads(gate.readline())
+
+
+def task_callback(kind, is_slow):
+    def callback(context):
+        if is_slow:
+            with open_gate() as gate:
+                note_try("calling", context, outcome=kind)
+                read_order(gate)
+        note_try("callback", context, outcome=kind)
+
+    return callback
 
 
 def dag_callback(kind):
@@ -45,18 +72,8 @@ def pull_results(context):
     return sorted(set(signatures([context["ti"].xcom_pull(task_ids=task_id) for task_id in task_ids])))
 
 
-def read_order(gate):
-    is_ready, _, _ = select.select([gate], [], [], 1800)
-    if not is_ready:  # The player is dead, and a try would outlive it for ever.
-        os._exit(1)
-    return json.loads(gate.readline())
-
-
 def wait_at_gate(context, lingers):
-    """The player's order. The gate is open before the ledger names it, so no order can be missed."""
-    path = f"{config.folder}/gates/{os.getpid()}"
-    os.mkfifo(path)
-    with open(os.open(path, os.O_RDWR)) as gate:
+    with open_gate() as gate:
         try:
             note_try("begin", context, pulled=pull_results(context))
             return read_order(gate)
@@ -66,8 +83,6 @@ def wait_at_gate(context, lingers):
                 read_order(gate)
             note_try("end", context, outcome="stopped")
             raise
-        finally:
-            os.unlink(path)
 
 
 def work(lingers, item=None):
@@ -83,7 +98,6 @@ def work(lingers, item=None):
 
 def make_dag(days, timeout, **limits):
     start = datetime.fromisoformat(config.start)
-    callbacks = {f"on_{kind}_callback": task_callback(kind) for kind in ("success", "retry", "failure", "skipped")}
     return DAG(
         config.dag_id,
         schedule="@daily",
@@ -91,14 +105,16 @@ def make_dag(days, timeout, **limits):
         end_date=start + timedelta(days=days - 1),
         catchup=True,
         dagrun_timeout=timeout and timedelta(seconds=timeout),
-        default_args={"retry_delay": timedelta(seconds=config.retry_delay), **callbacks},
+        default_args={"retry_delay": timedelta(seconds=config.retry_delay)},
         on_success_callback=dag_callback("success"),
         on_failure_callback=dag_callback("failure"),
         **limits,
     )
 
 
-def add_task(task_id, kind, after=(), over=None, lingers=False, **options):
+def add_task(task_id, kind, after=(), over=None, lingers=False, slow_callbacks=False, **options):
+    for outcome in ("success", "retry", "failure", "skipped"):
+        options[f"on_{outcome}_callback"] = task_callback(outcome, slow_callbacks)
     decorators = {"branch": task.branch, "short_circuit": task.short_circuit}
     make = decorators.get(kind, task)(work, task_id=task_id, **options)
     added = make(lingers) if over is None else make.partial(lingers=lingers).expand(item=over)

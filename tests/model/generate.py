@@ -45,6 +45,7 @@ def random_task(random, theme, task_id, kind, earlier):
         retries=random.choice(theme.retries),
         depends_on_past=chance(random, theme.depends_on_past),
         lingers=chance(random, 0.4),
+        slow_callbacks=chance(random, 0.2),
     )
     if kind in CAN_BE_MAPPED and chance(random, theme.mapped):
         task = with_mapping(random, task, earlier)

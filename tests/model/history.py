@@ -27,6 +27,7 @@ class Callback:
 @dataclass
 class History:
     live: dict = field(default_factory=dict)  # By instance, the "begin" entry of a try whose process is there.
+    calling: dict = field(default_factory=dict)  # By instance, the "calling" entry of a callback at its gate.
     successes: dict = field(default_factory=dict)  # By instance, the "end" entry of a success that was not cleared.
     skips: dict = field(default_factory=dict)  # By instance of a branch, the instances that it ruled out.
     failures: Counter = field(default_factory=Counter)  # By instance, since it was last cleared.

@@ -8,7 +8,13 @@ from model.snapshot import Key
 
 @dataclass(frozen=True)
 class Entry:
-    event: str  # "begin", "linger", "end", "callback" or "dag_callback".
+    """A try writes "begin" and "end", and between them "linger" if it stays after it was told to stop.
+
+    A callback writes "callback" or "dag_callback". A slow one first writes "calling", and "lost" is written for it if
+    it is killed.
+    """
+
+    event: str
     day: str  # The logical date of its run.
     pid: int
     version: int  # Of the DAG file.

@@ -96,8 +96,6 @@ class Progress:
             require(is_overdue, "it timed out early")
             before = self.history.seen_from_below(self.before)
             self.history.stop(run, "failed", rules.teardowns_due(before) | rules.teardowns_under_way(before))
-            begun = {key for key in before.unfinished() if before.states[key] is not None}
-            self.history.cut_short |= {key for key in begun if run.states.get(key) == "skipped"}
         elif run.state == "running" and not self.history.stopped_as:
             require(not is_overdue, "it did not time out")
 
@@ -114,7 +112,12 @@ class Progress:
                 self.called_for[entry.key] = self.history.record_end(self.before, entry)
             elif was_wanted and not self.timed_out:
                 require(self._is_removed_or_reshaped(entry.key), f"{entry.signature} was stopped unasked")
+        elif entry.event == "calling":
+            self.history.calling[entry.key] = entry
+        elif entry.event == "lost":
+            del self.history.calling[entry.key]
         elif entry.event == "callback":
+            self.history.calling.pop(entry.key, None)
             self.history.callbacks.pop(Callback(entry.signature, entry.outcome), None)
 
     def _is_removed_or_reshaped(self, key):
@@ -124,6 +127,7 @@ class Progress:
         key = begin.key
         history = self.history
         require(key not in history.live, f"{key} has two live tries")
+        require(key not in history.calling, f"{key} began beside a callback of its earlier try")
         require(self.after.state == "running", f"{key} began in a run that is {self.after.state}")
         require(self.after.is_running(begin), f"{begin.signature} began, but is not on record as running")
         require(begin.version == self.spec.version, f"{key} ran version {begin.version} of the DAG")
@@ -182,7 +186,11 @@ class Progress:
         for entry in entries:
             if entry.event == "dag_callback":
                 self.history.callbacks.pop(Callback("", entry.outcome), None)
-        require(not self.history.callbacks, f"{', '.join(map(str, self.history.callbacks))} never arrived")
+        for callback, owner in list(self.history.callbacks.items()):
+            if owner and owner.task_id not in self.spec:  # Its code went with an edit.
+                del self.history.callbacks[callback]
+            else:
+                require(owner in self.history.calling, f"{callback} never arrived")
 
     # The record
 
@@ -204,6 +212,9 @@ class Progress:
             require(state == old, f"{key} went from {old} to {state} unasked")
         elif state == "running":
             require(key in self.history.live, f"{key} is on record as running, with no process")
+        elif state == "skipped" and self.timed_out:
+            if old is not None or state not in self._states_without_a_try(key):
+                self.history.cut_short.add(key)
         elif state in FINISHED:
             require(key not in self.history.withheld, f"{key} was withheld, and has become {state}")
             require(state in self._states_without_a_try(key), f"{key} became {state} for no reason")
@@ -216,7 +227,7 @@ class Progress:
 
     def _states_without_a_try(self, key):
         states = rules.may_be_passed_over(self.view, key)
-        if self.timed_out or self.history.deciders_against(key):
+        if self.history.deciders_against(key):
             states.add("skipped")
         task = self.spec[key.task_id]
         if task.is_mapped and self._width(task) == 0:

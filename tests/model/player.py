@@ -25,7 +25,8 @@ MOVE_WEIGHTS = {  # By the name of the method of `Player`.
     "skip": 1,
     "kill": 2,
     "kill_every_try": 3,
-    "let_go": 6,
+    "kill_callback": 4,
+    "let_go": 8,
     "wait_for_retries": 5,
     "time_out": 1,
     "clear": 6,
@@ -76,6 +77,7 @@ class Player:
         self.random = Random(game.seed)
         self.theme = theme_of(game.seed)
         self.oracle = Oracle()
+        self.callback_kills = Counter()
         self.runs = {}  # The record as the oracle last accepted it.
         self.may_replace_scheduler = chance(self.random, 0.3)  # It takes as long as all other moves together.
 
@@ -121,6 +123,7 @@ class Player:
         self.oracle.check_progress(before, entries, self.runs, self.world.now)
         if not self.world.waiting and not self.has_retries_to_come():
             self.oracle.check_nothing_is_stuck(self.runs)
+        self.world.now += 0.001  # As on a real clock, no two moves are made at the same time.
 
     def look(self):
         runs = self.world.snapshot()
@@ -169,11 +172,11 @@ class Player:
         return begin.signature
 
     def let_go(self):
-        """Let the process of a stopped try end."""
-        entry = self.pick(self.at_gates("linger"))
+        """Let a stopped try or a slow callback end."""
+        entry = self.pick(self.at_gates("linger") + self.at_gates("calling"))
         if not entry:
             return False
-        self.tell(f"Let the stopped {entry.signature} of {entry.day} go.")
+        self.tell(f"Let {entry.signature} of {entry.day} go.")
         self.world.release(entry, "stopped")
         return True
 
@@ -185,6 +188,15 @@ class Player:
         self.world.kill(entry)
         return True
 
+    def kill_callback(self):
+        """At most twice, as the engine gives up on a callback whose process keeps dying."""
+        entries = self.at_gates("calling")
+        entry = self.pick(entry for entry in entries if self.callback_kills[entry.day, entry.signature] < 2)
+        if not entry:
+            return False
+        self.callback_kills[entry.day, entry.signature] += 1
+        return self.kill(entry)
+
     def kill_every_try(self):
         victim = self.pick(begin for begin in self.at_gates() if self.runs[begin.day].spec[begin.task_id].retries >= 3)
         if not victim:
@@ -192,18 +204,22 @@ class Player:
         while victim:
             self.kill(victim)
             self.settle()
+            while self.let_go():
+                self.settle()
             if self.wait_for_retries():
                 self.settle()
             victim = self.pick(begin for begin in self.at_gates() if (begin.day, begin.key) == (victim.day, victim.key))
         return True
 
     def replace_scheduler(self):
-        if not self.may_replace_scheduler:
+        if not (self.may_replace_scheduler and self.world.has_only_tries):
             return False
         self.may_replace_scheduler = False
         self.tell("Drop the scheduler.")
         self.world.stop_scheduler()
-        meanwhile = self.pick([self.succeed, self.fail, self.kill, self.clear, self.mark_task, self.cancel])
+        meanwhile = self.pick(
+            [self.succeed, self.fail, self.kill, self.let_go, self.clear, self.mark_task, self.cancel]
+        )
         meanwhile()
         self.tell("Start a new scheduler.")
         self.world.start_scheduler()

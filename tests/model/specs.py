@@ -35,6 +35,7 @@ class TaskSpec:
     width: int | None = None  # It expands over a literal list of this length.
     source: str | None = None  # It expands over the result of this task.
     lingers: bool = False  # When it is told to stop, its process stays until the player lets it go.
+    slow_callbacks: bool = False  # They wait at a gate too.
 
     @property
     def is_mapped(self):
@@ -50,6 +51,8 @@ class TaskSpec:
             arguments.append("depends_on_past=True")
         if self.lingers:
             arguments.append("lingers=True")
+        if self.slow_callbacks:
+            arguments.append("slow_callbacks=True")
         if self.width is not None:
             arguments.append(f"over={list(range(self.width))}")
         if self.source:

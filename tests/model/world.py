@@ -47,6 +47,7 @@ class World:
         self.spec = None
         self._specs = {}  # By the text of their files.
         self._entries = []
+        self._try_pids = set()
 
         home = folder / "home"
         (home / "dags").mkdir(parents=True)
@@ -68,6 +69,11 @@ class World:
     @property
     def has_scheduler(self):
         return self._scheduler is not None
+
+    @property
+    def has_only_tries(self):
+        """False while a process that only delivers a callback is alive. A new scheduler would not adopt it."""
+        return self._try_pids.issuperset(self.waiting)
 
     def start_scheduler(self):
         engine = self._scheduling.enter_context(Engine(self.folder / "home", clock=lambda: self.now))
@@ -94,12 +100,15 @@ class World:
         with open(gate, "w") as file:
             file.write(json.dumps({"outcome": outcome, "result": result}) + "\n")
         if not self._scheduler:
-            self._wait_for(lambda: exits_soon(entry.pid))
+            self._wait_for(lambda: exits_soon(entry.pid) or self._is_at_gate(entry.pid))
 
     def kill(self, entry):
         del self.waiting[entry.pid]
-        outcome = "stopped" if entry.event == "linger" else "killed"
-        self.ledger.append(replace(entry, event="end", outcome=outcome, pulled=()))
+        if entry.event == "calling":
+            self.ledger.append(replace(entry, event="lost"))
+        else:
+            outcome = "stopped" if entry.event == "linger" else "killed"
+            self.ledger.append(replace(entry, event="end", outcome=outcome, pulled=()))
         (self.folder / "gates" / str(entry.pid)).unlink()
         os.kill(entry.pid, signal.SIGKILL)
         self._wait_for(lambda: exits_soon(entry.pid))
@@ -110,9 +119,6 @@ class World:
         self._wait_for(lambda: self._take_quiet_turn(0.01) and self._take_quiet_turn(0))
         if errors := self.engine.import_errors():
             raise NoStandstill(f"the DAG file fails to import: {errors}")
-        return self.take_entries()
-
-    def take_entries(self):
         entries = self._entries
         self._entries = []
         return entries
@@ -133,17 +139,23 @@ class World:
             return False
         if scheduler.active != len(self.waiting):
             return False
-        # A try that is no longer on record as running has been sent a signal, and has yet to answer it.
+        # Where the record and a process disagree, a signal or the outcome of an adopted try is still on its way.
         runs = self.snapshot()
-        return all(entry.event == "linger" or runs[entry.day].is_running(entry) for entry in self.waiting.values())
+        return all(runs[entry.day].is_running(entry) == (entry.event == "begin") for entry in self.waiting.values())
 
     def _read_ledger(self):
         for entry in self.ledger.read_new():
             self._entries.append(entry)
-            if entry.event in ("begin", "linger"):
+            if entry.event in ("begin", "linger", "calling"):
                 self.waiting[entry.pid] = entry
-            elif entry.event == "end":
+            else:
                 self.waiting.pop(entry.pid, None)
+            if entry.event == "begin":
+                self._try_pids.add(entry.pid)
+
+    def _is_at_gate(self, pid):
+        self._read_ledger()
+        return pid in self.waiting
 
     def run(self, day):
         return self.engine.get_run(DAG_ID, day)
