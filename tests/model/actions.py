@@ -6,6 +6,7 @@ Each check takes the run's history, and the run as it was just before and just a
 from model import rules
 from model.history import require
 from model.snapshot import FINISHED, names
+from model.specs import Kind
 
 CLEARED = (None, "restarting")
 
@@ -13,6 +14,9 @@ CLEARED = (None, "restarting")
 def check_clear(history, before, after, preview):
     _check_changes(before, after, preview)
     require(not after.has_ended, "the cleared run was not reopened")
+    cleared = {key.task_id for key in preview}
+    for setup in cleared.intersection(after.spec.of_kind(Kind.SETUP)):
+        require(cleared.issuperset(after.spec.teardowns_of(setup)), f"the setup {setup} runs again with no teardown")
     history.reopen(after, preview)
     history.forget_removed(after)
 
@@ -22,6 +26,7 @@ def check_mark(history, before, after, key, state, preview):
         require(after.states[key] == state or _was_reshaped(before, after, key), f"{key} was not marked as {state}")
     _check_changes(before, after, preview, marked=key)
     history.withheld.discard(key)
+    history.torn_down.pop(key.task_id, None)  # The user vouches for a setup that they mark.
     if before.states[key] != state:
         history.cut_short.discard(key)
     history.reopen(after, preview)

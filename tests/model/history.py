@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from model import rules
+from model.specs import Kind
 
 
 class Violation(Exception):
@@ -32,6 +33,7 @@ class History:
     skips: dict = field(default_factory=dict)  # By instance of a branch, the instances that it ruled out.
     failures: Counter = field(default_factory=Counter)  # By instance, since it was last cleared.
     callbacks: dict = field(default_factory=dict)  # Those that have yet to arrive, each with its instance.
+    torn_down: dict = field(default_factory=dict)  # By setup, the teardowns that have begun since it succeeded.
     stopped_as: str | None = None  # The state that a stop has asked for.
     withheld: set = field(default_factory=set)  # The instances that a stop kept from starting.
     cut_short: set = field(default_factory=set)  # The instances that a timeout skipped.
@@ -75,6 +77,12 @@ class History:
             kind = "success" if run.state == "success" else "failure"
             self.callbacks[Callback("", kind)] = None
 
+    def record_begin(self, run, begin):
+        self.live[begin.key] = begin
+        if run.spec[begin.task_id].kind == Kind.TEARDOWN:
+            for setup in run.spec.setups_of(begin.task_id):
+                self.torn_down.setdefault(setup, set()).add(begin.task_id)
+
     def record_end(self, run, end):
         """Note how a try ended by itself or was killed. Gives the state that this calls for."""
         state = end.outcome
@@ -84,6 +92,7 @@ class History:
             state = "up_for_retry" if has_retries_left else "failed"
         if state == "success":
             self.successes[end.key] = end
+            self.torn_down.pop(end.task_id, None)
             self.skips[end.key] = rules.instances_skipped_by(run.spec, end)
         kind = {"up_for_retry": "retry", "failed": "failure"}.get(state, state)
         self.callbacks[Callback(end.signature, kind)] = end.key

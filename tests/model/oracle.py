@@ -104,7 +104,7 @@ class Progress:
     def _take_in(self, entry):
         if entry.event == "begin":
             self._check_begin(entry)
-            self.history.live[entry.key] = entry
+            self.history.record_begin(self.after, entry)
         elif entry.event == "end":
             begin = self.history.live.pop(entry.key)
             was_wanted = self.before.is_running(begin)
@@ -152,6 +152,9 @@ class Progress:
         require(rules.rule_holds(task.rule, parents), f"{key} began against its rule {task.rule}, below {parents}")
         for setup in self.spec.needed_setups(key.task_id):
             require(self.view.states_of([setup]) == ["success"], f"{key} began before its setup {setup} had succeeded")
+            for teardown in self.history.torn_down.get(setup, ()):
+                is_guarded = key.task_id in self.spec.guarded_by(teardown)
+                require(not is_guarded, f"{key} began after {teardown} had torn its setup {setup} down")
         for decider in self.history.deciders_against(key):
             require(self.after.states[decider] != "success", f"{key} began, though {decider} ruled it out")
         if task.is_mapped:
