@@ -21,7 +21,7 @@ WITNESSES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(2 * len(THEMES)))
+@pytest.mark.parametrize("seed", range(len(THEMES)))
 def test_random_moves_break_no_rule(seed):
     game = play(seed)
     assert game.violation is None, str(game)

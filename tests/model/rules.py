@@ -37,7 +37,8 @@ def tasks_skipped_by(spec, task_id, result):
     kind = spec[task_id].kind
     skipped = set()
     if kind == Kind.SHORT_CIRCUIT and not result:
-        skipped = spec.descendants(task_id)
+        # As in Airflow, one index of a mapped short circuit reaches no further than its children.
+        skipped = set(spec.children(task_id)) if spec[task_id].is_mapped else spec.descendants(task_id)
     elif kind == Kind.BRANCH:
         skipped = set(spec.children(task_id))
         if result:

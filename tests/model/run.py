@@ -4,6 +4,7 @@ SEEDS is a count, such as 500, or a range with both ends included, such as 17-17
 """
 
 import argparse
+import signal
 import sys
 from collections import Counter
 from contextlib import nullcontext
@@ -27,6 +28,7 @@ def main():
     parser.add_argument("seeds", type=seed_range)
     parser.add_argument("fix_to_remove", nargs="?", choices=sorted(FIXES))
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the game ends the tries at its gates.
     failed = []
     moves = Counter()
     with FIXES[arguments.fix_to_remove].removed() if arguments.fix_to_remove else nullcontext():
@@ -36,6 +38,8 @@ def main():
             if game.violation:
                 failed.append(seed)
                 print(game, end="\n\n", flush=True)
+            else:
+                print(f"Seed {seed} holds.", file=sys.stderr)
     print("Moves:", ", ".join(f"{count} {move}" for move, count in moves.most_common()))
     print(f"{len(failed)} of {len(arguments.seeds)} seeds failed: {failed}")
     return 1 if failed else 0
