@@ -8065,10 +8065,17 @@ class _Journal:
         return [line for job, line in self._lines.items() if not job.over]
 
     def close(self) -> None:
+        """Remove ours if no try goes on, and those of earlier schedulers that have left no other file."""
         if self._file:
             self._file.close()
             if not self._live_lines():
                 Path(self._path).unlink(missing_ok=True)
+        with suppress(OSError):
+            names = os.listdir(folder := Path(self._path).parent)
+            files_of = Counter(name.partition(".")[0] for name in names)
+            for name in names:
+                if name.endswith(".tries") and files_of[name.partition(".")[0]] == 1:
+                    (folder / name).unlink(missing_ok=True)
 
     @staticmethod
     def read(path: Path) -> Iterator[_JournalEntry]:

@@ -37,13 +37,13 @@ def test_the_rehearsal_leaves_no_trace(home):
         from tinyflow import DAG, task
         AT_IMPORT = {name: value for name, value in os.environ.items() if "_CTX_" in name or name == "TINYFLOW_TRY"}
         with DAG("job"):
-            task(lambda: AT_IMPORT, task_id="own")()
+            task(lambda: AT_IMPORT, task_id="own")() >> task(lambda: 1, task_id="next")()
         """,
     )
     home.env["AIRFLOW_CTX_DAG_ID"] = "outer"
     home.cli("dags", "run", "job")
     assert home.engine().get_run("job").result("own") == {"AIRFLOW_CTX_DAG_ID": "outer"}
-    assert (home.path / "heard").read_text() == "<DAG: job>\nown\n"
+    assert (home.path / "heard").read_text() == "<DAG: job>\nown\nnext\n"
     assert not list(home.path.rglob("*rehearsal*"))
 
 

@@ -122,11 +122,11 @@ def test_a_pool_can_call_a_function_of_the_dag_file(run_job, home, method):
 )
 def test_sharing_an_import_changes_no_result(run_job, top):
     run = run_job(
-        f"{top}\nIMPORTED_IN, SEEN = os.getpid(), []\ndef work(n):\n    SEEN.append(n)\n    return IMPORTED_IN == os.getpid(), len(SEEN), random.random()",  # noqa: E501
+        f"{top}\nIMPORTED_AT, SEEN = time.monotonic_ns(), []\ndef work(n):\n    SEEN.append(n)\n    return IMPORTED_AT, len(SEEN), random.random()",  # noqa: E501
         "task(work).expand(n=[1, 2, 3])",
     )
-    own_import, seen, draws = map(set, zip(*run.result("work"), strict=True))
-    assert (own_import, seen, len(draws)) == ({bool(top)}, {1}, 1 if "seed" in top else 3)
+    imports, seen, draws = map(set, zip(*run.result("work"), strict=True))
+    assert (len(imports), seen, len(draws)) == (3 if top else 1, {1}, 1 if "seed" in top else 3)
 
 
 def test_tasks_do_not_share_numpys_unseeded_numbers(run_job):

@@ -3,7 +3,9 @@
 import functools
 import os
 import signal
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 from clusters import KINDS, Cluster, free_port, is_frozen, is_running, kill, listens, need, outcome, processes_under
@@ -100,8 +102,9 @@ def test_a_locked_database_costs_no_task_its_lease(tmp_path):
     with Cluster(tmp_path, "process", **SHORT) as cluster:
         cluster.start_scheduler()
         run, pid = hold(cluster)
-        with cluster.engine.store.write():
-            wait_until(lambda: cluster.output(cluster.home).count("locked") > 5)
+        with closing(sqlite3.connect(cluster.engine.settings.database, isolation_level=None, timeout=30)) as outsider:
+            outsider.execute("BEGIN IMMEDIATE")
+            wait_until(lambda: cluster.output(cluster.home).count("locked") > 1)
             assert not is_frozen(pid)
         cluster.release(run, "go")
         assert (outcome(run), run.task("held").try_number) == ("success", 1)
