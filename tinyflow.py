@@ -38,6 +38,7 @@ import json
 import linecache
 import logging
 import math
+import operator
 import os
 import re
 import selectors
@@ -53,7 +54,7 @@ import weakref
 import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from enum import StrEnum
@@ -88,16 +89,17 @@ __all__ = [  # noqa: RUF022 (in reading order)
     "TriggerRule", "Param", "ParamsDict", "Lazy", "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef",
     "Asset", "AssetAlias", "AssetOrTimeSchedule", "current_group", "Linkable", "Label", "Result", "XComArg",
     "Expansion", "TaskGroup", "BaseOperator", "reach", "PartialOperator", "MappedOperator", "templates_of", "Renderer",
-    "DAG", "describe", "Node", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord",
+    "DAG", "describe", "TaskSpec", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord",
     "FileRecord", "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
     "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
     "Store", "mask", "mask_text", "Redactor", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults",
-    "Link", "on_main_thread", "current_link", "mask_secret", "get_current_context", "Context", "Try", "holds_text",
+    "EngineClient", "on_main_thread", "current_client", "mask_secret", "get_current_context", "Context", "TaskRunner", "holds_text",
     "is_local",
     "extend_module_path", "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "start_fork_server", "fork_child",
     "ImportFindings", "file_signature",
     "dag_sources", "Loop", "cause_of_death", "processes_of", "signal_each", "Worker", "Executor", "LocalExecutor",
-    "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "Flow", "Job",
+    "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "ActiveRun", "Attempt",
+    "Origin", "OriginKind", "DAG_FOLDER", "RunFacts", "TaskRequest", "Storage",
     "Scheduler", "Run", "Engine", "bundled_modules", "main",
 ]
 # fmt: on
@@ -335,7 +337,7 @@ class PluginHooks:
         """Values by name: `{"x": ...}` gives `{{ macros.x }}`."""
 
     @_hookspec
-    def tinyflow_context(self, dialect: Dialect, dated: bool) -> Mapping[str, Callable[[Try], Any]] | None:
+    def tinyflow_context(self, dialect: Dialect, dated: bool) -> Mapping[str, Callable[[TaskRunner], Any]] | None:
         """Context keys, each with a function that makes its value on first use. `dated`: the run has a logical date."""
 
     @_hookspec
@@ -347,7 +349,7 @@ class PluginHooks:
         """Executors by lower-case name, without the word "executor"."""
 
     @_hookspec(firstresult=True)
-    def tinyflow_why_queued(self, engine: Engine, node: Node) -> str | None:
+    def tinyflow_why_queued(self, engine: Engine, node: TaskSpec) -> str | None:
         """Why a queued task has no worker yet, if its executor knows. It may fire in any process."""
 
     @_hookspec
@@ -418,7 +420,7 @@ class PluginHooks:
         """Fires in the try, once its templates are rendered. What it raises is the task's error."""
 
     @_hookspec(firstresult=True)
-    def tinyflow_after_error(self, attempt: Try, error: Exception) -> Mapping[str, Json] | None:
+    def tinyflow_after_error(self, runner: TaskRunner, error: Exception) -> Mapping[str, Json] | None:
         """Changes to the outcome of a try that has raised and may be retried, such as `state` or `retry_delay`."""
 
     @_hookspec
@@ -430,8 +432,8 @@ class PluginHooks:
         """A context manager that sends what a try in the caller's process prints to `output`, and masked to `show`."""
 
     @_hookspec(firstresult=True)
-    def tinyflow_serve_triggers(self, orders: Channel, link: Link) -> Any:
-        """Run triggers until `orders` closes, reporting each end with `link.ask("fired", ...)`."""
+    def tinyflow_serve_triggers(self, orders: Channel, client: EngineClient) -> Any:
+        """Run triggers until `orders` closes, reporting each end with `client.request("fired", ...)`."""
 
     @_hookspec
     def tinyflow_before_resume(self, dag: DAG, known: Iterable[DAG]) -> None:
@@ -650,7 +652,7 @@ class Settings:
         return Codec(self)
 
     @functools.cached_property
-    def context_makers(self) -> Callable[[Dialect, bool], dict[str, Callable[[Try], Any]]]:
+    def context_makers(self) -> Callable[[Dialect, bool], dict[str, Callable[[TaskRunner], Any]]]:
         return functools.cache(lambda dialect, dated: self.merge("tinyflow_context", dialect=dialect, dated=dated))
 
 
@@ -681,8 +683,8 @@ def _shared_settings(home: Path) -> Settings:
 
 def current_settings() -> Settings:
     """The settings of the try or import in progress, or else those of the default home."""
-    link = _link.get() or Link.of_process
-    return link.settings if link else _shared_settings(find_home().absolute())
+    client = _client.get() or EngineClient.of_process
+    return client.settings if client else _shared_settings(find_home().absolute())
 
 
 # ══ Timetables ════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1623,10 +1625,10 @@ class XComArg(Result):
         return context["ti"].xcom_element(self.operator.task_id, self.key, index)[1]
 
     def resolve(self, context: Context) -> Any:
-        if (attempt := getattr(context, "attempt", None)) and (
-            text := attempt.inputs.get((self.operator.task_id, self.key))
+        if (runner := getattr(context, "runner", None)) and (
+            text := runner.inputs.get((self.operator.task_id, self.key))
         ):
-            return attempt.link.settings.codec.loads(text)
+            return runner.client.settings.codec.loads(text)
         return context["ti"].result_of(self.operator, self.key)
 
 
@@ -2078,7 +2080,7 @@ class BaseOperator(_Tasks):
         return Renderer(self._dag, self.template_ext, context, seen_oids).render(content)
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
-        computed = context.attempt.computed if getattr(context, "attempt", None) else None
+        computed = context.runner.computed if getattr(context, "runner", None) else None
         self._do_render_template_fields(self, _template_fields(self), context, jinja_env, computed)
 
     # Providers call and override these two. Kubernetes, for one, names the fields of its library's objects this way.
@@ -2517,7 +2519,7 @@ class DAG:
     def test(self, *args: Any, **options: Any) -> Any:
         """Run the DAG with Airflow's arguments, replacing an earlier test at that date. A failure does not raise."""
         with _default_engine() as engine:
-            rehearsal = importlib.import_module("tinyflow_plugins.runtime.rehearsal")
+            rehearsal = importlib.import_module("tinyflow_plugins.scripts.dag_test")
             return rehearsal.rehearse(engine, self, *args, **options)
 
     def cli(self) -> None:
@@ -2586,7 +2588,9 @@ def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
         "callbacks": [kind for kind in ("success", "failure") if _callbacks(dag, kind, settings)],
     }
     details = _describe_details(dag, earliest, latest, settings)
-    graph, details = Redactor(settings, {*Link.read_outside, *current_link().secrets}).description(graph, details)
+    graph, details = Redactor(settings, {*EngineClient.read_outside, *current_client().secrets}).description(
+        graph, details
+    )
     return {"dag_id": dag.dag_id, "graph": graph, "details": details}
 
 
@@ -2619,7 +2623,7 @@ def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | No
     return details
 
 
-class Node:
+class TaskSpec:
     """One task of a stored graph. The attributes below are what may be stored about it, with their defaults."""
 
     task_id: str
@@ -2688,7 +2692,7 @@ def _describe_task(task: BaseOperator, inputs: list[XComArg], window: tuple[Any,
     if task.executor:
         executor_name(task.executor, settings)
     node: dict[str, Json] = {"task_id": task.task_id, "operator": task.operator_name}
-    for name in sorted(vars(task).keys() & Node.ARGUMENTS):
+    for name in sorted(vars(task).keys() & TaskSpec.ARGUMENTS):
         value = getattr(task, name)
         node[name] = value.total_seconds() if isinstance(value, timedelta) else value
         if type(node[name]) not in _PLAIN:  # As text, in which secrets can be found.
@@ -2717,7 +2721,7 @@ class Graph:
     """A stored DAG. `nodes` holds its tasks by id, each after those upstream of it."""
 
     def __init__(self, stored: Mapping[str, Json]) -> None:
-        self.nodes = {task["task_id"]: Node(task) for task in stored["tasks"]}
+        self.nodes = {task["task_id"]: TaskSpec(task) for task in stored["tasks"]}
         self.groups: list[dict[str, Json]] = stored["groups"]
         self.labels: dict[tuple[str, str], str] = {(up, down): label for up, down, label in stored["labels"]}
         self.max_active_tasks: int = stored["max_active_tasks"]
@@ -2740,7 +2744,7 @@ class Graph:
                 if node.trigger_rule != TriggerRule.ALWAYS and not node.is_teardown:
                     node.setups = [*node.setups, setup]
 
-    def _weigh(self, side: str, order: list[Node]) -> None:
+    def _weigh(self, side: str, order: list[TaskSpec]) -> None:
         """Add to each priority the weights of all tasks on one side. Sets of tasks are the bits of an int."""
         if all(node.weight_rule != side for node in order):
             return
@@ -2955,9 +2959,60 @@ class FileRecord(Record):
     parsed_at = _MomentField()
 
 
-class DagRecord(Record):
+class OriginKind(StrEnum):
+    """What kind of program holds a DAG's code."""
+
+    FILE = "file"  # A file in the DAG folder.
+    APP = "app"  # A program that schedules DAG objects with `Engine.add`.
+    SCRIPT = "script"  # A script that calls `dag.run()`.
+    KERNEL = "kernel"  # A notebook or a prompt.
+
+
+class Origin(NamedTuple):
+    """Where the code of a DAG or a run comes from. Only the same origin may resume a run."""
+
+    kind: OriginKind
+    program: str = ""  # The path of the script, application or notebook.
+    is_test: bool = False  # Made by `dags test` or `dag.test()`.
+
+    @property
+    def is_served(self) -> bool:
+        """Whether a scheduler runs it. Any other needs its own program."""
+        return self.kind in (OriginKind.FILE, OriginKind.APP) and not self.is_test
+
+    def columns(self) -> dict[str, Any]:
+        return {"origin_kind": str(self.kind), "origin_program": self.program, "is_test": self.is_test}
+
+
+DAG_FOLDER = Origin(OriginKind.FILE)
+
+
+class _WithOrigin(Record):
+    origin_kind = peewee.TextField()
+    origin_program = peewee.TextField()
+    is_test = peewee.BooleanField()
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(OriginKind(self.origin_kind), self.origin_program, bool(self.is_test))
+
+    @classmethod
+    def has_origin(cls, origin: Origin | type[_WithOrigin]) -> Any:
+        """A condition for a query: the origin is this one, or that of the row of another table."""
+        if isinstance(origin, Origin):
+            kind, program, is_test = origin.columns().values()
+        else:
+            kind, program, is_test = origin.origin_kind, origin.origin_program, origin.is_test
+        return (cls.origin_kind == kind) & (cls.origin_program == program) & (cls.is_test == is_test)
+
+    @classmethod
+    def is_served(cls) -> Any:
+        """A condition for a query: a scheduler runs it."""
+        return cls.origin_kind.in_([OriginKind.FILE.value, OriginKind.APP.value]) & ~cls.is_test
+
+
+class DagRecord(_WithOrigin):
     dag_id = peewee.TextField(primary_key=True)
-    origin = peewee.TextField()  # "file", or "script:", "kernel:" or "app:" and a path.
     file = peewee.TextField(null=True, index=True)
     fileloc = peewee.TextField()  # Differs from `file` for a DAG inside a zip.
     active = peewee.BooleanField()  # False while its file is gone or broken.
@@ -2974,10 +3029,7 @@ class DagRecord(Record):
     asset_cursor = peewee.IntegerField(null=True, index=True)  # The last event it has used, if it waits for assets.
 
 
-_SERVED = ("file", "app:")  # The origins that a scheduler can run. Any other needs its own program.
-
-
-class RunRecord(Record):
+class RunRecord(_WithOrigin):
     id = _SerialField()
     dag_id = peewee.TextField(index=True)
     run_id = peewee.TextField()
@@ -2994,7 +3046,6 @@ class RunRecord(Record):
     conf = _JsonField()  # With secrets masked.
     secret_conf = peewee.TextField(null=True)  # If it holds any: the whole conf and those secrets, encrypted.
     cause = _JsonField(null=True)  # The command, task or asset events that started it.
-    origin = peewee.TextField()  # As its DAG's, or "test:" and that.
     fileloc = peewee.TextField()
     source = peewee.TextField(null=True)
     graph = peewee.TextField()
@@ -3040,14 +3091,17 @@ class TaskRecord(_OfTry):
     due = _MomentField(null=True)  # Its next try or poke, or when its trigger times out.
     resume = _JsonField(null=True)  # How this try goes on after a reschedule or deferral.
     skips = _JsonField(null=True)  # The tasks that it chose to skip.
-    worker = peewee.TextField(null=True)  # Set for as long as a process of its try may be alive.
+    # These are set for as long as a process of its try may be alive.
+    spool = peewee.TextField(null=True)
+    executor = peewee.TextField(null=True)
+    handle = peewee.TextField(null=True)  # What that executor needs in order to adopt it.
 
     class Meta:
         primary_key = peewee.CompositeKey("run", "task_id", "map_index")
         without_rowid = True
 
 
-TaskRecord.add_index(TaskRecord.index(TaskRecord.worker, where=peewee.SQL("worker IS NOT NULL")))
+TaskRecord.add_index(TaskRecord.index(TaskRecord.spool, where=peewee.SQL("spool IS NOT NULL")))
 
 
 class TryRecord(_OfTry):
@@ -3163,6 +3217,25 @@ _APPLICATION_ID = int.from_bytes(b"tnfl")
 def _to_format_2(database: peewee.SqliteDatabase) -> None:
     database.execute_sql("ALTER TABLE run ADD COLUMN secret_conf TEXT")
     database.execute_sql("ALTER TABLE run ADD COLUMN made_way INTEGER")
+    for table in ("dag", "run"):
+        database.execute_sql(f"ALTER TABLE {table} RENAME COLUMN origin TO origin_kind")
+        database.execute_sql(f"ALTER TABLE {table} ADD COLUMN origin_program TEXT NOT NULL DEFAULT ''")
+        database.execute_sql(f"ALTER TABLE {table} ADD COLUMN is_test INTEGER NOT NULL DEFAULT 0")
+        for (packed,) in database.execute_sql(f"SELECT DISTINCT origin_kind FROM {table}").fetchall():
+            kind, _, program = packed.removeprefix("test:").partition(":")
+            database.execute_sql(
+                f"UPDATE {table} SET origin_kind = ?, origin_program = ?, is_test = ? WHERE origin_kind = ?",
+                [kind, program, packed.startswith("test:"), packed],
+            )
+    database.execute_sql("DROP INDEX taskrecord_worker")
+    database.execute_sql("ALTER TABLE task RENAME COLUMN worker TO spool")
+    database.execute_sql("ALTER TABLE task ADD COLUMN executor TEXT")
+    database.execute_sql("ALTER TABLE task ADD COLUMN handle TEXT")
+    database.execute_sql("CREATE INDEX taskrecord_spool ON task (spool) WHERE spool IS NOT NULL")
+    for (packed,) in database.execute_sql("SELECT spool FROM task WHERE spool IS NOT NULL").fetchall():
+        database.execute_sql(
+            "UPDATE task SET executor = ?, spool = ?, handle = ? WHERE spool = ?", [*packed.split(" ", 2), packed]
+        )
     # The tasks that a stop kept from starting are withheld.
     database.execute_sql(
         "UPDATE task SET end_date = (SELECT end_date FROM run WHERE id = task.run) WHERE state IS NULL"
@@ -3564,10 +3637,10 @@ class Store:
                 "If it is lost, delete the stored Variables and Connections and add them again."
             ) from None
 
-    def seal(self, text: str) -> str:
+    def encrypt(self, text: str) -> str:
         return str(self._cipher(create=True).encrypt(text.encode(errors="surrogatepass")).decode())
 
-    def unseal(self, token: str) -> str:
+    def decrypt(self, token: str) -> str:
         from cryptography.fernet import InvalidToken
 
         try:
@@ -3577,13 +3650,62 @@ class Store:
             raise TinyflowError(f"{self.settings.key_file} does not open the stored secrets. {advice}") from None
 
     def put_xcom(self, run: int, task_id: str, map_index: int, key: str, text: str, length: int | None) -> None:
-        value = "!" + self.seal(text) if text.startswith((Codec.SECRET, "!")) else text
+        value = "!" + self.encrypt(text) if text.startswith((Codec.SECRET, "!")) else text
         self.replace(XComRecord, run=run, task_id=task_id, map_index=map_index, key=key, length=length, value=value)
 
     def xcoms(self, run: int, **where: Any) -> list[tuple[str, int, str, str]]:
         """The (task, map index, key, encoded value) of each match, oldest first."""
         rows = sorted(self.values(XComRecord, "id task_id map_index key value", run=run, **where))
-        return [(task, at, key, self.unseal(text[1:]) if text[:1] == "!" else text) for _, task, at, key, text in rows]
+        return [(task, at, key, self.decrypt(text[1:]) if text[:1] == "!" else text) for _, task, at, key, text in rows]
+
+
+class Storage:
+    """Care of the database file as a whole."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def damage(self) -> list[str]:
+        """The first few faults that SQLite finds in the file."""
+        with self._store.errors():
+            rows = self._store.connection.execute("PRAGMA integrity_check(10)").fetchall()
+        return [text for (text,) in rows if text != "ok"]
+
+    def check_writable(self) -> None:
+        with self._store.write(patience=10):
+            pass
+
+    def copy_to(self, path: Path) -> None:
+        """Write one snapshot of the database. Writers do not wait for it."""
+        with closing(sqlite3.connect(path)) as target:
+            self._store.connection.backup(target)
+
+    def empty(self) -> None:
+        """Delete the rows of every table."""
+        connection = self._store.connection
+        with self._store.write():
+            for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                connection.execute(f'DELETE FROM "{table}"')
+
+    def reclaim_space(self) -> None:
+        """Shrink the file by the pages that deletions have freed."""
+        connection = self._store.connection
+        free = self._free_pages()
+        while free:
+            with self._store.write():
+                # The sqlite3 module may take only one step of this statement, and a step frees one page.
+                for _ in range(min(free, 2000)):
+                    connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
+            before, free = free, self._free_pages()
+            if free >= before:
+                break
+        # The file shrinks at a checkpoint, which no write may race.
+        with closing(Lock(self._store.settings.run_folder / "write")) as lock:
+            lock.acquire(wait=True)
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _free_pages(self) -> int:
+        return int(self._store.connection.execute("PRAGMA freelist_count").fetchone()[0])
 
 
 def mask(data: bytes, secrets: Collection[bytes], final: bool = True) -> tuple[bytes, int]:
@@ -3978,10 +4100,12 @@ class MappedResults(Sequence[Any]):
         return repr(list(self))
 
 
-class Link:
-    """How user code reaches the engine. `TaskService` has the questions that `ask` takes."""
+class EngineClient:
+    """How user code reaches the engine. `TaskService` has the questions that `request` takes."""
 
-    of_process: ClassVar[Link | None] = None  # For threads that user code starts, which do not inherit `_link`.
+    of_process: ClassVar[EngineClient | None] = (
+        None  # For threads that user code starts, which do not inherit `_client`.
+    )
     read_outside: ClassVar[set[str]] = (
         set()
     )  # Secrets read outside any try, as at a file's top level. Every try masks them.
@@ -3989,11 +4113,11 @@ class Link:
     def __init__(self, settings: Settings, answer: Callable[[str, Json], Json], spool: Spool | None = None) -> None:
         self.settings, self.spool, self._answer = settings, spool, answer
         self.secrets: set[str] = set()
-        self.attempt: Try | None = None
+        self.runner: TaskRunner | None = None
         for secret in list(self.read_outside) if spool else ():
             self.hide(secret)
 
-    def ask(self, question: str, /, **arguments: Json) -> Json:
+    def request(self, question: str, /, **arguments: Json) -> Json:
         if question == "trigger":  # Only this process knows what, in a conf, it has read as a secret.
             arguments["secrets"] = sorted(Redactor(self.settings, {*self.secrets, *self.read_outside}).secrets)
         answer = self._answer(question, arguments)
@@ -4012,50 +4136,50 @@ class Link:
             else:
                 self.read_outside.add(secret)
 
-    def current(self) -> _LinkInUse:
+    def current(self) -> _ClientInUse:
         """A context manager inside which user code reaches the engine through this link."""
-        return _LinkInUse(self)
+        return _ClientInUse(self)
 
 
-class _LinkInUse:
-    def __init__(self, link: Link) -> None:
-        self._link, self._on_main_thread = link, on_main_thread()
+class _ClientInUse:
+    def __init__(self, client: EngineClient) -> None:
+        self._client, self._on_main_thread = client, on_main_thread()
 
     def __enter__(self) -> None:
-        self._token, self._before = _link.set(self._link), Link.of_process
+        self._token, self._before = _client.set(self._client), EngineClient.of_process
         if self._on_main_thread:
-            Link.of_process = self._link
+            EngineClient.of_process = self._client
 
     def __exit__(self, *error: object) -> None:
-        _link.reset(self._token)
+        _client.reset(self._token)
         if self._on_main_thread:
-            Link.of_process = self._before
+            EngineClient.of_process = self._before
 
 
 def on_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
-_link: ContextVar[Link | None] = ContextVar("link", default=None)
+_client: ContextVar[EngineClient | None] = ContextVar("link", default=None)
 
 
-def current_link() -> Link:
+def current_client() -> EngineClient:
     """The link of the try or import in progress. Other code, such as a script's top level, reaches the default home."""
 
     def answer(question: str, arguments: Json) -> Json:
         with Engine(settings) as engine:
             return TaskService(engine).answer(question, arguments)
 
-    if link := _link.get() or Link.of_process:
-        return link
-    return Link(settings := current_settings(), answer)
+    if client := _client.get() or EngineClient.of_process:
+        return client
+    return EngineClient(settings := current_settings(), answer)
 
 
 def mask_secret(secret: Any) -> None:
     """Show this text, or all text inside this list or dict, as *** in what the current try stores and prints."""
     if isinstance(secret, str):
         for spelling in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]):  # As when a list of them is printed.
-            current_link().hide(spelling)
+            current_client().hide(spelling)
     elif isinstance(secret, Mapping | list | tuple | set):
         for part in secret.values() if isinstance(secret, Mapping) else secret:
             mask_secret(part)
@@ -4063,9 +4187,9 @@ def mask_secret(secret: Any) -> None:
 
 def get_current_context() -> Context:
     """The context of the task that is running."""
-    if not (attempt := current_link().attempt):
+    if not (runner := current_client().runner):
         raise AirflowException("There is no current context: get_current_context() works only inside a running task.")
-    return attempt.context
+    return runner.context
 
 
 class Context(MutableMapping[str, Any]):
@@ -4073,12 +4197,12 @@ class Context(MutableMapping[str, Any]):
 
     def __init__(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         self._values = {**(values or {}), **more}
-        self._makers: Mapping[str, Callable[[Try], Any]] = {}
-        self.attempt: Any = None
+        self._makers: Mapping[str, Callable[[TaskRunner], Any]] = {}
+        self.runner: Any = None
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._values:
-            self._values[key] = self._makers[key](self.attempt)
+            self._values[key] = self._makers[key](self.runner)
         return self._values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -4105,7 +4229,7 @@ class Context(MutableMapping[str, Any]):
 
     def copy(self) -> Context:
         twin = Context(self._values)
-        twin._makers, twin.attempt = self._makers, self.attempt
+        twin._makers, twin.runner = self._makers, self.runner
         return twin
 
     __copy__ = copy
@@ -4144,11 +4268,43 @@ def _after_failure(try_number: int, max_tries: int) -> TaskState:
     return TaskState.UP_FOR_RETRY if try_number <= max_tries else TaskState.FAILED
 
 
-class Try:
+class RunFacts(NamedTuple):
+    """A run as its tasks see it. Dates are seconds since the epoch."""
+
+    id: int
+    dag_id: str
+    run_id: str
+    run_type: str = "manual"
+    state: str = "running"
+    conf: Mapping[str, Json] = types.MappingProxyType({})
+    cause: Json = None
+    logical_date: float | None = None
+    data_interval_start: float | None = None
+    data_interval_end: float | None = None
+    run_after: float | None = None
+    queued_at: float | None = None
+    start_date: float | None = None
+    end_date: float | None = None
+
+
+class TaskRequest(NamedTuple):
+    """All that a process needs in order to run one try."""
+
+    run: RunFacts
+    task_id: str
+    map_index: int
+    try_number: int
+    max_tries: int
+    start_date: float | None
+
+
+class TaskRunner:
     """One try of a task, in whichever process it runs: an order goes in, and an outcome comes out."""
 
-    def __init__(self, task: BaseOperator, order: Json, link: Link) -> None:
-        self.task, self.dag, self.order, self.link = task.__copy__(), task.get_dag(), order, link
+    def __init__(self, task: BaseOperator, order: Json, client: EngineClient) -> None:
+        self.task, self.dag, self.order, self.client = task.__copy__(), task.get_dag(), order, client
+        run = RunFacts(**{name: order["run"][name] for name in RunFacts._fields if name in order["run"]})
+        self.request = TaskRequest(run, *map(order.get, TaskRequest._fields[1:]))
         self.state: str = order.get("state", TaskState.RUNNING)
         self.error: BaseException | None = None
         self.ended_at: float | None = None
@@ -4160,14 +4316,16 @@ class Try:
         self.inputs = {(row[0], row[2]): row[3] for row in order["inputs"]}  # The XComs that came with the order.
         self._unsent: dict[str, tuple[str, int | None]] = {}
         for secret in order.get("secrets", ()):
-            link.hide(secret)
+            client.hide(secret)
         self.context = Context()
-        self.context.attempt = self
-        self.context._makers = link.settings.context_makers(self.dag.dialect, order["run"]["logical_date"] is not None)
+        self.context.runner = self
+        self.context._makers = client.settings.context_makers(
+            self.dag.dialect, order["run"]["logical_date"] is not None
+        )
 
     def push(self, key: str, value: Any) -> None:
         """Add an XCom. It goes with the outcome, unless `flush` sends it sooner."""
-        settings, key = self.link.settings, _check_text(key)
+        settings, key = self.client.settings, _check_text(key)
         text = settings.codec.dumps(value, self.dag.dialect)
         if len(text) > 1000 and len(text) > (limit := settings.getint("core", "max_xcom_bytes")):
             raise AirflowException(
@@ -4175,15 +4333,15 @@ class Try:
                 "Write the data to a file and pass its path."
             )
         length = len(value) if isinstance(value, list | tuple | set | frozenset | dict | MappedResults) else None
-        if '"' in text or key != RETURN_KEY or self.link.secrets:
-            redactor = Redactor(settings, self.link.secrets)
+        if '"' in text or key != RETURN_KEY or self.client.secrets:
+            redactor = Redactor(settings, self.client.secrets)
             text = Codec.guard(text, redactor.secrets)
             key = key if key == RETURN_KEY else _refuse_secret(key, "An XCom's key", redactor)
         self._unsent[key] = text, length
 
     def flush(self) -> None:
         if self._unsent:
-            self.link.ask("xcom_set", values=self._unsent)
+            self.client.request("xcom_set", values=self._unsent)
             self._unsent = {}
 
     def environment(self) -> dict[str, str]:
@@ -4194,13 +4352,13 @@ class Try:
             "AIRFLOW_CTX_TASK_ID": self.task.task_id,
             "AIRFLOW_CTX_DAG_OWNER": str(self.task.owner),
             "AIRFLOW_CTX_TRY_NUMBER": str(self.order["try_number"]),
-            _MARKER: self.link.spool.name if self.link.spool else "",
+            _MARKER: self.client.spool.name if self.client.spool else "",
         }
 
     def run(self, wind_up: Callable[[str], None] | None = None) -> Json:
         """Run the task, and give the outcome to record. Unless it has failed, `wind_up` is first told its state."""
-        self.link.attempt = self
-        with self.link.current():
+        self.client.runner = self
+        with self.client.current():
             try:
                 try:
                     if self.order["time_left"] is None:
@@ -4238,7 +4396,7 @@ class Try:
         for name in _template_fields(task):
             if holds_text(getattr(unrendered, name)):
                 self.rendered[name] = str(getattr(task, name))
-        self.link.settings.call("tinyflow_before_execute", task=task, unrendered=unrendered, context=context)
+        self.client.settings.call("tinyflow_before_execute", task=task, unrendered=unrendered, context=context)
         self.prepared = True
 
     def _execute_in_time(self) -> None:
@@ -4257,7 +4415,7 @@ class Try:
             self._call(_as_list(task.on_execute_callback))
         try:
             if resume and (resume["data"] or resume["method"] != "execute"):
-                parts = map(self.link.settings.codec.loads, resume["data"])
+                parts = map(self.client.settings.codec.loads, resume["data"])
                 result = task.resume_execution(
                     resume["method"], {k: v for part in parts for k, v in part.items()}, context
                 )
@@ -4283,7 +4441,7 @@ class Try:
         if RETURN_KEY in self.order["feeds"]:
             length, limit = (
                 self._unsent.get(RETURN_KEY, ("", None))[1],
-                self.link.settings.getint("core", "max_map_length"),
+                self.client.settings.getint("core", "max_map_length"),
             )
             if length is None:
                 raise AirflowException(
@@ -4302,12 +4460,12 @@ class Try:
         return list(self.asset_events.values())
 
     def _pause(self, pause: TaskDeferred | AirflowRescheduleException) -> Json:
-        dumps = self.link.settings.codec.dumps
+        dumps = self.client.settings.codec.dumps
         resume = {"method": pause.method_name, "data": [dumps(dict(pause.kwargs))] if pause.kwargs else []}
         if isinstance(pause, AirflowRescheduleException):
             return {"state": TaskState.UP_FOR_RESCHEDULE, "resume": resume, "due": pause.reschedule_date.timestamp()}
         waits = [None if pause.timeout is None else pause.timeout.total_seconds(), self.order["time_left"]]
-        trigger = Codec.guard(dumps(list(pause.trigger.serialize())), self.link.secrets)
+        trigger = Codec.guard(dumps(list(pause.trigger.serialize())), self.client.secrets)
         wait = min((seconds for seconds in waits if seconds is not None), default=None)
         return {"state": TaskState.DEFERRED, "resume": resume | {"trigger": trigger}, "wait": wait}
 
@@ -4324,8 +4482,8 @@ class Try:
         print(text := format_error(error), end="", file=sys.stderr)
         final = isinstance(error, AirflowFailException | AirflowSensorTimeout | KeyboardInterrupt)
         state = TaskState.FAILED if final else _after_failure(self.order["try_number"], self.order["max_tries"])
-        hook = self.link.settings.plugins.hook.tinyflow_after_error
-        changes = isinstance(error, Exception) and not final and hook(attempt=self, error=error)
+        hook = self.client.settings.plugins.hook.tinyflow_after_error
+        changes = isinstance(error, Exception) and not final and hook(runner=self, error=error)
         return {"state": state, "error": text} | (changes or {})
 
     def _call(self, callbacks: Iterable[Callable[[Context], Any]]) -> None:
@@ -4337,13 +4495,13 @@ class Try:
 
     def call_back(self) -> None:
         """Run the callbacks that the recorded outcome calls for, or those that the order names."""
-        owed, self.link.attempt = self.order.get("callback"), self
+        owed, self.client.runner = self.order.get("callback"), self
         owner = self.dag if owed and not owed["task_id"] else self.task
         if owed and owed["reason"] and owner is self.task:
             self.error = AirflowException(owed["reason"])
         self.context.update({"reason": owed["reason"]} if owner is self.dag else {"exception": self.error})
-        with self.link.current(), suppress(AirflowTaskTerminated):
-            self._call(_callbacks(owner, owed["kind"] if owed else _CALLBACKS[self.state], self.link.settings))
+        with self.client.current(), suppress(AirflowTaskTerminated):
+            self._call(_callbacks(owner, owed["kind"] if owed else _CALLBACKS[self.state], self.client.settings))
 
 
 _MARKER = "TINYFLOW_TRY"  # In the environment of every process of a try, so that those that leave its group are found.
@@ -4498,7 +4656,7 @@ class Channel:
         return self.messages.popleft()
 
 
-class _SocketLink(Link):
+class _SocketClient(EngineClient):
     """Asks over a socket. A try whose scheduler is gone, or a fork of it, asks through files beside its spool."""
 
     def __init__(self, settings: Settings, channel: Channel, spool: Spool | None = None) -> None:
@@ -4545,11 +4703,11 @@ def _fork_server(described: str, location: str, state: str) -> NoReturn:
     if role["kind"] != "server":
         signal.signal(signal.SIGTERM, _terminate)
         _prepare_tries()
-        _become(role, settings, None)
+        _child_main(role, settings, None)
     for name in itertools.chain(*settings.bundled.hook.tinyflow_preload(dag=None)) if role["preload"] else ():
         importlib.import_module(name)
     with suppress(TinyflowError):  # A bad setting is for a real import to report.
-        _rehearse(settings, libraries=role["preload"])
+        _warm_up(settings, libraries=role["preload"])
         _read_ahead(settings)
     os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
     os.set_inheritable(role["fds"][0], False)
@@ -4601,7 +4759,7 @@ def fork_child(
         for inherited in close:
             os.close(inherited)
         os.setsid()
-        _become(role | {"fds": fds}, settings, dags)
+        _child_main(role | {"fds": fds}, settings, dags)
     for fd in fds:
         os.close(fd)
     return pid
@@ -4634,12 +4792,12 @@ def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | No
 
 def _terminate(number: int, frame: object) -> None:
     """TERM is an exception in a task's code, once; is ignored while its result is handed over; and else is fatal."""
-    link = Link.of_process
-    if not (isinstance(link, _SocketLink) and link.attempt and link.pid == os.getpid()):
+    client = EngineClient.of_process
+    if not (isinstance(client, _SocketClient) and client.runner and client.pid == os.getpid()):
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
-    elif link.interruptible:
-        link.interruptible = False
+    elif client.interruptible:
+        client.interruptible = False
         raise AirflowTaskTerminated("The task was told to stop.")
 
 
@@ -4648,26 +4806,26 @@ def _prepare_tries() -> None:
     """Set up, once and before they are forked, what the forks of a try inherit."""
 
     def hold_term(how: int) -> None:
-        if getattr(Link.of_process, "lock", None) is not None:
+        if getattr(EngineClient.of_process, "lock", None) is not None:
             signal.pthread_sigmask(how, [signal.SIGTERM])
 
     def leave_try() -> None:
         # A fork must not keep the lock or socket by which the try is known to be alive. And Python drops a signal
         # that comes just after a fork, so a pool that ends its workers at once would hang without the default action.
-        if isinstance(link := Link.of_process, _SocketLink) and link.lock is not None:
+        if isinstance(client := EngineClient.of_process, _SocketClient) and client.lock is not None:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             hold_term(signal.SIG_UNBLOCK)
-            os.close(link.lock)
-            link.channel.socket.close()
-            link.lock = None
-            if link.spool:
-                link.spool.lock = None
+            os.close(client.lock)
+            client.channel.socket.close()
+            client.lock = None
+            if client.spool:
+                client.spool.lock = None
 
     hold, release = (functools.partial(hold_term, how) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK))
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=leave_try)
 
 
-def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
+def _child_main(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
     """Be one kind of child, and never return to the code that forked."""
     status = 1
     try:
@@ -4677,7 +4835,7 @@ def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoRe
             os.execv(sys.executable, _interpreter(json.dumps(role | {"exec": False}), *settings.arguments))
         channel = Channel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, role["fds"][0]))
         if role["kind"] == "worker":
-            _work(channel, Spool(settings, role["name"]), role["fds"][1], role["fds"][2], dags)
+            _run_task_process(channel, Spool(settings, role["name"]), role["fds"][1], role["fds"][2], dags)
         elif role["kind"] == "libraries":
             _serve_libraries(channel, settings, role["libraries"])
         elif "module" in role:  # A plugin's own kind of child.
@@ -4685,8 +4843,8 @@ def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoRe
         else:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             channel.send("started", os.getpid())
-            link = Link.of_process = _SocketLink(settings, channel)
-            {"parser": _parse, "host": _host, "triggers": _run_triggers}[role["kind"]](link, channel.receive()[0])
+            client = EngineClient.of_process = _SocketClient(settings, channel)
+            {"parser": _parse, "host": _host, "triggers": _run_triggers}[role["kind"]](client, channel.receive()[0])
         status = 0
     except BaseException as error:
         print(format_error(error), end="", file=sys.stderr)
@@ -4697,15 +4855,15 @@ def _become(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoRe
         os._exit(status)
 
 
-def _load(code: Json, link: Link) -> dict[str, DAG]:
+def _load(code: Json, client: EngineClient) -> dict[str, DAG]:
     """The DAGs in what `Scheduler.code_of` gave: a stored file, or a DAG sent from a script."""
-    data, settings = code["data"].encode("latin-1"), link.settings
+    data, settings = code["data"].encode("latin-1"), client.settings
     timeout = settings.getfloat("core", "dagbag_import_timeout")
     with _time_limit(timeout if timeout > 0 else None, f"The DAG's import took over {timeout:g} s."):
         if "sys_path" in code:
             sys.path[:] = code["sys_path"]
             for secret in code["secrets"]:
-                link.hide(secret)
+                client.hide(secret)
             settings.plugins.hook.tinyflow_before_import(settings=settings)
             dags = [importlib.import_module("pickle").loads(data)]  # From the engine's own process, never from a store.
         else:
@@ -4728,89 +4886,91 @@ class ImportFindings(NamedTuple):
     folders: list[str]  # Those of which it only learnt that they exist.
 
 
-def _host(link: _SocketLink, code: Json) -> None:
+def _host(client: _SocketClient, code: Json) -> None:
     """Import a DAG once and fork a run's tries, unless forking could give them other results than importing would."""
-    finish_watching = link.settings.bundled.hook.tinyflow_watch_import()
-    dags = _load(code, link)
+    finish_watching = client.settings.bundled.hook.tinyflow_watch_import()
+    dags = _load(code, client)
     findings = finish_watching()
     if findings.doubt:
-        return link.channel.send("loaded", findings._asdict())
+        return client.channel.send("loaded", findings._asdict())
     if "sys_path" in code:  # A script's fork server is lean, so what its one DAG needs is imported here.
         (dag,) = dags.values()
-        for name in link.settings.gather("tinyflow_preload", dag=dag):
+        for name in client.settings.gather("tinyflow_preload", dag=dag):
             importlib.import_module(name)
-    link.settings.call("tinyflow_before_fork", dags=list(dags.values()), settings=link.settings)
-    link.settings.plugins.calls("tinyflow_wind_up")
-    link.channel.send("loaded", findings._asdict())
-    _serve_forks(link.channel, link.settings, dags)
+    client.settings.call("tinyflow_before_fork", dags=list(dags.values()), settings=client.settings)
+    client.settings.plugins.calls("tinyflow_wind_up")
+    client.channel.send("loaded", findings._asdict())
+    _serve_forks(client.channel, client.settings, dags)
 
 
-def _work(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str, DAG] | None) -> None:
+def _run_task_process(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str, DAG] | None) -> None:
     """Be the process of one try."""
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    link = Link.of_process = _SocketLink(spool.settings, channel, spool)
-    link.lock = spool.lock = lock
+    client = EngineClient.of_process = _SocketClient(spool.settings, channel, spool)
+    client.lock = spool.lock = lock
     is_wound_up = False
 
     def wind_up(is_last: bool) -> None:
         nonlocal is_wound_up
-        if not is_wound_up and os.getpid() == link.pid:
+        if not is_wound_up and os.getpid() == client.pid:
             is_wound_up = is_last
             spool.settings.call("tinyflow_wind_up", is_last=is_last)
 
-    _obey(link, spool, dags, wind_up)
-    attempt = link.attempt
+    _run_request(client, spool, dags, wind_up)
+    runner = client.runner
     # A try that was told to stop does not wait for its threads.
-    if attempt and not isinstance(attempt.error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
-        link.attempt = None  # From here on, TERM is fatal.
+    if runner and not isinstance(runner.error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
+        client.runner = None  # From here on, TERM is fatal.
         wind_up(is_last=True)
 
 
-def _obey(link: _SocketLink, spool: Spool, dags: dict[str, DAG] | None, wind_up: Callable[[bool], None]) -> None:
+def _run_request(
+    client: _SocketClient, spool: Spool, dags: dict[str, DAG] | None, wind_up: Callable[[bool], None]
+) -> None:
     """Wait for one order and carry it out. The outcome is kept whether or not a scheduler is there to hear it."""
-    if (order := link.call("started", os.getpid())) is None:
+    if (order := client.call("started", os.getpid())) is None:
         return spool.leave({"state": TaskState.SCHEDULED})  # The scheduler may have recorded a try that never began.
     if not order:
         return None
     try:
         if not dags:
-            dags = _load(order["code"], link)
+            dags = _load(order["code"], client)
             if order["time_left"] is not None:
-                link.call("ask", "imported", {})
+                client.call("ask", "imported", {})
         if order["run"]["dag_id"] not in dags:
             raise AirflowException(f"The DAG's file no longer makes a DAG called {order['run']['dag_id']!r}.")
-        attempt = Try(_task_for(dags[order["run"]["dag_id"]], order), order, link)
+        runner = TaskRunner(_task_for(dags[order["run"]["dag_id"]], order), order, client)
     except BaseException as error:
         print(text := format_error(error), end="", file=sys.stderr)
         outcome = {"state": _after_failure(order["try_number"], order["max_tries"]), "error": text}
         return spool.leave(outcome)
-    for name, value in attempt.environment().items():
+    for name, value in runner.environment().items():
         os.environ[name] = value
-    link.interruptible = True
+    client.interruptible = True
     if "callback" in order:
-        attempt.call_back()
+        runner.call_back()
     else:
         # What the task has left to threads and buffers is part of its work, so that comes before its result.
-        outcome = attempt.run(lambda state: wind_up(_CALLBACKS.get(state) not in order["callbacks"]))
-        link.interruptible = False
-        if os.getpid() != link.pid:
+        outcome = runner.run(lambda state: wind_up(_CALLBACKS.get(state) not in order["callbacks"]))
+        client.interruptible = False
+        if os.getpid() != client.pid:
             return  # A fork of the task has fallen out of it.
         sys.stdout.flush()
         sys.stderr.flush()
-        if (owed := link.call("finish", outcome)) is None:
+        if (owed := client.call("finish", outcome)) is None:
             spool.leave(outcome)
-            owed = attempt.state in _CALLBACKS
+            owed = runner.state in _CALLBACKS
         if not owed:
             return
-        attempt.call_back()
+        runner.call_back()
     sys.stdout.flush()
-    if link.call("called_back") is None:
+    if client.call("called_back") is None:
         spool.leave((spool.outcome() or {}) | {"called_back": True})
 
 
-_REHEARSAL = """
+_WARM_UP_DAG = """
 from tinyflow import DAG, task
 with DAG("rehearsal", schedule={schedule!r}):
     step = task(lambda value, text: value + 1, task_id="step")
@@ -4818,15 +4978,15 @@ with DAG("rehearsal", schedule={schedule!r}):
 """
 
 
-def _rehearse(settings: Settings, libraries: bool) -> None:
+def _warm_up(settings: Settings, libraries: bool) -> None:
     """Import a DAG of our own and run its task a few times, so that each fork finds the caches on its path filled."""
     stage, environment, path = Settings(settings.run_folder / "rehearsal.db"), dict(os.environ), "/rehearsal"
     stage.plugins = settings.bundled  # No file is made, and no code of the user's hears of it.
-    source = _REHEARSAL.format(schedule="@daily" if libraries else None, text="{{ ds }}" if libraries else "")
+    source = _WARM_UP_DAG.format(schedule="@daily" if libraries else None, text="{{ ds }}" if libraries else "")
     order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
     order |= {"inputs": [["step", -1, RETURN_KEY, "1"]], "try_number": 1, "max_tries": 0, "feeds": []}
     order |= {"time_left": None, "resume": None, "callbacks": []}
-    with Link(stage, lambda *_: {"value": None}).current():
+    with EngineClient(stage, lambda *_: {"value": None}).current():
         for _ in range(10 if libraries else 1):  # Python adapts a function's bytecode after a few calls.
             (dag,) = import_dags(path, source.encode(), stage)
             _report_on(dag, path, {})
@@ -4836,7 +4996,7 @@ def _rehearse(settings: Settings, libraries: bool) -> None:
             ours.sendall(json.dumps([order]).encode() + b"\n[false]\n")
             ours.shutdown(socket.SHUT_WR)  # Any further question fails, and does not wait.
             spool = Spool(stage, "")
-            _obey(_SocketLink(stage, Channel(theirs), spool), spool, {dag.dag_id: dag}, lambda is_last: None)
+            _run_request(_SocketClient(stage, Channel(theirs), spool), spool, {dag.dag_id: dag}, lambda is_last: None)
     for name in [name for name in sys.modules if name.startswith("tinyflow_dag_")]:
         del sys.modules[name]
     for name in os.environ.keys() - environment:
@@ -4851,11 +5011,11 @@ def _read_ahead(settings: Settings) -> None:
     _local_test(settings)
 
 
-def _run_triggers(link: _SocketLink, _: Json) -> None:
-    orders = Channel(socket.socket(fileno=link.channel.fds.popleft()))
-    extend_module_path(link.settings)
-    link.settings.plugins.hook.tinyflow_before_import(settings=link.settings)
-    link.settings.plugins.hook.tinyflow_serve_triggers(orders=orders, link=link)
+def _run_triggers(client: _SocketClient, _: Json) -> None:
+    orders = Channel(socket.socket(fileno=client.channel.fds.popleft()))
+    extend_module_path(client.settings)
+    client.settings.plugins.hook.tinyflow_before_import(settings=client.settings)
+    client.settings.plugins.hook.tinyflow_serve_triggers(orders=orders, client=client)
 
 
 def file_signature(path: str) -> list[int] | None:
@@ -4915,9 +5075,9 @@ def dag_sources(
                 yield os.path.join(path, member), source  # An absolute member is the file itself.
 
 
-def _parse(link: _SocketLink, request: Json) -> None:
+def _parse(client: _SocketClient, request: Json) -> None:
     """Import a file and report its DAGs, with the local files that they depend on."""
-    settings, written = link.settings, set[str]()
+    settings, written = client.settings, set[str]()
     stamps: dict[str, Any] = {}
     folders: dict[str, Any] = {}
 
@@ -4968,26 +5128,26 @@ def _parse(link: _SocketLink, request: Json) -> None:
             report["dags"].append(found)
     if errors:
         text = "".join(error if error.endswith("\n") else f"{error}\n" for error in errors)
-        report["error"] = Redactor(settings, link.secrets).text(text)
-    link.channel.send(
+        report["error"] = Redactor(settings, client.secrets).text(text)
+    client.channel.send(
         "parsed", report | {"stamps": {path: stamps[path] for path in list(stamps) if path not in written}}
     )
 
 
 def _report_on(dag: DAG, path: str, request: Json) -> Json:
-    link = current_link()
-    found: dict[str, Json] = describe(dag, link.settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
+    client = current_client()
+    found: dict[str, Json] = describe(dag, client.settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
     if found["details"]["timetable"] is None:
-        return found | _plan_custom(dag, found["details"], link, request)
+        return found | _plan_custom(dag, found["details"], client, request)
     earliest = found["details"]["start_date"]
     limits = TimeRestriction(None if earliest is None else from_timestamp(earliest), None, dag.catchup)
     dag.timetable.plan(None, limits, datetime.now(UTC))  # What the scheduler cannot work out is this file's error.
     return found
 
 
-def _plan_custom(dag: DAG, details: Json, link: Link, request: Json) -> Json:
+def _plan_custom(dag: DAG, details: Json, client: EngineClient, request: Json) -> Json:
     """Ask a custom timetable for its next slots, here where user code may run."""
-    cursor = None if request.get("window") else link.ask("cursor", dag_id=dag.dag_id)
+    cursor = None if request.get("window") else client.request("cursor", dag_id=dag.dag_id)
     earliest, latest = request.get("window") or (details["start_date"], details["end_date"])
     limits = TimeRestriction(to_pendulum(earliest), to_pendulum(latest), "window" in request or details["catchup"])
     last, slots = cursor and DataInterval(*map(to_pendulum, cursor)), list[Json]()
@@ -5274,15 +5434,15 @@ class Executor:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
 
-    def submit(self, job: Job) -> None:
-        """Call `job.start(worker)`, now or from a later action of the loop, unless `job.over` by then."""
+    def submit(self, attempt: Attempt) -> None:
+        """Call `attempt.start(worker)`, now or from a later action of the loop, unless `attempt.over` by then."""
         raise NotImplementedError
 
-    def adopt(self, job: Job, spool: Spool, handle: str) -> Worker:
+    def adopt(self, attempt: Attempt, spool: Spool, handle: str) -> Worker:
         """The worker of a try that another scheduler started."""
-        return _Process.adopt(job, spool, handle)
+        return _Process.adopt(attempt, spool, handle)
 
-    def release(self, flow: Flow) -> None:
+    def release(self, active_run: ActiveRun) -> None:
         """A run needs no more workers."""
 
     def close(self) -> None:
@@ -5298,7 +5458,7 @@ class _Process(_Peer, Worker):
     def __init__(self, scheduler: Scheduler, spool: Spool | None = None, host: _Host | None = None) -> None:
         super().__init__(scheduler)
         self.spool, self.host = spool or Spool(scheduler.settings, self.name), host
-        self.job: Job | None = None
+        self.attempt: Attempt | None = None
         self.witnessed = True  # We know that `pid` was ours until just now, so it is not a stranger's.
         self._kill_at: float | None = None
         self._looks, self._polling = 0, False
@@ -5307,11 +5467,11 @@ class _Process(_Peer, Worker):
         self.unknown: str | None = None  # Why it is not ours to signal, and its end cannot be learnt.
 
     @classmethod
-    def adopt(cls, job: Job, spool: Spool, handle: str, unknown: str | None = None) -> _Process:
-        worker = cls(job.scheduler, spool)
-        worker.job, worker.witnessed, worker.unknown = job, False, unknown
+    def adopt(cls, attempt: Attempt, spool: Spool, handle: str, unknown: str | None = None) -> _Process:
+        worker = cls(attempt.scheduler, spool)
+        worker.attempt, worker.witnessed, worker.unknown = attempt, False, unknown
         worker.pid = int(handle) if handle.isdecimal() else 0
-        job.scheduler.loop.post(worker.on_close)
+        attempt.scheduler.loop.post(worker.on_close)
         return worker
 
     @property
@@ -5328,28 +5488,28 @@ class _Process(_Peer, Worker):
             self.host.offer(self)
 
     def begin(self, order: Json) -> None:
-        if self.job and not self.job.callback:
-            self.scheduler.journal.add(self.job, self.pid, order["resume"])
+        if self.attempt and not self.attempt.callback:
+            self.scheduler.journal.add(self.attempt, self.pid, order["resume"])
         self.send(order)
 
     def acknowledge(self, call_back: bool) -> None:
         self.loop.after_commit(self.send, call_back)  # Last of all, as its exit would hold up the next try's start.
 
     def on_ask(self, question: str, arguments: Json) -> None:
-        self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.job).answer(question, arguments))
+        self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.attempt).answer(question, arguments))
 
     def on_exited(self, name: str, status: int) -> None:
         """A task has no say on other processes."""
 
     def on_finish(self, outcome: Json) -> None:
-        if self.job:  # A process that talks has begun, so it cannot claim that it never did.
-            self.job.finish(
+        if self.attempt:  # A process that talks has begun, so it cannot claim that it never did.
+            self.attempt.finish(
                 None if isinstance(outcome, dict) and outcome.get("state") == TaskState.SCHEDULED else outcome
             )
 
     def on_called_back(self) -> None:
-        if self.job:
-            self.job.called_back()
+        if self.attempt:
+            self.attempt.called_back()
             self.loop.after_commit(self.send, True)
 
     def check(self) -> None:
@@ -5357,38 +5517,40 @@ class _Process(_Peer, Worker):
             self.on_close()
 
     def on_close(self) -> None:
-        if self.job and not self.job.over:
+        if self.attempt and not self.attempt.over:
             if not self._polling:
                 self._polling = True
                 self._poll()
         elif self.scheduler.peers.pop(self.name, None):
-            if not self.job:
+            if not self.attempt:
                 self.spool.remove()
             if self.host:
                 self.host.forget(self)
 
     def _poll(self) -> None:
         """Follow a process that we have no socket to, until it and all that it leaves behind are gone."""
-        if not (job := self.job) or job.over:
+        if not (attempt := self.attempt) or attempt.over:
             return self.on_close()
         alive = Lock.is_held(self.spool.path)
         if outcome := self.spool.outcome():
-            job.take_left(outcome)
-        if alive or job.over:
+            attempt.take_left(outcome)
+        if alive or attempt.over:
             self.witnessed = True
             return self.loop.later(next(self._pauses, 0.05), self._poll)
-        if not self.host and not job.succeeded and self._waits_for_original(job):
+        if not self.host and not attempt.succeeded and self._waits_for_original(attempt):
             return None
         self._looks += 1
-        if not (job.finished or job.callback) and self.host and not self.status and self._looks < 30:
+        if not (attempt.finished or attempt.callback) and self.host and not self.status and self._looks < 30:
             return self.loop.later(0.01, self._poll)  # Its parent is about to tell us how it died.
-        if not job.succeeded and self._signal_all():
+        if not attempt.succeeded and self._signal_all():
             return self.loop.later(0.02, self._poll)
         self.close()
-        job.end(f"The task's process {cause_of_death(self.status)}." if self.host else "The task's process is gone.")
+        attempt.end(
+            f"The task's process {cause_of_death(self.status)}." if self.host else "The task's process is gone."
+        )
         self.loop.post(self._poll)
 
-    def _waits_for_original(self, job: Job) -> bool:
+    def _waits_for_original(self, attempt: Attempt) -> bool:
         """An adopted try that holds no lock here may be alive elsewhere. It is then neither signalled nor repeated."""
         is_alive = bool(self.pid) and _runs_in_another_home(self.spool, self.pid)
         if is_alive:
@@ -5398,7 +5560,7 @@ class _Process(_Peer, Worker):
         if is_alive or processes_of(self.spool, 0):
             self.loop.later(0.5, self._poll)
         else:
-            job.end(
+            attempt.end(
                 f"{self.unknown} How it ended is not known, so it is not retried: clear it or mark it.", retry=False
             )
             self.loop.post(self._poll)
@@ -5406,7 +5568,7 @@ class _Process(_Peer, Worker):
 
     def stop(self) -> None:
         self.witnessed |= Lock.is_held(self.spool.path)
-        if self.job and not self.job.over and self._signal_all():
+        if self.attempt and not self.attempt.over and self._signal_all():
             self.loop.later(0.2, self.stop)
 
     def _is_ours(self) -> bool:
@@ -5430,11 +5592,11 @@ class _Host(_Peer):
 
     FEWEST_SPARES, MOST_SPARES, IDLE_SECONDS = 2, 6, 3
 
-    def __init__(self, executor: LocalExecutor, flow: Flow, shares: bool) -> None:
+    def __init__(self, executor: LocalExecutor, active_run: ActiveRun, shares: bool) -> None:
         super().__init__(scheduler := executor.scheduler)
-        self.executor, self.flow, self.code = executor, flow, scheduler.code_of(flow)
-        self.libraries = flow.graph.libraries
-        self.jobs: deque[Job] = deque()
+        self.executor, self.active_run, self.code = executor, active_run, scheduler.code_of(active_run)
+        self.libraries = active_run.graph.libraries
+        self.attempts: deque[Attempt] = deque()
         self.idle: deque[_Process] = deque()
         self.coming: set[_Process] = set()
         self.working: set[_Process] = set()
@@ -5512,23 +5674,23 @@ class _Host(_Peer):
 
     def match(self) -> None:
         """Give waiting jobs to idle processes. Once they are under way, ask for as many more as will be needed."""
-        if self.idle and self.jobs and not self.retired and not self._is_current():
+        if self.idle and self.attempts and not self.retired and not self._is_current():
             return self.executor.replace(self)
-        while self.idle and (self.retired or self.jobs):
+        while self.idle and (self.retired or self.attempts):
             if self.retired:
                 self.idle.popleft().send(False)
-            elif not (job := self.jobs.popleft()).over:
+            elif not (attempt := self.attempts.popleft()).over:
                 worker, self._last_use = self.idle.popleft(), time.monotonic()
-                worker.job = job
+                worker.attempt = attempt
                 self.working.add(worker)
                 self.served += 1
-                job.start(worker, {"code": self.code} if self.failed else {})
+                attempt.start(worker, {"code": self.code} if self.failed else {})
         self.loop.after_commit(self._replenish)
 
     def _spares_wanted(self, spare: int) -> int:
-        scheduler, flow = self.scheduler, self.flow
-        runs = max(len(scheduler.flows), 1)
-        unstarted = flow.unfinished - len(flow.jobs)
+        scheduler, active_run = self.scheduler, self.active_run
+        runs = max(len(scheduler.active_runs), 1)
+        unstarted = active_run.unfinished - len(active_run.attempts)
         if spare >= min(self.FEWEST_SPARES, unstarted) or not self.wants_spares:
             return 0
         # While every slot is taken, a run among many is far from its next turn.
@@ -5539,7 +5701,7 @@ class _Host(_Peer):
     def _replenish(self) -> None:
         if not (self.loaded or self.failed) or self.retired:
             return
-        spare = len(self.idle) + len(self.coming) - len(self.jobs)
+        spare = len(self.idle) + len(self.coming) - len(self.attempts)
         wanted = self._spares_wanted(spare) - spare
         while wanted > 0:
             with self.scheduler.store.errors():
@@ -5564,7 +5726,7 @@ class _Host(_Peer):
             self.loop.later(0.02, again)
 
     def _expire(self) -> None:
-        if self.jobs or self.working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
+        if self.attempts or self.working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
             self.loop.later(self.IDLE_SECONDS, self._expire)
         else:
             self.retire()
@@ -5583,40 +5745,44 @@ class LocalExecutor(Executor):
 
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler)
-        self._hosts: dict[Flow, _Host] = {}
-        self._for_retries: dict[Flow, _Host] = {}
+        self._hosts: dict[ActiveRun, _Host] = {}
+        self._for_retries: dict[ActiveRun, _Host] = {}
 
-    def submit(self, job: Job) -> None:
+    def submit(self, attempt: Attempt) -> None:
         """No import serves two runs, and none that has served a try serves its retry."""
-        flow, instance = job.flow, job.instance
+        active_run, instance = attempt.active_run, attempt.instance
         is_retry = instance and instance.failed_before
         hosts = self._for_retries if is_retry else self._hosts
-        host = hosts.get(flow)
+        host = hosts.get(active_run)
         if not host or host.retired:
-            host = hosts[flow] = _Host(self, flow, shares=not is_retry and self._is_worth_sharing(flow))
+            host = hosts[active_run] = _Host(
+                self, active_run, shares=not is_retry and self._is_worth_sharing(active_run)
+            )
             host.wants_spares = not is_retry
-        host.jobs.append(job)
+        host.attempts.append(attempt)
         host.match()
 
-    def _is_worth_sharing(self, flow: Flow) -> bool:
-        is_possible = FORK_IS_SAFE and not flow.graph.import_doubt and self.scheduler.descriptors.are_plenty()
-        return is_possible and flow.unfinished > 1
+    def _is_worth_sharing(self, active_run: ActiveRun) -> bool:
+        is_possible = FORK_IS_SAFE and not active_run.graph.import_doubt and self.scheduler.descriptors.are_plenty()
+        return is_possible and active_run.unfinished > 1
 
     def replace(self, old: _Host) -> None:
         """Something that an import read has changed. A new one is shared, unless the last one did not pay."""
         old.retire()
-        new = self._hosts[old.flow] = _Host(self, old.flow, shares=old.served > 1 and self._is_worth_sharing(old.flow))
-        new.jobs, old.jobs = old.jobs, deque()
+        new = self._hosts[old.active_run] = _Host(
+            self, old.active_run, shares=old.served > 1 and self._is_worth_sharing(old.active_run)
+        )
+        new.attempts, old.attempts = old.attempts, deque()
         new.match()
 
-    def release(self, flow: Flow) -> None:
+    def release(self, active_run: ActiveRun) -> None:
         for hosts in (self._hosts, self._for_retries):
-            if host := hosts.pop(flow, None):
+            if host := hosts.pop(active_run, None):
                 host.retire()
 
     def close(self) -> None:
-        for flow in [*self._hosts, *self._for_retries]:
-            self.release(flow)
+        for active_run in [*self._hosts, *self._for_retries]:
+            self.release(active_run)
 
 
 class SequentialExecutor(LocalExecutor):
@@ -5629,17 +5795,19 @@ class SequentialExecutor(LocalExecutor):
         self._caller: _Caller | None = None
         self._exported: dict[str, str] = {}
         self._environment = dict(os.environ)
-        self.paused: dict[tuple[Flow, tuple[str, int], int], BaseOperator] = {}  # Sensors that made way for other work.
+        self.paused: dict[
+            tuple[ActiveRun, tuple[str, int], int], BaseOperator
+        ] = {}  # Sensors that made way for other work.
 
-    def submit(self, job: Job) -> None:
-        if not job.flow.dag:
-            return super().submit(job)
+    def submit(self, attempt: Attempt) -> None:
+        if not attempt.active_run.dag:
+            return super().submit(attempt)
         # Most tries print nothing, and then the next can use the same spool.
-        spare = self._caller if self._caller and self._caller.job.over and self._caller.is_clean else None
+        spare = self._caller if self._caller and self._caller.attempt.over and self._caller.is_clean else None
         if self._caller and not spare:
             self._caller.close()
-        self._caller = _Caller(self, job, spare)
-        job.start(self._caller, {})
+        self._caller = _Caller(self, attempt, spare)
+        attempt.start(self._caller, {})
 
     def export(self, variables: dict[str, str]) -> None:
         """Set a try's variables in our own environment, unless that belongs to a host whose other threads go on."""
@@ -5658,7 +5826,7 @@ class SequentialExecutor(LocalExecutor):
     def close(self) -> None:
         super().close()
         self.export({})
-        if self._caller and self._caller.job.over:
+        if self._caller and self._caller.attempt.over:
             self._caller.spool.remove()
             self._caller.close()
 
@@ -5666,14 +5834,14 @@ class SequentialExecutor(LocalExecutor):
 class _Caller(Worker):
     """A try in the scheduler's own thread."""
 
-    def __init__(self, executor: SequentialExecutor, job: Job, spare: _Caller | None) -> None:
-        self.executor, self.scheduler, self.job = executor, executor.scheduler, job
+    def __init__(self, executor: SequentialExecutor, attempt: Attempt, spare: _Caller | None) -> None:
+        self.executor, self.scheduler, self.attempt = executor, executor.scheduler, attempt
         self.spool: Spool = spare.spool if spare else Spool(self.scheduler.settings, self.scheduler.new_name())
         self._files: tuple[Lock, Lock] = spare._files if spare else self.spool.open()
 
     def _call(self, action: Callable[[], T]) -> T:
-        self.executor.export(self.attempt.environment())
-        show = functools.partial(self.scheduler.tell, "output", self.job) if self.scheduler.watchers else None
+        self.executor.export(self.runner.environment())
+        show = functools.partial(self.scheduler.tell, "output", self.attempt) if self.scheduler.watchers else None
         with self.scheduler.settings.first("tinyflow_capture", spool=self.spool, output=self._files[1].fd, show=show):
             try:
                 self.scheduler.in_user_code = True
@@ -5682,40 +5850,40 @@ class _Caller(Worker):
                 self.scheduler.in_user_code = False
 
     def begin(self, order: Json) -> None:
-        job, dag = self.job, self.job.flow.dag
+        attempt, dag = self.attempt, self.attempt.active_run.dag
         assert dag
-        link = Link(self.scheduler.settings, TaskService(self.scheduler.engine, job).answer, self.spool)
-        self.attempt = attempt = Try(_task_for(dag, order), order, link)
+        client = EngineClient(self.scheduler.settings, TaskService(self.scheduler.engine, attempt).answer, self.spool)
+        self.runner = runner = TaskRunner(_task_for(dag, order), order, client)
         if "callback" in order:
             return self.acknowledge(True)
-        if operator := self.executor.paused.pop(key := (job.flow, job.key, job.try_number), None):
-            attempt.task, attempt.prepared = operator, True
-        limit = job.flow.graph.timeout
-        if limit and not attempt.task.is_teardown:  # The loop cannot stop this try, so the try must stop itself.
-            left = job.flow.run.start_date.timestamp() + limit - self.scheduler.clock()
+        if operator := self.executor.paused.pop(key := (attempt.active_run, attempt.key, attempt.try_number), None):
+            runner.task, runner.prepared = operator, True
+        limit = attempt.active_run.graph.timeout
+        if limit and not runner.task.is_teardown:  # The loop cannot stop this try, so the try must stop itself.
+            left = attempt.active_run.run.start_date.timestamp() + limit - self.scheduler.clock()
             if order["time_left"] is None or left < order["time_left"]:
                 order["time_left"], order["limit"] = left, f"its DAG's dagrun_timeout of {dag.dagrun_timeout}"
-        outcome = self._call(attempt.run)
-        if getattr(attempt.error, "keep_operator", False):
-            self.executor.paused[key] = attempt.task
+        outcome = self._call(runner.run)
+        if getattr(runner.error, "keep_operator", False):
+            self.executor.paused[key] = runner.task
         self._rest()
-        self.scheduler.loop.post(job.finish, outcome)
+        self.scheduler.loop.post(attempt.finish, outcome)
 
     def close(self) -> None:
-        for file in self._files if self.job.over else ():
+        for file in self._files if self.attempt.over else ():
             file.close()
 
     def _rest(self) -> None:
-        self.is_clean = not self.attempt.link.secrets and not os.fstat(self._files[1].fd).st_size
+        self.is_clean = not self.runner.client.secrets and not os.fstat(self._files[1].fd).st_size
 
     def acknowledge(self, call_back: bool) -> None:
         if call_back:
             self.scheduler.flush_changes()
-            self._call(self.attempt.call_back)
+            self._call(self.runner.call_back)
             self._rest()
-            self.scheduler.loop.post(self.job.called_back)
-        if not self.job.over:
-            self.scheduler.loop.post(self.job.end, "")
+            self.scheduler.loop.post(self.attempt.called_back)
+        if not self.attempt.over:
+            self.scheduler.loop.post(self.attempt.end, "")
 
 
 class _Executors:
@@ -5744,7 +5912,7 @@ class _Triggers(_Peer):
 
     def __init__(self, scheduler: Scheduler, in_process: bool) -> None:
         super().__init__(scheduler)
-        self.waiting: dict[str, tuple[Flow, tuple[str, int]]] = {}
+        self.waiting: dict[str, tuple[ActiveRun, tuple[str, int]]] = {}
         self.orders, (ours, theirs) = _Peer(scheduler), socket.socketpair()
         self.orders.connect(ours)
         if in_process:
@@ -5756,22 +5924,26 @@ class _Triggers(_Peer):
             self.send(None, [theirs.detach()])
 
     def _serve(self, orders: socket.socket, answers: socket.socket) -> None:
-        link = _SocketLink(self.scheduler.settings, Channel(answers))
-        with orders, answers, link.current():
-            link.settings.plugins.hook.tinyflow_serve_triggers(orders=Channel(orders), link=link)
+        client = _SocketClient(self.scheduler.settings, Channel(answers))
+        with orders, answers, client.current():
+            client.settings.plugins.hook.tinyflow_serve_triggers(orders=Channel(orders), client=client)
 
     def on_started(self, pid: int) -> None:
         self.pid = pid
 
-    def watch(self, flow: Flow, instance: Instance) -> None:
-        if (token := flow.token(instance)) not in self.waiting:
-            self.waiting[token] = flow, instance.key
-            whose: dict[str, Json] = {"dag_id": flow.run.dag_id, "run_id": flow.run.run_id, "task_id": instance.task_id}
+    def watch(self, active_run: ActiveRun, instance: Instance) -> None:
+        if (token := active_run.token(instance)) not in self.waiting:
+            self.waiting[token] = active_run, instance.key
+            whose: dict[str, Json] = {
+                "dag_id": active_run.run.dag_id,
+                "run_id": active_run.run.run_id,
+                "task_id": instance.task_id,
+            }
             whose |= {"map_index": instance.map_index, "try_number": instance.try_number}
             try:
-                trigger = self.scheduler.store.unseal(instance.resume["trigger"])
+                trigger = self.scheduler.store.decrypt(instance.resume["trigger"])
             except TinyflowError as error:
-                return flow.move(
+                return active_run.move(
                     instance, TaskState.FAILED, error=str(error), end_date=self.scheduler.clock(), resume=None
                 )
             self.loop.after_commit(self.orders.send, {"start": token, "trigger": trigger, "task": whose})
@@ -5793,11 +5965,11 @@ class _Triggers(_Peer):
 
     def _log(self, token: str, text: str) -> bool:
         """Add a trigger's lines to its task's log. False if the task's own output is still being stored."""
-        flow, key = self.waiting.get(token, (None, ("", -1)))
-        if flow and key not in flow.jobs and (instance := flow.find(key)):
+        active_run, key = self.waiting.get(token, (None, ("", -1)))
+        if active_run and key not in active_run.attempts and (instance := active_run.find(key)):
             where = {"task_id": key[0], "map_index": key[1], "try_number": instance.try_number}
-            TryLog(flow.store, None, run=flow.run.id, **where).append(text.encode())
-        return not (flow and key in flow.jobs)
+            TryLog(active_run.store, None, run=active_run.run.id, **where).append(text.encode())
+        return not (active_run and key in active_run.attempts)
 
     def _expire(self) -> None:
         if not self.waiting:
@@ -5808,8 +5980,8 @@ class _Triggers(_Peer):
             peer.close()
             self.scheduler.peers.pop(peer.name, None)
         waiting, self.waiting = self.waiting, {}
-        for flow, key in waiting.values():
-            flow.lose_trigger(key)
+        for active_run, key in waiting.values():
+            active_run.lose_trigger(key)
 
 
 # ══ Discovery ═════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -6020,17 +6192,23 @@ def _last_event(store: Store) -> int:
     return int(store.connection.execute("SELECT coalesce(max(id), 0) FROM assetevent").fetchone()[0])
 
 
+def _standing(origin: Origin) -> int:
+    """Of two DAGs with one id, the one with the higher standing keeps it."""
+    if origin == DAG_FOLDER:
+        return 2
+    return 1 if origin.is_served else 0
+
+
 def _register(store: Store, found: Json, now: datetime, unchanged: bool = False, **place: Any) -> DagRecord:
     """Store a described DAG, keeping what its earlier self had: its pause switch and its place in the schedule."""
     old, details = store.get(DagRecord, dag_id=found["dag_id"]), found["details"]
     kept = old.__data__ if old else {"first_seen": now, "paused": bool(details["paused_at_creation"])}
     graph = store.put_blob(json.dumps(found["graph"], default=str).encode())
     dag = DagRecord(**kept | place | {"dag_id": found["dag_id"], "active": True, "details": details, "graph": graph})
-    outranked_by = () if dag.origin == "file" else "file" if dag.origin.startswith("app:") else ("file", "app:")
-    if old and old.active and old.origin.startswith(outranked_by):
+    if old and old.active and _standing(old.origin) > _standing(dag.origin):
         return dag  # A script may run a DAG under the id of a scheduled DAG, but does not replace it.
     # A script may have run it before. It is new to the schedule all the same.
-    is_new = dag.origin.startswith(_SERVED) and not (old and (old.origin.startswith(_SERVED) or old.last_end))
+    is_new = dag.origin.is_served and not (old and (old.origin.is_served or old.last_end))
     if is_new:
         dag.first_seen, dag.asset_cursor = now, None
     if unchanged and old and old.next_start and not old.paused and details["start_date"] != old.details["start_date"]:
@@ -6160,7 +6338,7 @@ class Discovery:
         sources = {name: text.encode("latin-1") for name, text in report.get("sources", {}).items()}
         for found in wanted:
             found["details"]["borrowed"] = found["borrowed"]  # The file imported it from another.
-            place = {"origin": "file", "file": path, "fileloc": found["fileloc"]}
+            place = {**DAG_FOLDER.columns(), "file": path, "fileloc": found["fileloc"]}
             dag = _register(
                 self.store, found, now, unchanged, source=self.store.put_blob(sources[found["fileloc"]]), **place
             )
@@ -6307,10 +6485,11 @@ class _Imports:
 
 _MARKED_SUCCESS = "marked as success"
 _MARKED_SKIPPED = "It was marked as skipped."
+_NO_WORKER = dict.fromkeys(("executor", "spool", "handle"))
 _NO_TRY = dict.fromkeys(("start_date", "end_date", "error", "due", "resume", "skips", "rendered"))
 
 
-class Runs:
+class RunMutations:
     """Changes to a whole run, made in the database. Its owner sees the new revision and reads the run again."""
 
     def __init__(self, engine: Engine) -> None:
@@ -6321,7 +6500,7 @@ class Runs:
         if slot:
             values = {"logical_date": slot.logical_date, "run_after": slot.run_after} | values
             values |= {"data_interval_start": slot.data_interval.start, "data_interval_end": slot.data_interval.end}
-        values = {"logical_date": None, "run_after": now, "conf": {}, "origin": dag.origin} | values
+        values = {"logical_date": None, "run_after": now, "conf": {}, **dag.origin.columns()} | values
         scheduled_by_3 = run_type == "scheduled" and dag.details["dialect"] == "airflow3"
         named_after = values["run_after"] if scheduled_by_3 else values["logical_date"] or values["run_after"]
         values["run_id"] = values.get("run_id") or f"{run_type}__{named_after.isoformat()}"
@@ -6372,7 +6551,7 @@ class Runs:
         self._add_tasks(run, [node for name, node in graph.nodes.items() if name not in present], removed)
 
     def _add_tasks(
-        self, run: RunRecord, nodes: Iterable[Node], removed: Mapping[tuple[str, int], TaskRecord] | None = None
+        self, run: RunRecord, nodes: Iterable[TaskSpec], removed: Mapping[tuple[str, int], TaskRecord] | None = None
     ) -> None:
         """Give a run the instances of these tasks, bringing back those that an earlier edit removed."""
         date = run.logical_date and run.logical_date.timestamp()
@@ -6387,7 +6566,7 @@ class Runs:
                 else:
                     self.add_task(run.id, node, index)
 
-    def add_task(self, run: int, node: Node, map_index: int) -> None:
+    def add_task(self, run: int, node: TaskSpec, map_index: int) -> None:
         self.store.insert(
             TaskRecord, run=run, task_id=node.task_id, map_index=map_index, try_number=0, max_tries=node.retries
         )
@@ -6415,7 +6594,7 @@ class Runs:
     def _keep_try(self, run: RunRecord, task: TaskRecord) -> None:
         self.store.keep_try(run.id, task.task_id, task.map_index, None if task.state in FINISHED else "restarting")
 
-    def _reset(self, run: RunRecord, task: TaskRecord, node: Node) -> None:
+    def _reset(self, run: RunRecord, task: TaskRecord, node: TaskSpec) -> None:
         state = TaskState.RESTARTING if task.state == TaskState.RUNNING else None
         self.store.move_task(run.id, task, state, max_tries=task.try_number + node.retries, **_NO_TRY)
 
@@ -6492,7 +6671,7 @@ class Runs:
         succeeded = {(task.task_id, task.map_index) for task in tasks if task.state == TaskState.SUCCESS}
         partly_succeeded = {task_id for task_id, _ in succeeded}
 
-        def is_set_up(setup: Node, task: TaskRecord) -> bool:
+        def is_set_up(setup: TaskSpec, task: TaskRecord) -> bool:
             if (
                 task.map_index >= 0
                 and setup.mapped_group
@@ -6539,7 +6718,7 @@ class Runs:
         self.revise(run)
 
     def delete(self, run: RunRecord) -> None:
-        if self.store.select(TaskRecord.select().where((TaskRecord.run == run.id) & TaskRecord.worker.is_null(False))):
+        if self.store.select(TaskRecord.select().where((TaskRecord.run == run.id) & TaskRecord.spool.is_null(False))):
             raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has tasks that are running. Cancel it first.")
         for table in _OF_A_RUN:
             self.store.delete(table, run=run.id)
@@ -6559,7 +6738,7 @@ def _whole_conf(store: Store, run: RunRecord) -> tuple[Json, list[str]]:
     """A run's conf as it was given, and the secrets in it."""
     if not run.secret_conf:
         return run.conf, []
-    conf, secrets = json.loads(store.unseal(run.secret_conf))
+    conf, secrets = json.loads(store.decrypt(run.secret_conf))
     return conf, secrets
 
 
@@ -6572,8 +6751,8 @@ def _run_facts(store: Store, run: RunRecord) -> tuple[Json, list[str]]:
 class TaskService:
     """The task protocol: each `ask_x` answers the question "x" from user code. Dates are seconds since the epoch."""
 
-    def __init__(self, engine: Engine, job: Job | None = None) -> None:
-        self.engine, self.store, self._job = engine, engine.store, job
+    def __init__(self, engine: Engine, attempt: Attempt | None = None) -> None:
+        self.engine, self.store, self._attempt = engine, engine.store, attempt
         self._revealed: list[str] = []  # The secrets in the answer that is being made, for the asker to mask.
 
     def answer(self, question: str, arguments: Json) -> Json:
@@ -6587,10 +6766,10 @@ class TaskService:
             return {"error": type(error).__name__, "message": str(error)}
 
     @property
-    def job(self) -> Job:
-        if not self._job:
+    def attempt(self) -> Attempt:
+        if not self._attempt:
             raise AirflowException("This works only inside a task of a recorded run.")
-        return self._job
+        return self._attempt
 
     def _facts(self, run: RunRecord) -> Json:
         facts, secrets = _run_facts(self.store, run)
@@ -6601,11 +6780,11 @@ class TaskService:
         if not _fits(values, _XCOMS):
             raise AirflowException("These are not XComs.")
         with self.store.write():
-            self.job.store_xcoms(values)
+            self.attempt.store_xcoms(values)
 
     def ask_xcom_get(self, dag_id: str, run_id: str, prior: int = 0, **where: Any) -> list[Any]:
         """The [task, map index, key, value] of a run's XComs; or of the last `prior` runs up to it that have any."""
-        own = self._job.flow.run if self._job else None
+        own = self._attempt.active_run.run if self._attempt else None
         run = (
             own
             if own and (own.dag_id, own.run_id) == (dag_id, run_id)
@@ -6614,7 +6793,7 @@ class TaskService:
         if not prior:
             if not run:
                 return []
-            nodes = self._job.flow.graph.nodes if self._job and run is own else None
+            nodes = self._attempt.active_run.graph.nodes if self._attempt and run is own else None
             return [row for row in self.store.xcoms(run.id, **where) if nodes is None or row[0] in nodes]
         date = (run := run or own) and (run.logical_date or run.run_after)
         order = peewee.fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
@@ -6628,7 +6807,7 @@ class TaskService:
 
     def ask_xcom_element(self, task_id: str, key: str, index: int | None) -> list[Any]:
         """The length of a result that is expanded over, and one encoded element of it."""
-        elements = self.job.flow.elements(task_id, key)
+        elements = self.attempt.active_run.elements(task_id, key)
         return [len(elements), None if index is None else elements[index]]
 
     def ask_secret_get(self, kind: str, key: str) -> str | None:
@@ -6661,8 +6840,12 @@ class TaskService:
 
     def ask_trigger(self, dag_id: str, reset: bool = False, **options: Any) -> Json:
         """Start a run, with the options of `Engine.trigger`. With `reset`, one that exists is cleared instead."""
-        job = self._job
-        cause = job and {"run": job.flow.run.id, "task": task_label(*job.key), "try": job.try_number}
+        attempt = self._attempt
+        cause = attempt and {
+            "run": attempt.active_run.run.id,
+            "task": task_label(*attempt.key),
+            "try": attempt.try_number,
+        }
         if options.get("logical_date"):
             options["logical_date"] = from_timestamp(options["logical_date"])
         with self.store.edit():
@@ -6673,10 +6856,10 @@ class TaskService:
                 run = (twins or self.engine.runs(dag_id, logical_dates=[options["logical_date"]]))[0]
                 if reset:
                     self.engine.clear(run)
-                elif not cause or run.record.cause != cause or (job and job.link_is_sound):
+                elif not cause or run.record.cause != cause or (attempt and attempt.has_socket):
                     raise  # Unless this try is asking again, because its scheduler died before it could answer.
-        if job:
-            job.scheduler.follow_child(run.record)
+        if attempt:
+            attempt.scheduler.follow_child(run.record)
         return self._facts(run.record)
 
     def ask_asset_events(self, ids: list[int] | None = None, asset: Json = None) -> list[Json]:
@@ -6696,11 +6879,11 @@ class TaskService:
 
     def ask_imported(self) -> None:
         """The try has imported its DAG, and its time limit starts now."""
-        self.job.note_imported()
+        self.attempt.note_imported()
 
     def ask_wait(self) -> bool:
         """A sensor is about to sleep between pokes. False if it must reschedule itself instead, to make way."""
-        return self.job.step_aside()
+        return self.attempt.step_aside()
 
     def ask_cursor(self, dag_id: str) -> list[float] | None:
         found = self.store.values(DagRecord, "last_start last_end", dag_id=dag_id)
@@ -6730,7 +6913,7 @@ class Watcher:
     def changed(self, changes: Sequence[Change]) -> None:
         pass
 
-    def output(self, job: Job, text: str) -> None:
+    def output(self, attempt: Attempt, text: str) -> None:
         """A try in the caller's process has printed something. Secrets are masked."""
 
     def tick(self) -> None:
@@ -6755,7 +6938,7 @@ class Instance:
     start_date: float | None
     error: str | None
 
-    def __init__(self, step: Step, row: Sequence[Any]) -> None:
+    def __init__(self, step: ActiveTask, row: Sequence[Any]) -> None:
         self.task_id = step.node.task_id
         self.map_index, self.state, self.try_number, self.max_tries, self.due = row[1:6]
         self.resume: Json = row[6] and json.loads(row[6])
@@ -6778,12 +6961,12 @@ class Instance:
         return self.is_withheld or (self.state == TaskState.SKIPPED and self.error not in (None, _MARKED_SKIPPED))
 
 
-class Step:
+class ActiveTask:
     """A task of a run in progress: its instances, and a running count of the states upstream of it."""
 
     __slots__ = ("expanded", "instances", "node", "pending", "position", "undecided", "upstream")
 
-    def __init__(self, node: Node, position: int) -> None:
+    def __init__(self, node: TaskSpec, position: int) -> None:
         self.node, self.position, self.upstream = node, position, Tally()
         self.pending = self.undecided = 0  # How many instances have not finished, and how many have no state yet.
         self.instances: dict[int, Instance] = {}
@@ -6793,7 +6976,7 @@ class Step:
         """The indexes of the instances that have no state yet."""
         return [index for index, one in self.instances.items() if one.state is None] if self.undecided else []
 
-    def beside(self, other: Step) -> bool:
+    def beside(self, other: ActiveTask) -> bool:
         """Whether both are in one mapped group, where each instance depends only on those with its own index."""
         return self.node.mapped_group is not None and self.node.mapped_group == other.node.mapped_group
 
@@ -6816,7 +6999,9 @@ class RunView:
 
     def read(self) -> None:
         self.graph = self.store.graph(self.run.graph)
-        self.steps = {name: Step(node, position) for position, (name, node) in enumerate(self.graph.nodes.items())}
+        self.steps = {
+            name: ActiveTask(node, position) for position, (name, node) in enumerate(self.graph.nodes.items())
+        }
         self.skipped: set[tuple[str, int]] = set()  # What branches have chosen to skip. Index -1 stands for all.
         self.unfinished = 0
         for row in self.store.values(TaskRecord, Instance.COLUMNS, run=self.run.id):
@@ -6843,7 +7028,7 @@ class RunView:
         step.undecided += count * (instance.state is None)
         self._count(step, instance.state, count)
 
-    def _count(self, step: Step, state: str | None, count: int) -> None:
+    def _count(self, step: ActiveTask, state: str | None, count: int) -> None:
         if state not in FINISHED:
             step.pending += count
             self.unfinished += count
@@ -6908,7 +7093,7 @@ class RunView:
     def has_process(self, instance: Instance) -> bool:
         """Whether a process of one of its tries may be alive."""
         where = {"run": self.run_key, "task_id": instance.task_id, "map_index": instance.map_index}
-        return self.store.values(TaskRecord, "worker", **where) not in ([], [(None,)])
+        return self.store.values(TaskRecord, "spool", **where) not in ([], [(None,)])
 
     def _instances_for(self, instance: Instance, task_ids: Iterable[str]) -> Iterator[Instance]:
         """The instances of these tasks that bear on this one: in its own mapped group, only those at its index."""
@@ -6937,7 +7122,7 @@ class RunView:
     def past_obstacle(self, instance: Instance) -> str | None:
         """What `depends_on_past` or `wait_for_downstream` makes an instance wait for, if anything."""
         node, run = instance.step.node, self.run
-        if not node.depends_on_past or not run.logical_date or run.origin.startswith("test:"):
+        if not node.depends_on_past or not run.logical_date or run.origin.is_test:
             return None
         if run.reason:  # A stopped run's teardowns wait for no other run.
             return None
@@ -6955,7 +7140,7 @@ class RunView:
                         return f"it depends on {task_id} of the earlier {before.run_id}, which is {state or 'not done'}"
         return None
 
-    def claims(self, node: Node) -> tuple[Claim, ...]:
+    def claims(self, node: TaskSpec) -> tuple[Claim, ...]:
         """The slots that a try of this task takes."""
         return _claims(self.run, self.graph.max_active_tasks, node)
 
@@ -6971,10 +7156,10 @@ class Claim(NamedTuple):
         return bool(self.key[0] in ("parallelism", "max_active_tasks") or self.key == ("pool", "default_pool"))
 
 
-def _claims(run: RunRecord, max_active_tasks: int, node: Node) -> tuple[Claim, ...]:
+def _claims(run: RunRecord, max_active_tasks: int, node: TaskSpec) -> tuple[Claim, ...]:
     """The DAG's claim, then the pool's, then the task's own."""
     claims = [Claim(("max_active_tasks", run.dag_id), 1, max_active_tasks)]
-    if not run.origin.startswith("test:"):
+    if not run.origin.is_test:
         claims.append(Claim(("pool", node.pool), node.pool_slots, None))
     if node.max_active_tis_per_dag:
         claims.append(Claim(("max_active_tis_per_dag", run.dag_id, node.task_id), 1, node.max_active_tis_per_dag))
@@ -6994,7 +7179,7 @@ class Slots:
         self.pools = {"default_pool": self.store.settings.getint("core", "default_pool_task_slot_count")}
         self.pools |= dict(self.store.values(PoolRecord, "name slots"))
         self.theirs: Counter[tuple[Any, ...]] = Counter()
-        rows = "SELECT run, task_id, state = 'running' AND due IS NOT NULL FROM task WHERE worker IS NOT NULL"
+        rows = "SELECT run, task_id, state = 'running' AND due IS NOT NULL FROM task WHERE spool IS NOT NULL"
         for run_id, tasks in itertools.groupby(sorted(self.store.connection.execute(rows)), lambda row: row[0]):
             if (run := self.store.get(RunRecord, id=run_id)) and run.owner != owner:
                 graph = self.store.graph(run.graph)
@@ -7020,30 +7205,32 @@ class Slots:
 _NEED_A_JOB = frozenset((TaskState.RUNNING, TaskState.QUEUED, TaskState.RESTARTING))
 
 
-class Flow(RunView):
+class ActiveRun(RunView):
     """A run that this scheduler owns. A task that finishes costs work for its own edges only."""
 
     def __init__(self, scheduler: Scheduler, run: RunRecord) -> None:
         self.scheduler = scheduler
         self.dag = (
-            scheduler.dag_objects.get(run.dag_id) if run.id in scheduler.foreground or run.origin != "file" else None
+            scheduler.dag_objects.get(run.dag_id)
+            if run.id in scheduler.foreground or run.origin != DAG_FOLDER
+            else None
         )
-        self.jobs: dict[tuple[str, int], Job] = {}
+        self.attempts: dict[tuple[str, int], Attempt] = {}
         self.tokens: set[str] = set()
         self.paused = False
         self.served = scheduler.clock()  # When it last got a slot.
         self._losses: Counter[str] = Counter()  # By token, how often a trigger's process has died.
         self._callback_deaths: Counter[tuple[str, int]] = Counter()  # Of the first callback that each task is owed.
         super().__init__(scheduler.store, run)
-        alive = "SELECT task_id, map_index, try_number, worker FROM task WHERE run = ? AND worker IS NOT NULL"
-        for task_id, index, try_number, worker in self.store.connection.execute(alive, [run.id]).fetchall():
-            Job(self, (task_id, index)).adopt(try_number, worker)
+        alive = "SELECT task_id, map_index, try_number, executor, spool, handle FROM task WHERE run = ? AND spool IS NOT NULL"
+        for task_id, index, try_number, *worker in self.store.connection.execute(alive, [run.id]).fetchall():
+            Attempt(self, (task_id, index)).adopt(try_number, *worker)
         self.begin()
 
     def begin(self) -> None:
         """Pick the run up from what is stored."""
         self.lanes: dict[tuple[Claim, ...], list[tuple[int, int, int, int, Instance]]] = {}
-        self.unsettled: deque[tuple[Step, int | None]] = deque()
+        self.unsettled: deque[tuple[ActiveTask, int | None]] = deque()
         self.unwritten: dict[Instance, bool] = {}
         self.held: dict[tuple[str, int], Instance] = {}
         self.recent: dict[tuple[str, int, str], Any] = {}
@@ -7054,8 +7241,8 @@ class Flow(RunView):
         for callback in self.store.all(CallbackRecord, run=self.run.id):
             self.owed.setdefault((callback.task_id, callback.map_index), []).append(callback)
         tokens, self.tokens = self.tokens, set()
-        for job in list(self.jobs.values()):
-            job.reconcile()
+        for attempt in list(self.attempts.values()):
+            attempt.reconcile()
         for instance in self.instances():
             self._follow_up(instance)
         for token in tokens - self.tokens:
@@ -7072,12 +7259,12 @@ class Flow(RunView):
     def reload(self, run: RunRecord | None = None) -> None:
         if run:  # Someone has changed it. What runs from here on imports the DAG afresh.
             self.run = run
-            self.withdraw_jobs()
+            self.withdraw_attempts()
             self.scheduler.release_workers(self)
         self.read()
         self.begin()
 
-    def claims(self, node: Node) -> tuple[Claim, ...]:
+    def claims(self, node: TaskSpec) -> tuple[Claim, ...]:
         """Each executor has a `parallelism` of its own, so that a queue with no worker holds up no local task."""
         has_own_limit = node.max_active_tis_per_dag or node.max_active_tis_per_dagrun
         kind = node if has_own_limit else (node.pool, node.pool_slots, node.executor)  # Most tasks claim the same.
@@ -7091,14 +7278,14 @@ class Flow(RunView):
         self._claims: dict[object, tuple[Claim, ...]] = {}
 
     def has_process(self, instance: Instance) -> bool:
-        job = self.jobs.get(instance.key)
-        return bool(job and job.worker)
+        attempt = self.attempts.get(instance.key)
+        return bool(attempt and attempt.worker)
 
-    def withdraw_jobs(self) -> None:
+    def withdraw_attempts(self) -> None:
         """Give up the jobs that still wait for a worker. `begin` makes again those that are still wanted."""
         self.owed = {}
-        for job in [job for job in self.jobs.values() if not job.worker]:
-            job.end("")
+        for attempt in [attempt for attempt in self.attempts.values() if not attempt.worker]:
+            attempt.end("")
 
     def move(self, instance: Instance, state: str | None, **changes: Any) -> None:
         """Take an instance through the store's door, and line up whatever follows from its new state."""
@@ -7157,11 +7344,11 @@ class Flow(RunView):
 
     def _reconsider(self, instance: Instance) -> None:
         """A branch has ruled an instance out. It may be ready already, through another parent."""
-        job = self.jobs.get(instance.key)
+        attempt = self.attempts.get(instance.key)
         if instance.state is None:
             self.unsettled.append((instance.step, instance.map_index))
-        elif instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) and self._take_back(instance) and job:
-            job.reconcile()
+        elif instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) and self._take_back(instance) and attempt:
+            attempt.reconcile()
 
     def _fail_fast(self, failed: Instance) -> None:
         self.halted, now = True, self.scheduler.clock()
@@ -7169,8 +7356,8 @@ class Flow(RunView):
             if other.state not in FINISHED and not other.step.node.is_teardown:
                 state = TaskState.FAILED if other.state == TaskState.RUNNING else TaskState.SKIPPED
                 self.move(other, state, end_date=now, error=f"Stopped because {failed.task_id} failed (fail_fast).")
-                if job := self.jobs.get(other.key):
-                    job.reconcile()
+                if attempt := self.attempts.get(other.key):
+                    attempt.reconcile()
 
     def _follow_up(self, instance: Instance) -> None:
         if (state := instance.state) in FINISHED:
@@ -7179,7 +7366,7 @@ class Flow(RunView):
             self.unsettled.append((instance.step, instance.map_index))
             self.scheduler.touched[self] = None
         elif state in _NEED_A_JOB:
-            if instance.key not in self.jobs:
+            if instance.key not in self.attempts:
                 self.move(instance, None if state == TaskState.RESTARTING else TaskState.SCHEDULED)
         elif state == TaskState.SCHEDULED:
             if not self._take_back(instance):
@@ -7210,7 +7397,7 @@ class Flow(RunView):
 
     @property
     def is_running(self) -> bool:
-        return self.run.state == RunState.RUNNING and self.scheduler.flows.get(self.run_key) is self
+        return self.run.state == RunState.RUNNING and self.scheduler.active_runs.get(self.run_key) is self
 
     def token(self, instance: Instance) -> str:
         return f"{self.run.id} {instance.task_id} {instance.map_index} {instance.try_number} {instance.resume['count']}"
@@ -7218,7 +7405,7 @@ class Flow(RunView):
     def wake(self, key: tuple[str, int], event: str | None = None, **failure: Json) -> None:
         """End a deferral, with the trigger's encoded {"event": ...} or with its `error`."""
         if (instance := self.find(key)) and instance.state == TaskState.DEFERRED:
-            data = self.store.seal(event or json.dumps(failure))
+            data = self.store.encrypt(event or json.dumps(failure))
             onward = {"data": [*instance.resume["data"], data]} if event else {"method": "__fail__", "data": [data]}
             self.move(instance, TaskState.SCHEDULED, due=None, resume=instance.resume | onward)
 
@@ -7232,11 +7419,11 @@ class Flow(RunView):
 
     def free(self, key: tuple[str, int]) -> None:
         """Go on with a task that may have no process left: first the callbacks that it is owed, then its next try."""
-        if key in self.jobs or self.scheduler.passive:
+        if key in self.attempts or self.scheduler.passive:
             return
         if owed := self.owed.get(key):
             if self._callback_deaths[key] < 3:
-                return Job(self, key, callback=owed[0]).submit()
+                return Attempt(self, key, callback=owed[0]).submit()
             log.error(
                 "Gave up on the %s callback of %s %s: its process keeps dying.", owed[0].kind, self.run.dag_id, key[0]
             )
@@ -7285,7 +7472,7 @@ class Flow(RunView):
 
     def settle(self) -> None:
         """Decide for each instance whose upstream tasks have changed."""
-        self._past: dict[Step, str | None] = {}  # The same for all instances of a task.
+        self._past: dict[ActiveTask, str | None] = {}  # The same for all instances of a task.
         while self.unsettled:
             step, index = self.unsettled.popleft()
             if index is not None:
@@ -7367,7 +7554,7 @@ class Flow(RunView):
                     self._resize(member, width)
         return True
 
-    def _resize(self, step: Step, width: int) -> None:
+    def _resize(self, step: ActiveTask, width: int) -> None:
         step.expanded = True
         for index in range(width) or [-1]:
             if not (instance := step.instances.get(index)):
@@ -7390,8 +7577,8 @@ class Flow(RunView):
             elif instance.state != TaskState.REMOVED:
                 self.store.keep_try(self.run_key, *instance.key)
                 self.move(instance, TaskState.REMOVED)
-                if job := self.jobs.get(instance.key):
-                    job.reconcile()
+                if attempt := self.attempts.get(instance.key):
+                    attempt.reconcile()
 
     def outcome(self) -> tuple[RunState, str]:
         """How a run whose tasks have all finished has ended, and why."""
@@ -7461,33 +7648,35 @@ def _redacted(outcome: Json, redactor: Redactor) -> Json:
     }
 
 
-class Job:
+class Attempt:
     """A try, or a delivery of callbacks, from when it gets its slots until its last process is gone."""
 
-    def __init__(self, flow: Flow, key: tuple[str, int], callback: CallbackRecord | None = None) -> None:
-        self.flow, self.key, self.callback = flow, key, callback
-        self.scheduler, self.store = flow.scheduler, flow.store
-        self.node = flow.graph.nodes.get(key[0])
-        self.executor_name = self.scheduler.executor_for(flow, self.node)
+    def __init__(self, active_run: ActiveRun, key: tuple[str, int], callback: CallbackRecord | None = None) -> None:
+        self.active_run, self.key, self.callback = active_run, key, callback
+        self.scheduler, self.store = active_run.scheduler, active_run.store
+        self.node = active_run.graph.nodes.get(key[0])
+        self.executor_name = self.scheduler.executor_for(active_run, self.node)
         self.claims = (
-            flow.claims(self.node) if self.node and not callback else (self.scheduler.capacity(self.executor_name),)
+            active_run.claims(self.node)
+            if self.node and not callback
+            else (self.scheduler.capacity(self.executor_name),)
         )
         self.worker: Worker | None = None
         self._log: TryLog | None = None
         self.try_number = callback.try_number if callback else 0
         self.finished = self.succeeded = self.over = self.waits = self._warned = False
-        self.link_is_sound = True  # It has not had to fall back on asking through files.
+        self.has_socket = True  # It has not had to fall back on asking through files.
         self._why_stopped, self._superseded = "", False
         self._deadlines = 0  # How many have been set. Only the last one counts.
         self._time_given: float | None = None
-        flow.jobs[key] = self
+        active_run.attempts[key] = self
         self.scheduler.slots.take(self.claims)
         self.scheduler.active += 1
 
     @property
     def instance(self) -> Instance | None:
         """Its task instance, for as long as the stored state is this job's to change."""
-        instance = None if self.callback or self.finished else self.flow.find(self.key)
+        instance = None if self.callback or self.finished else self.active_run.find(self.key)
         if instance and self.worker:
             return instance if (instance.state, instance.try_number) == (TaskState.RUNNING, self.try_number) else None
         return instance if instance and instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) else None
@@ -7501,23 +7690,23 @@ class Job:
             if isinstance(error, StorageError | sqlite3.Error | OSError) or self.worker:
                 raise
             if instance := self.instance:
-                self.flow.move(instance, TaskState.FAILED, end_date=self.scheduler.clock(), error=str(error))
+                self.active_run.move(instance, TaskState.FAILED, end_date=self.scheduler.clock(), error=str(error))
             if self.callback:
-                self.flow.lose_callback(self.callback)
+                self.active_run.lose_callback(self.callback)
             return self._close()
         if not self.worker and (instance := self.instance):
-            self.flow.move(instance, TaskState.QUEUED)
+            self.active_run.move(instance, TaskState.QUEUED)
 
     def _take_up_stray(self) -> bool:
         """Adopt the try that ran this task before the database was restored, in place of starting a second."""
-        run, instance = self.flow.run, self.instance
+        run, instance = self.active_run.run, self.instance
         stray = instance and self.scheduler.strays.pop((run.dag_id, run.run_id, *self.key), None)
         if not (instance and stray):
             return False
-        worker = f"local {stray.spool} {stray.pid}"
+        worker = {"executor": "local", "spool": stray.spool, "handle": str(stray.pid)}
         start = {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
-        self.flow.move(instance, TaskState.RUNNING, try_number=stray.try_number, worker=worker, **start)
-        self.adopt(stray.try_number, worker)
+        self.active_run.move(instance, TaskState.RUNNING, try_number=stray.try_number, **worker, **start)
+        self.adopt(stray.try_number, *worker.values())
         return True
 
     @property
@@ -7533,18 +7722,20 @@ class Job:
             self.try_number = instance.try_number + (not instance.resume)
             changes = {
                 "try_number": self.try_number,
-                "worker": f"{self.executor_name} {worker.spool.name} {worker.handle}",
+                "executor": self.executor_name,
+                "spool": worker.spool.name,
+                "handle": worker.handle,
             }
             if not instance.resume:
                 changes |= {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
                 if instance.try_number:
-                    self.flow.recent.clear()
+                    self.active_run.recent.clear()
                     for key in {key for (key,) in self.store.values(XComRecord, "key", **self._row)} - {STATE_KEY}:
                         self.store.delete(XComRecord, **self._row, key=key)
-            self.flow.move(instance, TaskState.RUNNING, **changes)
+            self.active_run.move(instance, TaskState.RUNNING, **changes)
         self.worker = worker
         try:
-            order = self._order(instance or self.flow.find(self.key))
+            order = self._order(instance or self.active_run.find(self.key))
             self._time_given = order["time_left"]
             self.scheduler.loop.after_commit(worker.begin, order | extras)
         except TinyflowError as error:  # What it needs is sealed, and the key is gone.
@@ -7560,9 +7751,9 @@ class Job:
     def note_imported(self) -> None:
         self._set_deadline(self._time_given)
 
-    def adopt(self, try_number: int, stored: str) -> None:
-        self.executor_name, name, handle = stored.split(" ", 2)
-        self.try_number, self.link_is_sound = try_number, False
+    def adopt(self, try_number: int, executor: str, name: str, handle: str) -> None:
+        self.executor_name = executor
+        self.try_number, self.has_socket = try_number, False
         spool = Spool(self.scheduler.settings, name)
         if self.store.is_copied(name):
             self.worker = _Process.adopt(self, spool, handle, unknown=_COPIED)
@@ -7596,17 +7787,17 @@ class Job:
         seconds = self._time_left() if seconds is None else seconds
         if seconds is not None:
             seconds += self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
-            self.scheduler.loop.later(seconds, functools.partial(Job._expire, weakref.ref(self), self._deadlines))
+            self.scheduler.loop.later(seconds, functools.partial(Attempt._expire, weakref.ref(self), self._deadlines))
 
     @staticmethod
-    def _expire(reference: weakref.ref[Job], deadline: int) -> None:
-        if (job := reference()) and job.worker and not job.over and deadline == job._deadlines:
-            job._why_stopped = "The task ran past its execution_timeout, and had to be killed."
-            job.worker.stop()
+    def _expire(reference: weakref.ref[Attempt], deadline: int) -> None:
+        if (attempt := reference()) and attempt.worker and not attempt.over and deadline == attempt._deadlines:
+            attempt._why_stopped = "The task ran past its execution_timeout, and had to be killed."
+            attempt.worker.stop()
 
     def _order(self, instance: Instance | None) -> Json:
         step, resume = instance and instance.step, instance and instance.resume
-        facts, secrets = self.flow.facts
+        facts, secrets = self.active_run.facts
         order: dict[str, Json] = {
             "run": facts,
             "secrets": secrets,
@@ -7615,7 +7806,7 @@ class Job:
             "try_number": self.try_number,
             "max_tries": instance.max_tries if instance else 0,
             "start_date": instance and instance.start_date,
-            "resume": resume and resume | {"data": list(map(self.store.unseal, resume["data"]))},
+            "resume": resume and resume | {"data": list(map(self.store.decrypt, resume["data"]))},
             "width": len(step.instances) if step and self.key[1] >= 0 else None,
             "priority": step.node.priority if step else 1,
             "feeds": step.node.feeds if step else (),
@@ -7628,21 +7819,21 @@ class Job:
             order |= {"state": state, "callback": _as_json(self.callback, "task_id", "kind", "reason")}
         return order
 
-    def _inputs(self, step: Step) -> list[Any]:
+    def _inputs(self, step: ActiveTask) -> list[Any]:
         rows = []
         for task_id, key in step.node.inputs:
-            source = self.flow.steps[task_id]
+            source = self.active_run.steps[task_id]
             index = self.key[1] if source.beside(step) else -1
             if index >= 0 or source.node.size is None:
-                rows += self.flow.input(task_id, index, key)
+                rows += self.active_run.input(task_id, index, key)
         return rows
 
     def store_xcoms(self, values: Mapping[str, tuple[str, int | None]]) -> None:
         if self._superseded or not (self.instance or (self.key[0] and (self.callback or self.finished))):
             raise AirflowException("This try has been stopped, so it can no longer push XComs.")
         for key, (text, length) in values.items():
-            self.store.put_xcom(self.flow.run_key, *self.key, key, text, length)
-            self.flow.remember((*self.key, key), text)
+            self.store.put_xcom(self.active_run.run_key, *self.key, key, text, length)
+            self.active_run.remember((*self.key, key), text)
 
     def step_aside(self) -> bool:
         """Let a sensor wait without its slots, so that it cannot starve the tasks that it waits for."""
@@ -7658,7 +7849,7 @@ class Job:
             self.claims, self.waits = tuple(claim for claim in self.claims if claim not in shared), True
             scheduler.waiting += 1
             where = {
-                "run": self.flow.run_key,
+                "run": self.active_run.run_key,
                 "task_id": self.key[0],
                 "map_index": self.key[1],
                 "state": TaskState.RUNNING,
@@ -7672,16 +7863,21 @@ class Job:
 
     def _name_deadlock(self, pool: str) -> None:
         """A sensor keeps the slots of a pool that its author chose. Say so if only waiting sensors stand in the way."""
-        flows, key = self.scheduler.flows.values(), ("pool", pool)
-        holders = (job for flow in flows for job in flow.jobs.values() if any(one.key == key for one in job.claims))
-        wanted = (one for flow in flows for claims in flow.lanes for one in claims if one.key == key)
-        if self.worker and self.scheduler.slots.obstacle(wanted) and all(job.waits for job in holders):
+        active_runs, key = self.scheduler.active_runs.values(), ("pool", pool)
+        holders = (
+            attempt
+            for active_run in active_runs
+            for attempt in active_run.attempts.values()
+            if any(one.key == key for one in attempt.claims)
+        )
+        wanted = (one for active_run in active_runs for claims in active_run.lanes for one in claims if one.key == key)
+        if self.worker and self.scheduler.slots.obstacle(wanted) and all(attempt.waits for attempt in holders):
             self._warned = True
             text = (
                 f"Possible deadlock: waiting sensors fill the pool {pool}, and other tasks need it. "
                 'Give the sensors mode="reschedule" or another pool, or the pool more slots.'
             )
-            log.warning("%s.%s: %s", self.flow.run.dag_id, self.key[0], text)
+            log.warning("%s.%s: %s", self.active_run.run.dag_id, self.key[0], text)
             self.worker.spool.append(text + "\n")
 
     def finish(self, outcome: Json) -> None:
@@ -7701,16 +7897,16 @@ class Job:
             is_over = self.succeeded and _CALLBACKS.get(state) not in instance.step.node.callbacks
             changes = self._changes(instance, outcome)
             if stored := is_over and (self.worker.is_clean or self.log.move(final=True)):
-                changes["worker"] = None
+                changes |= _NO_WORKER
             if state == TaskState.UP_FOR_RETRY:
                 self.store.update(TaskRecord, self._row, **{k: changes[k] for k in ("end_date", "error", "rendered")})
-                self.store.keep_try(self.flow.run_key, *self.key, state=TaskState.FAILED)
+                self.store.keep_try(self.active_run.run_key, *self.key, state=TaskState.FAILED)
             for event in outcome.get("events", ()):
                 self.store.insert(AssetEventRecord, **self._row, **event, timestamp=self.scheduler.clock())
                 self.scheduler.planner.dirty = True
             self.finished = True
-            self.flow.move(instance, state, **changes)
-            owed = not is_over and self.flow.owe_callback(instance)
+            self.active_run.move(instance, state, **changes)
+            owed = not is_over and self.active_run.owe_callback(instance)
             if stored:
                 self._close()
         self.finished = True
@@ -7720,7 +7916,7 @@ class Job:
 
     @property
     def _row(self) -> dict[str, Any]:
-        return {"run": self.flow.run_key, "task_id": self.key[0], "map_index": self.key[1]}
+        return {"run": self.active_run.run_key, "task_id": self.key[0], "map_index": self.key[1]}
 
     def _changes(self, instance: Instance, outcome: Json) -> dict[str, Any]:
         state, now = outcome["state"], self.scheduler.clock()
@@ -7733,10 +7929,10 @@ class Job:
         changes: dict[str, Any] = {"error": outcome.get("error") or None, "rendered": outcome.get("rendered") or None}
         if resume := outcome.get("resume"):
             sealed = {
-                "data": list(map(self.store.seal, resume["data"])),
+                "data": list(map(self.store.encrypt, resume["data"])),
                 "count": (instance.resume or {}).get("count", 0) + 1,
             }
-            sealed |= {"trigger": self.store.seal(resume["trigger"])} if "trigger" in resume else {}
+            sealed |= {"trigger": self.store.encrypt(resume["trigger"])} if "trigger" in resume else {}
             due = outcome.get("due") if outcome.get("wait") is None else now + outcome["wait"]
             return changes | {"resume": resume | sealed, "due": due}
         due = (
@@ -7750,22 +7946,22 @@ class Job:
         """Use what a try wrote beside its spool when it had no scheduler to tell."""
         if "state" in outcome and not self.finished and not self.callback:
             self.finish(outcome)
-        instance = self.flow.find(self.key)
+        instance = self.active_run.find(self.key)
         if outcome.get("called_back") and (not instance or outcome.get("state") in (None, instance.state)):
             self.called_back()
 
     def called_back(self) -> None:
-        if self.flow.owed.get(self.key) and self.flow.owed[self.key][0].try_number == self.try_number:
-            self.flow.settle_callback(self.key)
+        if self.active_run.owed.get(self.key) and self.active_run.owed[self.key][0].try_number == self.try_number:
+            self.active_run.settle_callback(self.key)
 
     def reconcile(self) -> None:
         """Stop the try if its task has been cleared, marked or cancelled."""
         if not (self.callback or self.finished or self.instance):
             if not self.worker:
                 return self._close()
-            self.finished, self._superseded = True, self.link_is_sound or not self.flow.owed.get(self.key)
-            if self.link_is_sound and (instance := self.flow.find(self.key)) and instance.state == TaskState.FAILED:
-                self.flow.owe_callback(instance)
+            self.finished, self._superseded = True, self.has_socket or not self.active_run.owed.get(self.key)
+            if self.has_socket and (instance := self.active_run.find(self.key)) and instance.state == TaskState.FAILED:
+                self.active_run.owe_callback(instance)
             if self._superseded:
                 self.scheduler.loop.after_commit(self.worker.stop)
             self._set_deadline()
@@ -7782,9 +7978,9 @@ class Job:
             if not self.log.move(final=True):
                 return self.scheduler.loop.later(0, lambda: self.end(cause))  # A long log takes several turns.
             if self.callback:
-                self.flow.lose_callback(self.callback)
+                self.active_run.lose_callback(self.callback)
             else:
-                self.store.update(TaskRecord, self._row, worker=None)
+                self.store.update(TaskRecord, self._row, **_NO_WORKER)
         self._close()
 
     def _close(self) -> None:
@@ -7792,13 +7988,13 @@ class Job:
         scheduler.slots.take(self.claims, -1)
         scheduler.active -= 1
         scheduler.waiting -= self.waits
-        scheduler.touched[self.flow] = None
-        if self.flow.held:  # A setup or teardown may have been waiting for this process to go.
-            scheduler.progressed.add(self.flow.run.dag_id)
-        del self.flow.jobs[self.key]
+        scheduler.touched[self.active_run] = None
+        if self.active_run.held:  # A setup or teardown may have been waiting for this process to go.
+            scheduler.progressed.add(self.active_run.run.dag_id)
+        del self.active_run.attempts[self.key]
         if self.worker and not self.worker.is_clean:
             scheduler.loop.after_commit(self.worker.spool.remove)
-        self.flow.free(self.key)
+        self.active_run.free(self.key)
 
 
 class Planner:
@@ -7819,9 +8015,8 @@ class Planner:
 
     def plan(self) -> None:
         self.dirty, now = False, from_timestamp(self.scheduler.clock())
-        live = DagRecord.select().where(
-            DagRecord.active, ~DagRecord.paused, DagRecord.origin.in_(self.scheduler.serves)
-        )
+        is_served = functools.reduce(operator.or_, map(DagRecord.has_origin, self.scheduler.serves), peewee.SQL("0"))
+        live = DagRecord.select().where(DagRecord.active, ~DagRecord.paused, is_served)
         self.next_look, last_event = math.inf, _last_event(self.store)
         stepped_back, self._stepped_back = self._stepped_back, False
         if stepped_back:
@@ -7842,11 +8037,11 @@ class Planner:
 
     def _rewind_runs(self, now: datetime) -> None:
         """Bring back the waits that a wrong clock set: those of our own runs, and of runs that were asked for."""
-        for flow in list(self.scheduler.flows.values()):
-            if flow.is_running:
-                flow.write_ready()
-                if self.scheduler.runs.rewind(flow.run):
-                    self.scheduler.take(flow.run)
+        for active_run in list(self.scheduler.active_runs.values()):
+            if active_run.is_running:
+                active_run.write_ready()
+                if self.scheduler.runs.rewind(active_run.run):
+                    self.scheduler.take(active_run.run)
         early = RunRecord.select().where(RunRecord.state == RunState.QUEUED, RunRecord.queued_at > now + Schedule.GRACE)
         for run in self.store.select(early.where(RunRecord.run_type != "scheduled")):
             wait = max(run.run_after - run.queued_at, timedelta())
@@ -7878,13 +8073,14 @@ class Planner:
         """Whether we can run this DAG's present code. If its file has changed, that is imported first."""
         if not dag.file:
             return dag.dag_id in self.scheduler.dag_objects
-        if not (current := self.engine.discovery.is_current(dag.file, environment="file" in self.scheduler.serves)):
+        if not (current := self.engine.discovery.is_current(dag.file, environment=DAG_FOLDER in self.scheduler.serves)):
             self.scheduler.imports.request(*(([dag.file], []) if os.path.exists(dag.file) else ([], [dag.file])))
         return current
 
     def _room(self, dag: DagRecord, *states: RunState) -> int:
-        runs = (self.store.values(RunRecord, "origin", state=state, dag_id=dag.dag_id) for state in states)
-        return int(dag.details["max_active_runs"]) - sum(origin == dag.origin for (origin,) in itertools.chain(*runs))
+        where = {"dag_id": dag.dag_id, **dag.origin.columns()}
+        taken = sum(len(self.store.values(RunRecord, "id", state=state, **where)) for state in states)
+        return int(dag.details["max_active_runs"]) - taken
 
     def _create_scheduled(self, dag: DagRecord, now: datetime) -> None:
         schedule, room = Schedule(dag), self._room(dag, RunState.RUNNING)
@@ -7952,7 +8148,7 @@ class Planner:
         may_make_way = True
         for queued in self._queued_runs(dag_id, dag):
             ours = queued.id in scheduler.foreground
-            shares_limit = dag and queued.origin == dag.origin
+            shares_limit = dag and queued[2:5] == dag.origin
             if not (ours or (served and shares_limit)) or queued.owner not in (None, scheduler.name):
                 continue
             if queued.run_after > now.timestamp() and not ours:
@@ -7993,20 +8189,20 @@ class Planner:
 
     def _make_way(self, dag: DagRecord, queued: _QueuedRun) -> bool:
         """Put a later run back in the queue, if it holds a place under `max_active_runs` only to wait for the past."""
-        where = {"state": RunState.RUNNING, "dag_id": dag.dag_id, "origin": dag.origin}
+        where = {"state": RunState.RUNNING, "dag_id": dag.dag_id, **dag.origin.columns()}
         rows = self.store.values(RunRecord, "logical_date id graph", **where)
         later = sorted((row for row in rows if row[0] is not None and row[0] > queued.place), reverse=True)
         for _, key, graph in later:
             if not self.store.graph(graph).depends_on_past:
                 continue
             (run,) = self.store.all(RunRecord, id=key)
-            flow = self.scheduler.flows.get(key)
-            if (flow or RunView(self.store, run)).is_stalled():
+            active_run = self.scheduler.active_runs.get(key)
+            if (active_run or RunView(self.store, run)).is_stalled():
                 with self.store.edit():
                     self.store.move_run(run, RunState.QUEUED, made_way=True)
                     self.scheduler.runs.revise(run)
-                if flow:
-                    flow.reload(run)
+                if active_run:
+                    active_run.reload(run)
                     self.scheduler.report(run)
                 return True
         return False
@@ -8015,7 +8211,9 @@ class Planner:
 class _QueuedRun(NamedTuple):
     queued_at: float
     id: int
-    origin: str
+    origin_kind: OriginKind
+    origin_program: str
+    is_test: bool
     owner: str | None
     run_after: float
     logical_date: float | None
@@ -8046,13 +8244,13 @@ class _Journal:
     def __init__(self, path: str) -> None:
         self._path, self._size = path, 0
         self._file: Lock | None = None
-        self._lines: weakref.WeakKeyDictionary[Job, bytes] = weakref.WeakKeyDictionary()
+        self._lines: weakref.WeakKeyDictionary[Attempt, bytes] = weakref.WeakKeyDictionary()
 
-    def add(self, job: Job, pid: int, resume: Json) -> None:
-        assert job.worker
-        run, pauses = job.flow.run, resume["count"] if resume else 0
-        entry = (job.worker.spool.name, pid, run.dag_id, run.run_id, *job.key, job.try_number, pauses)
-        line = self._lines[job] = json.dumps(entry).encode() + b"\n"
+    def add(self, attempt: Attempt, pid: int, resume: Json) -> None:
+        assert attempt.worker
+        run, pauses = attempt.active_run.run, resume["count"] if resume else 0
+        entry = (attempt.worker.spool.name, pid, run.dag_id, run.run_id, *attempt.key, attempt.try_number, pauses)
+        line = self._lines[attempt] = json.dumps(entry).encode() + b"\n"
         with suppress(OSError):  # A full disk must not keep a recorded try from starting.
             self._file = self._file or Lock(self._path)
             if self._size > 1 << 16:
@@ -8062,7 +8260,7 @@ class _Journal:
                 self._size += os.write(self._file.fd, line)
 
     def _live_lines(self) -> list[bytes]:
-        return [line for job, line in self._lines.items() if not job.over]
+        return [line for attempt, line in self._lines.items() if not attempt.over]
 
     def close(self) -> None:
         """Remove ours if no try goes on, and those of earlier schedulers that have left no other file."""
@@ -8102,17 +8300,18 @@ class _Recovery:
             self._answer(letters)
 
     def _adopt(self, alive: set[str]) -> None:
-        rows = "SELECT id, dag_id, origin, owner FROM run WHERE owner > '' AND owner != ?"
-        for key, dag_id, origin, owner in self.store.connection.execute(rows, [self.scheduler.name]).fetchall():
-            served = origin in self.scheduler.serves and (origin == "file" or dag_id in self.scheduler.dag_objects)
+        rows = "SELECT id, dag_id, owner, origin_kind, origin_program, is_test FROM run WHERE owner > '' AND owner != ?"
+        for key, dag_id, owner, *parts in self.store.connection.execute(rows, [self.scheduler.name]).fetchall():
+            origin = Origin(*parts)
+            served = origin in self.scheduler.serves and (origin == DAG_FOLDER or dag_id in self.scheduler.dag_objects)
             if self.store.is_copied(owner) and not self.scheduler.adopts_copied:
                 continue
             if owner not in alive and (run := self.store.get(RunRecord, id=key)):
                 if served or key in self.scheduler.foreground or self.scheduler.passive:
                     self.scheduler.runs.rewind(run)
                     self.scheduler.take(run)
-                elif self.scheduler.serves and not origin.startswith(_SERVED):
-                    self.scheduler.loop.after_commit(self.scheduler.engine.bury, True)
+                elif self.scheduler.serves and not origin.is_served:
+                    self.scheduler.loop.after_commit(self.scheduler.engine.recover_orphans, True)
 
     def _sweep(self, names: list[str], alive: set[str]) -> None:
         """Remove the files of dead schedulers that no try needs."""
@@ -8120,8 +8319,8 @@ class _Recovery:
         if not dead:
             self.scheduler.strays = {}
             return
-        rows = "SELECT worker FROM task WHERE worker IS NOT NULL"
-        needed = {worker.split()[1] for (worker,) in self.store.connection.execute(rows)}
+        rows = "SELECT spool FROM task WHERE spool IS NOT NULL"
+        needed = {spool for (spool,) in self.store.connection.execute(rows)}
         needed |= self._find_strays(dead, needed)
         needed |= {f"{name.partition('.')[0]}.tries" for name in needed}
         for name in dead:
@@ -8166,30 +8365,30 @@ class _Recovery:
                 _write_whole(str(letter.with_suffix(".answer")), json.dumps(answer).encode())
                 letter.unlink()
 
-        jobs = {
-            job.worker.spool.name: job
-            for flow in self.scheduler.flows.values()
-            for job in flow.jobs.values()
-            if job.worker
+        attempts = {
+            attempt.worker.spool.name: attempt
+            for active_run in self.scheduler.active_runs.values()
+            for attempt in active_run.attempts.values()
+            if attempt.worker
         }
         for name in letters:
-            if job := jobs.get(".".join(name.split(".")[:2])):
+            if attempt := attempts.get(".".join(name.split(".")[:2])):
                 letter = self.settings.run_folder / name
-                answer = TaskService(self.scheduler.engine, job).answer(*json.loads(letter.read_bytes()))
+                answer = TaskService(self.scheduler.engine, attempt).answer(*json.loads(letter.read_bytes()))
                 self.scheduler.loop.after_commit(reply, letter, answer)
 
 
-def _rank(flow: Flow, claims: tuple[Claim, ...], used: Mapping[Any, int], now: float) -> tuple[Any, ...]:
+def _rank(active_run: ActiveRun, claims: tuple[Claim, ...], used: Mapping[Any, int], now: float) -> tuple[Any, ...]:
     """The place in line of a lane's first task; the least goes first.
 
     In a pool of the user's own, priority decides. Elsewhere the DAG with the fewest running tasks goes first, then
     priority, and a run that has had no slot for a minute goes before all.
     """
-    first = flow.lanes[claims][0]
+    first = active_run.lanes[claims][0]
     in_own_pool = claims[1].key[0] == "pool" and claims[1].key[1] != "default_pool"
-    if not in_own_pool and flow.served < now - 60:
-        return -1, flow.served, flow.run_key, first[1:4], flow, claims
-    return used[claims[in_own_pool].key], first[0], flow.run_key, first[1:4], flow, claims
+    if not in_own_pool and active_run.served < now - 60:
+        return -1, active_run.served, active_run.run_key, first[1:4], active_run, claims
+    return used[claims[in_own_pool].key], first[0], active_run.run_key, first[1:4], active_run, claims
 
 
 class _Descriptors:
@@ -8228,21 +8427,21 @@ class Scheduler:
         self.serial = itertools.count()
         self.adopts_copied = not passive  # Merely reading a copy or a backup changes nothing in it.
         self.strays: dict[tuple[str, str, str, int], _JournalEntry] = {}
-        self.serves: list[str] = []
+        self.serves: list[Origin] = []
         self.foreground: set[int] = set()
         self.dag_objects: dict[str, DAG] = {}
         self.pickled: dict[str, bytes] = {}
         self.watchers: list[Watcher] = []
-        self.flows: dict[int, Flow] = {}
-        self.touched: dict[Flow, None] = {}
-        self.to_write: dict[Flow, None] = {}
+        self.active_runs: dict[int, ActiveRun] = {}
+        self.touched: dict[ActiveRun, None] = {}
+        self.to_write: dict[ActiveRun, None] = {}
         self.progressed: set[str] = set()  # The DAGs in which a task has finished during this turn.
         self.peers: dict[str, _Peer] = {}
         self.descriptors = _Descriptors(self.peers)
         self.active = self.waiting = 0
         self.stopping: str | None = None
         self.in_user_code = self.imported = self._woken = False
-        self.loop, self.slots, self.runs = Loop(), Slots(self.store), Runs(engine)
+        self.loop, self.slots, self.runs = Loop(), Slots(self.store), RunMutations(engine)
         self.planner, self.imports = Planner(self), _Imports(self)
         self._executors: dict[str, Executor] = {}
         self._capacities: dict[str, Claim] = {}
@@ -8252,7 +8451,7 @@ class Scheduler:
         self._library_servers: dict[tuple[str, ...], _LibraryServer] = {}
         self._triggers: dict[tuple[bool, int, int], _Triggers] = {}
         self._epoch: object = None
-        self._next_patrol = 0.0
+        self._next_housekeeping = 0.0
         self._busy_since: float | None = None
         self._path = f"{self.settings.run_folder}/{self.name}"
         self.journal = _Journal(f"{self._path}.tries")
@@ -8260,8 +8459,8 @@ class Scheduler:
             self._lock = Lock(f"{self._path}.lock")
             self._lock.acquire(wait=True)
             os.mkfifo(f"{self._path}.wake", 0o600)
-        self._bell = os.open(f"{self._path}.wake", os.O_RDWR | os.O_NONBLOCK)
-        self.loop.selector.register(self._bell, selectors.EVENT_READ, self._hear_bell)
+        self._wake_up_pipe = os.open(f"{self._path}.wake", os.O_RDWR | os.O_NONBLOCK)
+        self.loop.selector.register(self._wake_up_pipe, selectors.EVENT_READ, self._on_wake_up)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -8275,7 +8474,7 @@ class Scheduler:
         for executor in self._executors.values():
             executor.close()
         for peer in list(self.peers.values()):
-            if isinstance(peer, _Process) and not peer.job:
+            if isinstance(peer, _Process) and not peer.attempt:
                 peer.spool.remove()  # With no spool, it has nothing to leave behind.
             elif isinstance(peer, _Parser) and peer.pid and peer.channel:
                 signal_each([-peer.pid], signal.SIGKILL)
@@ -8287,7 +8486,7 @@ class Scheduler:
         self.journal.close()
         for suffix in (".wake", ".lock"):
             Path(self._path + suffix).unlink(missing_ok=True)
-        self._bell, bell = -1, self._bell
+        self._wake_up_pipe, bell = -1, self._wake_up_pipe
         os.close(bell)
         self._lock.close()
         self.tell("close")
@@ -8297,7 +8496,7 @@ class Scheduler:
         dag.use_settings(self.settings)
         background |= not on_main_thread()
         if self.executor_name != "sequential":
-            self.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.runtime.sending").pack(dag)
+            self.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.scripts.pickling").pack(dag)
         elif background and (limits := _time_limits(dag)):
             raise TinyflowError(
                 f"{limits[0]}, which cannot interrupt a task in a background thread. "
@@ -8310,18 +8509,18 @@ class Scheduler:
         """Whether others have written since our last turn."""
         return self._epoch != self.store.epoch()
 
-    def serve(self, origin: str) -> None:
+    def serve(self, origin: Origin = DAG_FOLDER) -> None:
         """Schedule the DAGs of this origin as well."""
         self.serves.append(origin)
-        self.planner.dirty, self._next_patrol = True, 0.0
+        self.planner.dirty, self._next_housekeeping = True, 0.0
 
-    def ring(self) -> None:
+    def wake_up(self) -> None:
         """Wake the loop. Safe from a signal handler or another thread."""
         with suppress(OSError):
-            os.write(self._bell, b".")
+            os.write(self._wake_up_pipe, b".")
 
-    def _hear_bell(self, events: int) -> None:
-        os.read(self._bell, 65536)
+    def _on_wake_up(self, events: int) -> None:
+        os.read(self._wake_up_pipe, 65536)
         self._woken = True
 
     def new_name(self) -> str:
@@ -8363,24 +8562,27 @@ class Scheduler:
             self._capacities[name] = Claim(("parallelism", name), 1, min(self.parallelism, most))
         return self._capacities[name]
 
-    def executor_for(self, flow: Flow, node: Node | None) -> str:
-        if node and node.executor and not (flow.dag and self.executor_name == "sequential"):
+    def executor_for(self, active_run: ActiveRun, node: TaskSpec | None) -> str:
+        if node and node.executor and not (active_run.dag and self.executor_name == "sequential"):
             return _short_name(node.executor)
         return self.executor_name
 
-    def release_workers(self, flow: Flow) -> None:
+    def release_workers(self, active_run: ActiveRun) -> None:
         for executor in self._executors.values():
-            executor.release(flow)
+            executor.release(active_run)
 
-    def code_of(self, flow: Flow) -> Json:
+    def code_of(self, active_run: ActiveRun) -> Json:
         """What another process needs in order to make a run's DAG."""
-        if flow.dag:
+        if active_run.dag:
             return {
-                "data": self.pickled[flow.run.dag_id].decode("latin-1"),
-                "secrets": list(Link.read_outside),
+                "data": self.pickled[active_run.run.dag_id].decode("latin-1"),
+                "secrets": list(EngineClient.read_outside),
                 "sys_path": [os.path.abspath(p) for p in sys.path],
             }
-        return {"data": self.store.blob(flow.run.source).decode("latin-1"), "path": self._path_here(flow.run.fileloc)}
+        return {
+            "data": self.store.blob(active_run.run.source).decode("latin-1"),
+            "path": self._path_here(active_run.run.fileloc),
+        }
 
     def _path_here(self, fileloc: str) -> str:
         """Where a run's file is in this home, if the run began before the home was moved or copied."""
@@ -8391,16 +8593,16 @@ class Scheduler:
         found = (one for one in endings if one.exists() or any(above.is_file() for above in one.parents))  # In a zip.
         return str(next(found, folder / path.name))
 
-    def watch_trigger(self, flow: Flow, instance: Instance, losses: int = 0) -> None:
+    def watch_trigger(self, active_run: ActiveRun, instance: Instance, losses: int = 0) -> None:
         if not self.passive and instance.state == TaskState.DEFERRED:
-            token = flow.token(instance)
+            token = active_run.token(instance)
             if any(token in triggers.waiting for triggers in self._triggers.values()):
                 return
             # After each death the waiters are dealt anew among a few processes, so that only the culprit keeps dying.
-            place = (bool(flow.dag), losses, losses and hash((token, losses)) % 4)
+            place = (bool(active_run.dag), losses, losses and hash((token, losses)) % 4)
             if not (triggers := self._triggers.get(place)) or not triggers.channel:
-                triggers = self._triggers[place] = _Triggers(self, in_process=bool(flow.dag))
-            triggers.watch(flow, instance)
+                triggers = self._triggers[place] = _Triggers(self, in_process=bool(active_run.dag))
+            triggers.watch(active_run, instance)
 
     def drop_trigger(self, token: str) -> None:
         for triggers in self._triggers.values():
@@ -8435,15 +8637,15 @@ class Scheduler:
         """Own a run from here on."""
         self.store.update(RunRecord, {"id": run.id}, owner=self.name)
         run.owner = self.name
-        if flow := self.flows.get(run.id):
-            flow.reload(run)
+        if active_run := self.active_runs.get(run.id):
+            active_run.reload(run)
         else:
-            flow = self.flows[run.id] = Flow(self, run)
-        self._epoch = None if flow.jobs else self._epoch  # Its tries were counted as another scheduler's.
+            active_run = self.active_runs[run.id] = ActiveRun(self, run)
+        self._epoch = None if active_run.attempts else self._epoch  # Its tries were counted as another scheduler's.
         self.report(run)
-        if run.state == RunState.RUNNING and flow.graph.timeout:
+        if run.state == RunState.RUNNING and active_run.graph.timeout:
             self.at(
-                run.start_date.timestamp() + flow.graph.timeout,
+                run.start_date.timestamp() + active_run.graph.timeout,
                 functools.partial(self._time_out, run.id, run.start_date),
             )
 
@@ -8453,25 +8655,28 @@ class Scheduler:
             self.foreground.add(run.id)
 
     def _time_out(self, run: int, started: datetime) -> None:
-        flow = self.flows.get(run)
-        if flow and flow.is_running and flow.run.start_date == started and not flow.run.reason:
-            self.halt(flow, "timed_out", TaskState.SKIPPED)
+        active_run = self.active_runs.get(run)
+        if active_run and active_run.is_running and active_run.run.start_date == started and not active_run.run.reason:
+            self.halt(active_run, "timed_out", TaskState.SKIPPED)
 
-    def halt(self, flow: Flow, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
-        flow.write_ready()
-        self.runs.halt(flow.run, reason, task_state)
-        flow.paused = False
-        self._ended(flow)
+    def halt(self, active_run: ActiveRun, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
+        active_run.write_ready()
+        self.runs.halt(active_run.run, reason, task_state)
+        active_run.paused = False
+        self._ended(active_run)
 
-    def _ended(self, flow: Flow) -> None:
-        if flow.unfinished or flow.graph.callbacks:
-            flow.reload()
+    def _ended(self, active_run: ActiveRun) -> None:
+        if active_run.unfinished or active_run.graph.callbacks:
+            active_run.reload()
         self.planner.dirty = True
-        self.report(flow.run)
+        self.report(active_run.run)
 
-    def has_other_work(self, job: Job) -> bool:
+    def has_other_work(self, attempt: Attempt) -> bool:
         """Whether anything but this try could run before long."""
-        others = (flow.lanes or flow.tokens or flow is not job.flow for flow in self.flows.values())
+        others = (
+            active_run.lanes or active_run.tokens or active_run is not attempt.active_run
+            for active_run in self.active_runs.values()
+        )
         return bool(any(others) or self._alarms or self.serves or len(self.foreground) > 1)
 
     @property
@@ -8481,11 +8686,13 @@ class Scheduler:
             return False
         if self.planner.next_look <= self.clock() and not self.stopping:
             return False
-        flows = (flow for flow in self.flows.values() if flow.is_running and not flow.paused)
+        active_runs = (
+            active_run for active_run in self.active_runs.values() if active_run.is_running and not active_run.paused
+        )
         return not any(
             one.due or one.state == TaskState.DEFERRED
-            for flow in flows
-            for one in flow.instances()
+            for active_run in active_runs
+            for one in active_run.instances()
             if one.state not in FINISHED
         )
 
@@ -8493,25 +8700,25 @@ class Scheduler:
         """Wait up to `patience` seconds for something to happen, and take one turn."""
         alarm = min(self._alarms[0][0] if self._alarms else math.inf, self.planner.next_look) - self.clock()
         busy = self.touched or self.planner.dirty or self._epoch is None
-        self.loop.wait(0 if busy else min(patience, alarm, self._next_patrol - time.monotonic()))
-        if patrol := time.monotonic() >= self._next_patrol:
-            self._next_patrol = time.monotonic() + 1
-            if "file" in self.serves:
+        self.loop.wait(0 if busy else min(patience, alarm, self._next_housekeeping - time.monotonic()))
+        if housekeeping := time.monotonic() >= self._next_housekeeping:
+            self._next_housekeeping = time.monotonic() + 1
+            if DAG_FOLDER in self.serves:
                 self.imports.look()
         try:
             with self.store.write(patience=1):
-                self._turn(patrol)
+                self._turn(housekeeping)
         except _Busy as error:
             return self._report_busy(error)
         self._busy_since = None
         self.flush_changes()
         while self.loop.afterwards:
             self.loop.afterwards.popleft()()
-        if self.imported and (patrol or not self.imports.pending):
+        if self.imported and (housekeeping or not self.imports.pending):
             self.imported = False
             if not self.serves:
                 wake(self.settings)
-        if patrol:
+        if housekeeping:
             self.tell("tick")
 
     def _report_busy(self, error: _Busy) -> None:
@@ -8522,14 +8729,14 @@ class Scheduler:
             log.warning("%s", error)
             self._busy_since = now
 
-    def _turn(self, patrol: bool) -> None:
+    def _turn(self, housekeeping: bool) -> None:
         if self._epoch != (epoch := self.store.epoch()):
             self._epoch = epoch
             self._refresh()
-        if patrol or self._woken:
+        if housekeeping or self._woken:
             self._woken = False
             _Recovery(self).look()
-        if patrol:
+        if housekeeping:
             self._check_on_processes()
         while self.loop.inbox:
             self.loop.inbox.popleft()()
@@ -8550,58 +8757,60 @@ class Scheduler:
         with suppress(ChildProcessError):  # As a container's first process, we inherit every orphan.
             while os.getpid() == 1 and os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-        for job in [job for flow in self.flows.values() for job in flow.jobs.values()]:
-            if job.worker and not job.over:
-                job.log.move(final=False)
-                job.worker.check()
+        for attempt in [
+            attempt for active_run in self.active_runs.values() for attempt in active_run.attempts.values()
+        ]:
+            if attempt.worker and not attempt.over:
+                attempt.log.move(final=False)
+                attempt.worker.check()
 
     def _refresh(self) -> None:
         """Catch up with what others have written."""
         self.slots.refresh(self.name)
         self.planner.dirty = True
-        revisions = dict(self.store.values(RunRecord, "id revision", owner=self.name)) if self.flows else {}
-        for key, flow in list(self.flows.items()):
+        revisions = dict(self.store.values(RunRecord, "id revision", owner=self.name)) if self.active_runs else {}
+        for key, active_run in list(self.active_runs.items()):
             if key not in revisions:  # It was deleted.
-                flow.run.state = RunState.FAILED
-                flow.withdraw_jobs()
-                self._let_go(flow)
-            elif revisions[key] != flow.run.revision:
-                flow.reload(self.store.get(RunRecord, id=key))
-                self.report(flow.run)
-            flow.paused = False
-            if key not in self.foreground and not flow.run.reason:  # A stopped run's teardowns run in any case.
-                flow.paused = self.store.values(DagRecord, "paused", dag_id=flow.run.dag_id) == [(1,)]
-            if flow.graph.depends_on_past:
-                flow.recheck_ready()
-            flow.recheck_held()
+                active_run.run.state = RunState.FAILED
+                active_run.withdraw_attempts()
+                self._let_go(active_run)
+            elif revisions[key] != active_run.run.revision:
+                active_run.reload(self.store.get(RunRecord, id=key))
+                self.report(active_run.run)
+            active_run.paused = False
+            if key not in self.foreground and not active_run.run.reason:  # A stopped run's teardowns run in any case.
+                active_run.paused = self.store.values(DagRecord, "paused", dag_id=active_run.run.dag_id) == [(1,)]
+            if active_run.graph.depends_on_past:
+                active_run.recheck_ready()
+            active_run.recheck_held()
 
     def _settle(self) -> None:
         while self.touched or self.progressed:
             if not self.touched:
                 progressed, self.progressed = self.progressed, set()
-                for flow in self.flows.values():
-                    if flow.held and flow.run.dag_id in progressed:
-                        flow.recheck_held()
+                for active_run in self.active_runs.values():
+                    if active_run.held and active_run.run.dag_id in progressed:
+                        active_run.recheck_held()
                 continue
-            flow = next(iter(self.touched))
-            if flow.is_running:
-                flow.settle()
-                if not flow.unfinished and not flow.jobs and not flow.owed:
-                    self.runs.end(flow.run, *flow.outcome())
-                    self._ended(flow)
-                elif flow.held and not flow.jobs and not flow.lanes:
+            active_run = next(iter(self.touched))
+            if active_run.is_running:
+                active_run.settle()
+                if not active_run.unfinished and not active_run.attempts and not active_run.owed:
+                    self.runs.end(active_run.run, *active_run.outcome())
+                    self._ended(active_run)
+                elif active_run.held and not active_run.attempts and not active_run.lanes:
                     self.planner.dirty = True  # It may have to make way for the run that it waits for.
-            del self.touched[flow]
-            if flow.run.state != RunState.RUNNING and not flow.jobs and not flow.owed:
-                self._let_go(flow)
+            del self.touched[active_run]
+            if active_run.run.state != RunState.RUNNING and not active_run.attempts and not active_run.owed:
+                self._let_go(active_run)
 
-    def _let_go(self, flow: Flow) -> None:
-        if self.flows.get(flow.run_key) is flow:
-            del self.flows[flow.run_key]
-            if not (flow.run.state == RunState.QUEUED and flow.run_key in self.foreground):
-                self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
-            self.release_workers(flow)
-            for token in flow.tokens:
+    def _let_go(self, active_run: ActiveRun) -> None:
+        if self.active_runs.get(active_run.run_key) is active_run:
+            del self.active_runs[active_run.run_key]
+            if not (active_run.run.state == RunState.QUEUED and active_run.run_key in self.foreground):
+                self.store.update(RunRecord, {"id": active_run.run.id}, owner=None)
+            self.release_workers(active_run)
+            for token in active_run.tokens:
                 self.drop_trigger(token)
 
     def _dispatch(self) -> None:
@@ -8609,22 +8818,28 @@ class Scheduler:
         if self.stopping or self.passive or not self.has_room():
             return
         now, used = self.clock(), self.slots.ours
-        ready = [flow for flow in self.flows.values() if flow.lanes and not flow.paused and flow.is_running]
-        heapq.heapify(queue := [_rank(flow, claims, used, now) for flow in ready for claims in flow.lanes])
+        ready = [
+            active_run
+            for active_run in self.active_runs.values()
+            if active_run.lanes and not active_run.paused and active_run.is_running
+        ]
+        heapq.heapify(
+            queue := [_rank(active_run, claims, used, now) for active_run in ready for claims in active_run.lanes]
+        )
         while queue:
-            flow, claims = heapq.heappop(queue)[-2:]
+            active_run, claims = heapq.heappop(queue)[-2:]
             if self.slots.obstacle(claims):
                 continue
-            instance = heapq.heappop(lane := flow.lanes[claims])[-1]
-            if instance.state == TaskState.SCHEDULED and instance.key not in flow.jobs:
-                flow.served = now
-                Job(flow, instance.key).submit()
+            instance = heapq.heappop(lane := active_run.lanes[claims])[-1]
+            if instance.state == TaskState.SCHEDULED and instance.key not in active_run.attempts:
+                active_run.served = now
+                Attempt(active_run, instance.key).submit()
             if not lane:
-                del flow.lanes[claims]
+                del active_run.lanes[claims]
             if not self.has_room():
                 return
             if lane:
-                heapq.heappush(queue, _rank(flow, claims, used, now))
+                heapq.heappush(queue, _rank(active_run, claims, used, now))
 
     def has_room(self) -> bool:
         for key, _, limit in self._capacities.values():  # noqa: SIM110 (quicker than `any`)
@@ -8636,20 +8851,20 @@ class Scheduler:
         """Start nothing more, and "leave" the running tries for the next scheduler, "drain" them or "kill" them."""
         self.stopping = how
         self.loop.post(self._stop_work)
-        self.ring()
+        self.wake_up()
 
     def _stop_work(self) -> None:
-        for flow in list(self.flows.values()):
-            if self.stopping == "kill" and flow.run.id in self.foreground and flow.is_running:
-                self.halt(flow, "interrupted")
-            for job in list(flow.jobs.values()):
-                if not job.worker and not job.callback:
-                    instance = job.instance
-                    job.end("")
+        for active_run in list(self.active_runs.values()):
+            if self.stopping == "kill" and active_run.run.id in self.foreground and active_run.is_running:
+                self.halt(active_run, "interrupted")
+            for attempt in list(active_run.attempts.values()):
+                if not attempt.worker and not attempt.callback:
+                    instance = attempt.instance
+                    attempt.end("")
                     if instance and instance.state == TaskState.QUEUED:
-                        flow.move(instance, TaskState.SCHEDULED)
-                elif job.worker and self.stopping == "kill" and not job.finished and not job.callback:
-                    self.loop.after_commit(job.worker.stop)
+                        active_run.move(instance, TaskState.SCHEDULED)
+                elif attempt.worker and self.stopping == "kill" and not attempt.finished and not attempt.callback:
+                    self.loop.after_commit(attempt.worker.stop)
 
     @property
     def has_stopped(self) -> bool:
@@ -8739,7 +8954,7 @@ class Run:
         for task in tasks:
             if task.map_index not in texts and task.state not in (TaskState.SUCCESS, TaskState.SKIPPED):
                 raise AirflowNotFoundException(f"Task {task.label} has no result: it is {task.state or 'not done'}.")
-        with Link(self.engine.settings, TaskService(self.engine).answer).current():
+        with EngineClient(self.engine.settings, TaskService(self.engine).answer).current():
             values = [self.engine.settings.codec.loads(texts.get(task.map_index, "null")) for task in tasks]
         if map_index is None and (node := self.graph.nodes.get(task_id)) and node.size is not None:
             return [value for task, value in zip(tasks, values, strict=True) if task.map_index >= 0]
@@ -8762,7 +8977,7 @@ class Run:
         if try_number and not 0 < try_number <= task.try_number:
             raise AirflowNotFoundException(f"Task {task.label} has no try {try_number}: it has had {task.try_number}.")
         latest = try_number in (None, task.try_number)
-        spool = Spool(self.engine.settings, task.worker.split()[1]) if latest and task.worker else None
+        spool = Spool(self.engine.settings, task.spool) if latest and task.spool else None
         key = {"task_id": task_id, "map_index": map_index, "try_number": try_number or task.try_number}
         text, end = TryLog(self.engine.store, spool, run=self.record.id, **key).read(position, limit)
         over = not latest or (not spool and (task.state in FINISHED or task.state == TaskState.UP_FOR_RETRY))
@@ -8775,7 +8990,11 @@ class Run:
     @_for_callers
     def resume(self, *, executor: str | None = None, check: bool = True) -> Run:
         """Run again what did not succeed, with today's code and the stored results."""
-        dag = _latest_dags.get(self.dag_id, self._dag) if self.record.origin.endswith(_kernel()) else self._dag
+        dag = (
+            _latest_dags.get(self.dag_id, self._dag)
+            if self.record.origin._replace(is_test=False) == _kernel()
+            else self._dag
+        )
         return self.engine.run(dag or self.dag_id, resume=self, executor=executor or self._executor, check=check)
 
     def waiting(self) -> dict[str, str]:
@@ -8833,18 +9052,18 @@ def _fingerprint(task: BaseOperator) -> int:
         elif type(value) in _PLAIN or isinstance(value, Path):
             plain.append(value)
     return zlib.crc32(
-        mask_text(repr(plain), {secret.encode(errors="replace") for secret in Link.read_outside}).encode()
+        mask_text(repr(plain), {secret.encode(errors="replace") for secret in EngineClient.read_outside}).encode()
     )
 
 
-def _script_origin() -> str:
+def _script_origin() -> Origin:
     """The program that is running a DAG object. Only the same program may resume its run."""
     if (
         path := getattr(sys.modules["__main__"], "__file__", None)
         if "__IPYTHON__" not in vars(sys.modules["builtins"])
         else None
     ):
-        return f"script:{os.path.realpath(path)}"
+        return Origin(OriginKind.SCRIPT, os.path.realpath(path))
     return _kernel()
 
 
@@ -8855,8 +9074,8 @@ def _starting_folder() -> str:
 
 
 @functools.cache
-def _kernel() -> str:
-    return f"kernel:{os.environ.get('JPY_SESSION_NAME') or os.getcwd()}"
+def _kernel() -> Origin:
+    return Origin(OriginKind.KERNEL, os.environ.get("JPY_SESSION_NAME") or os.getcwd())
 
 
 # `tinyflow dags resume` starts a script again as the launch that it was. Its calls then go on with that launch's runs.
@@ -8896,20 +9115,20 @@ class _Foreground:
         return row
 
     def _open(self, dag: DagRecord, **options: Any) -> RunRecord:
-        if dag.origin.startswith("test:") and options["logical_date"] is not NOTSET:
+        if dag.origin.is_test and options["logical_date"] is not NOTSET:
             earlier = self.engine.runs(dag.dag_id, logical_dates=[self.engine._date(options["logical_date"])])
-            self.engine.delete_runs([run for run in earlier if run.record.origin.startswith("test:")])
+            self.engine.delete_runs([run for run in earlier if run.record.origin.is_test])
         cause: Json = None
-        if dag.origin.removeprefix("test:").startswith("script:"):
+        if dag.origin.kind == OriginKind.SCRIPT:
             # What `tinyflow dags resume` starts again. A script's own arguments may hold a password.
             command = [sys.executable, *sys.orig_argv[1:]]
-            stored = self.store.seal(json.dumps(command)) if sys.argv[1:] else command
+            stored = self.store.encrypt(json.dumps(command)) if sys.argv[1:] else command
             cause = {"command": stored, "folder": _starting_folder(), "launch": _LAUNCH}
         return self.engine.trigger(dag, cause=cause, **options).record
 
     def _run_of_launch(self, dag: DagRecord, conf: Any, run_id: Any, logical_date: Any) -> Run | None:
         """The run that this call made when the script was first started: one like it, or else one that failed."""
-        runs = self.store.all(RunRecord, dag_id=dag.dag_id, origin=dag.origin)
+        runs = self.store.all(RunRecord, dag_id=dag.dag_id, **dag.origin.columns())
         runs = [run for run in runs if (run.cause or {}).get("launch") == _LAUNCH]
         runs = sorted((run for run in runs if (run.dag_id, run.run_id) not in _taken_up), key=lambda run: run.id)
         asked = {"run_id": run_id, "logical_date": None if logical_date is NOTSET else self.engine._date(logical_date)}
@@ -8931,7 +9150,7 @@ class _Foreground:
         if _RELAUNCH and (earlier := self._run_of_launch(dag, conf, run_id, logical_date)):
             resume, conf, implied = earlier, None, False
         if resume is True:
-            same = [RunRecord.dag_id == dag.dag_id, RunRecord.origin == dag.origin]
+            same = [RunRecord.dag_id == dag.dag_id, RunRecord.has_origin(dag.origin)]
             same += [RunRecord.run_id == run_id] if run_id else []
             same += [RunRecord.logical_date == self.engine._date(logical_date)] if logical_date is not NOTSET else []
             latest = self.engine.select(RunRecord.select().where(*same).order_by(RunRecord.id.desc()).limit(1))
@@ -8948,11 +9167,11 @@ class _Foreground:
             raise TinyflowError(
                 f"Run {run.run_id} has another conf, and its stored results rest on that. Start a new run."
             )
-        if dag.origin == "file" and run.origin not in ("file", "test:file"):
+        if dag.origin == DAG_FOLDER and run.origin.kind != OriginKind.FILE:
             raise TinyflowError(f"Run {run.run_id} is not the DAG file's. Use: tinyflow dags resume {run.dag_id} RUN")
         self._check_results(run, dag, refuse=implied)
-        run.origin = dag.origin
-        self.store.update(RunRecord, {"id": run.id}, origin=dag.origin)
+        run.__data__.update(dag.origin.columns())
+        self.store.update(RunRecord, {"id": run.id}, **dag.origin.columns())
         is_whole = run.state == RunState.SUCCESS and not self.store.get(TaskRecord, run=run.id, state="failed")
         if not is_whole or run.graph != dag.graph:
             self.runs.use_code(run, dag)
@@ -8990,7 +9209,7 @@ class _Foreground:
             for key in scheduler.foreground:
                 if (row := self.store.get(RunRecord, id=key)) and row.state == RunState.QUEUED:
                     self.runs.halt(row, "interrupted", teardowns=False)
-        if scheduler.stopping == "kill" and any(flow.is_running for flow in scheduler.flows.values()):
+        if scheduler.stopping == "kill" and any(active_run.is_running for active_run in scheduler.active_runs.values()):
             log.warning("Running the teardowns. Press Ctrl-C again to stop them too.")
             scheduler.stopping = None
             self._step_until_done()
@@ -9036,13 +9255,13 @@ class Engine:
     ) -> None:
         self.settings = location if isinstance(location, Settings) else Settings(location)
         self.store, self.clock = Store(self.settings), clock
-        self._runs = Runs(self)
+        self._runs = RunMutations(self)
         self._added: dict[str, DAG] = {}
         self._scheduler: Scheduler | None = None
         self._thread: threading.Thread | None = None
         self._closing = threading.Event()
         with suppress(StorageError):  # A database that cannot be written can still be read.
-            self.bury()
+            self.recover_orphans()
 
     def __enter__(self) -> Self:
         return self
@@ -9055,7 +9274,7 @@ class Engine:
         if self._thread:
             self._closing.set()
             if scheduler := self._scheduler:
-                scheduler.ring()
+                scheduler.wake_up()
             self._thread.join()
             self._thread = None
             self._closing.clear()
@@ -9068,6 +9287,30 @@ class Engine:
     def select(self, query: Any) -> list[Any]:
         """The rows of a peewee query on the `...Record` tables."""
         return self.store.select(query)
+
+    def execute(self, query: Any) -> int:
+        """Run a peewee insert, update or delete, and give the number of rows that it changed."""
+        with self.store.write():
+            return int(self.store.database.execute(query).rowcount)
+
+    def transaction(self, wake: bool = True) -> AbstractContextManager[None]:
+        """Make the calls in a `with` block all or nothing. Unless `wake` is false, schedulers are told afterwards."""
+        return self.store.edit() if wake else self.store.write()
+
+    def disconnect(self) -> None:
+        """Close the calling thread's connection, before that thread ends."""
+        self.store.close()
+
+    def encrypt(self, text: str) -> str:
+        """Text that is safe to store, under the home's key."""
+        return self.store.encrypt(text)
+
+    def decrypt(self, token: str) -> str:
+        return self.store.decrypt(token)
+
+    @property
+    def storage(self) -> Storage:
+        return Storage(self.store)
 
     # DAGs
 
@@ -9104,22 +9347,23 @@ class Engine:
     def import_errors(self) -> dict[str, str]:
         return {path: error for path, error in sorted(self.store.values(FileRecord, "path error")) if error}
 
-    def graph(self, of: DagRecord | RunRecord) -> Graph:
-        return self.store.graph(of.graph)
+    def graph(self, of: DagRecord | RunRecord | str) -> Graph:
+        """The graph of a DAG or a run, or the one that their `graph` column names."""
+        return self.store.graph(of if isinstance(of, str) else of.graph)
 
     def source(self, of: DagRecord | RunRecord) -> str | None:
         """The DAG's file, as it is stored or as that run saw it."""
         return importlib.util.decode_source(self.store.blob(of.source)) if of.source else None
 
     def _file_dag(self, dag_id: str) -> DagRecord:
-        if (record := self.dag(dag_id)).origin != "file":
-            raise TinyflowError(f"DAG {dag_id!r} is not in the DAG folder: {record.origin.partition(':')[2]} runs it.")
+        if (record := self.dag(dag_id)).origin != DAG_FOLDER:
+            raise TinyflowError(f"DAG {dag_id!r} is not in the DAG folder: {record.origin.program} runs it.")
         return record
 
     def load(self, dag_id: str) -> DAG:
         """Import a DAG from its file into this process."""
         record = self._file_dag(dag_id)
-        with Link(self.settings, TaskService(self).answer).current():
+        with EngineClient(self.settings, TaskService(self).answer).current():
             dags = import_dags(record.fileloc, self.store.blob(record.source), self.settings, errors=[])
         for dag in (dag for dag in dags if dag.dag_id == dag_id):
             return dag
@@ -9129,16 +9373,20 @@ class Engine:
         """Store a DAG object, as running it would, so that it can be looked at."""
         return self._describe(dag, _script_origin())
 
-    def _describe(self, dag: DAG, origin: str) -> DagRecord:
+    def _describe(self, dag: DAG, origin: Origin) -> DagRecord:
         dag.use_settings(self.settings)
-        with Link(self.settings, TaskService(self).answer).current():
+        with EngineClient(self.settings, TaskService(self).answer).current():
             found: dict[str, Json] = describe(dag, self.settings) | {"slots": []}
-        for node in found["graph"]["tasks"] if origin.startswith(("script:", "kernel:")) else ():
+        for node in (
+            found["graph"]["tasks"]
+            if origin.kind in (OriginKind.SCRIPT, OriginKind.KERNEL) and not origin.is_test
+            else ()
+        ):
             node["given"] = _fingerprint(dag.task_dict[node["task_id"]])
         source = "".join(linecache.getlines(dag.fileloc)).encode() or None
         with self.store.edit():
             place: dict[str, Any] = {
-                "origin": origin,
+                **origin.columns(),
                 "file": None,
                 "fileloc": dag.fileloc,
                 "source": source and self.store.put_blob(source),
@@ -9159,8 +9407,8 @@ class Engine:
         self._added[dag.dag_id] = dag
 
     @functools.cached_property
-    def _app(self) -> str:
-        return "app:" + _script_origin().partition(":")[2]
+    def _app(self) -> Origin:
+        return Origin(OriginKind.APP, _script_origin().program)
 
     def pause(self, dag_id: str, paused: bool = True, skip_missed: bool = False) -> None:
         """Stop or resume scheduling a DAG. With `skip_missed`, it goes on from its next slot in the future."""
@@ -9291,11 +9539,11 @@ class Engine:
             )
         with self.store.edit():
             dag, now = self.dag(dag_id) if isinstance(dag_id, str) else dag_id, from_timestamp(self.clock())
-            if isinstance(dag_id, str) and not dag.origin.startswith(_SERVED):
-                raise TinyflowError(f"No scheduler can run DAG {dag_id!r}: {dag.origin.partition(':')[2]} runs it.")
+            if isinstance(dag_id, str) and not dag.origin.is_served:
+                raise TinyflowError(f"No scheduler can run DAG {dag_id!r}: {dag.origin.program} runs it.")
             values = {"conf": self._check_conf(dag, conf), "run_id": run_id, "cause": cause}
             if values["conf"] or run_id:
-                values |= self._protect_conf(values["conf"], run_id, {*secrets, *Link.read_outside})
+                values |= self._protect_conf(values["conf"], run_id, {*secrets, *EngineClient.read_outside})
             if not slot and logical_date is not None:
                 date = values["logical_date"] = now if logical_date is NOTSET else self._date(logical_date)
                 values["run_after"] = due = max(now, date) if dag.details["dialect"] == "airflow2" else now
@@ -9315,7 +9563,7 @@ class Engine:
         held = [secret for secret in redactor.secrets if json.dumps(secret)[1:-1] in text]
         # The tasks that get it may print a secret in another spelling than the conf has.
         spellings = self.settings.gather("tinyflow_secrets_in", value={"secret": held}, settings=self.settings)
-        return {"conf": masked, "secret_conf": self.store.seal(json.dumps([conf, sorted({*held, *spellings})]))}
+        return {"conf": masked, "secret_conf": self.store.encrypt(json.dumps([conf, sorted({*held, *spellings})]))}
 
     def _check_conf(self, dag: DagRecord, conf: Any) -> Json:
         if not isinstance(conf := {} if conf is None else conf, Mapping):
@@ -9371,7 +9619,7 @@ class Engine:
                 if scheduler.pickled:
                     scheduler.fork_server()  # It starts up while the run is being recorded.
                 record = self._describe(
-                    subject, "test:" * test + ("file" if isinstance(dag, str) else _script_origin())
+                    subject, (DAG_FOLDER if isinstance(dag, str) else _script_origin())._replace(is_test=test)
                 )
             else:
                 record = self._file_dag(str(dag))
@@ -9399,7 +9647,7 @@ class Engine:
     def _code_for_rerun(self, run: RunRecord) -> DagRecord | None:
         """The DAG whose present code a scheduler would run this run's tasks with, if it is not the run's own."""
         dag = self.store.get(DagRecord, dag_id=run.dag_id, active=True)
-        if dag and dag.origin.startswith(_SERVED) and run.origin in (dag.origin, "test:file"):
+        if dag and dag.origin.is_served and run.origin in (dag.origin, DAG_FOLDER._replace(is_test=True)):
             return dag
         return None
 
@@ -9440,7 +9688,7 @@ class Engine:
         record = run.refresh()
         keys = None if tasks is None else {(task.task_id, task.map_index) for task in tasks}
         if dag := self._code_for_rerun(record):
-            self.store.update(RunRecord, {"id": record.id}, origin=dag.origin)
+            self.store.update(RunRecord, {"id": record.id}, **dag.origin.columns())
             self._runs.use_code(record, dag)
         self._runs.clear(record, [one for one in run.tasks() if keys is None or (one.task_id, one.map_index) in keys])
 
@@ -9520,8 +9768,8 @@ class Engine:
                     scheduler.watchers = hook.tinyflow_watcher(engine=self, run=None, scheduler=scheduler)
                     stack.callback((lead := Lock(self.settings.run_folder / "scheduler")).close)
                     while not scheduler.has_stopped:
-                        if "file" not in scheduler.serves and not self.settings.standalone and lead.acquire():
-                            scheduler.serve("file")
+                        if DAG_FOLDER not in scheduler.serves and not self.settings.standalone and lead.acquire():
+                            scheduler.serve(DAG_FOLDER)
                             if not until_idle:
                                 scheduler.fork_server()  # Now, so that the first tick does not wait for it to start.
                         scheduler.step()
@@ -9538,7 +9786,7 @@ class Engine:
                 self._closing.wait(2)
 
     def scheduler(self, executor: str | None = None) -> Scheduler:
-        """A scheduler for the added DAGs, to drive with `step`. Its `serve("file")` adds the DAG folder."""
+        """A scheduler for the added DAGs, to drive with `step`. Its `serve()` adds the DAG folder."""
         with ExitStack() as stack:
             scheduler = stack.enter_context(Scheduler(self, executor))
             for dag in list(self._added.values()):
@@ -9558,18 +9806,19 @@ class Engine:
         self._thread = threading.Thread(target=lambda: self.serve(executor=executor), name="tinyflow", daemon=True)
         self._thread.start()
 
-    def bury(self, copied_too: bool = False) -> None:
+    def recover_orphans(self, copied_too: bool = False) -> None:
         """Record what became of the tries of dead schedulers, and fail the runs of scripts that have died.
 
         Runs that were in progress in another home, of which this is a copy, are left as they are unless `copied_too`.
         """
         owned = (
-            "SELECT origin, owner, worker FROM run LEFT JOIN task ON run = id AND worker IS NOT NULL WHERE owner > ''"
+            "SELECT owner, spool, origin_kind, origin_program, is_test FROM run "
+            "LEFT JOIN task ON run = id AND spool IS NOT NULL WHERE owner > ''"
         )
         held = functools.cache(lambda name: Lock.is_held(self.settings.run_folder / name))
         if not any(
-            not held(f"{owner}.lock") and (not held(worker.split()[1]) if worker else not origin.startswith(_SERVED))
-            for origin, owner, worker in self.store.connection.execute(owned).fetchall()
+            not held(f"{owner}.lock") and (not held(spool) if spool else not Origin(*origin).is_served)
+            for owner, spool, *origin in self.store.connection.execute(owned).fetchall()
             if copied_too or not self.store.is_copied(owner)
         ):
             return
@@ -9577,12 +9826,12 @@ class Engine:
             scheduler.adopts_copied = copied_too
             scheduler.step(0)
             with self.store.write():
-                for flow in list(scheduler.flows.values()):
-                    if not flow.run.origin.startswith(_SERVED) and not flow.jobs:
-                        if flow.run.state == RunState.RUNNING:
-                            self._runs.halt(flow.run, "the program that ran it ended", teardowns=False)
-                        self.store.delete(CallbackRecord, run=flow.run.id)  # Their code went with the program.
-                        self.store.update(RunRecord, {"id": flow.run.id}, owner=None)
+                for active_run in list(scheduler.active_runs.values()):
+                    if not active_run.run.origin.is_served and not active_run.attempts:
+                        if active_run.run.state == RunState.RUNNING:
+                            self._runs.halt(active_run.run, "the program that ran it ended", teardowns=False)
+                        self.store.delete(CallbackRecord, run=active_run.run.id)  # Their code went with the program.
+                        self.store.update(RunRecord, {"id": active_run.run.id}, owner=None)
 
     # Notes, pools, Variables and Connections
 
@@ -9620,7 +9869,7 @@ class Engine:
 
     def get_secret(self, kind: str, key: str) -> str | None:
         found = self.store.values(SecretRecord, "value", kind=kind, key=key)
-        return self.store.unseal(found[0][0]) if found else None
+        return self.store.decrypt(found[0][0]) if found else None
 
     def set_secret(self, kind: str, key: str, value: str | None) -> bool:
         """Store text encrypted, or with None delete it. True if that changed anything."""
@@ -9628,7 +9877,7 @@ class Engine:
             if value is None:
                 changed = bool(self.store.delete(SecretRecord, kind=kind, key=key))
             elif changed := self.get_secret(kind, key) != value:
-                self.store.replace(SecretRecord, kind=kind, key=key, value=self.store.seal(value))
+                self.store.replace(SecretRecord, kind=kind, key=key, value=self.store.encrypt(value))
             for path, keys in self.store.values(FileRecord, "path variables") if changed else ():
                 if key in json.loads(keys):
                     self.discovery.expire(path)

@@ -4,5 +4,20 @@ A package's `__init__` is the plugin. It imports its modules only when a hook ne
 for what it imports.
 """
 
-PLUGINS: tuple[str, ...] = ("runtime", "operators", "sensors", "taskflow", "connections", "airflow_names", "display")
-PLUGINS += ("installed", "providers", "cron", "alerts", "upkeep", "web", "remote")
+PLUGINS = (
+    "runtime",
+    "operators",
+    "sensors",
+    "taskflow",
+    "connections",
+    "scripts",
+    "airflow_compat",
+    "display",
+    "loader",
+    "providers",
+    "cron",
+    "alerts",
+    "admin",
+    "web",
+    "remote",
+)

@@ -1,13 +1,13 @@
 """For type checkers: the names that `tinyflow` loads on first use. A test keeps it in step with the `NAMES` tables."""
 
-from tinyflow_plugins.airflow_names.dagbag import DagBag as DagBag
-from tinyflow_plugins.airflow_names.dialects import (
+from tinyflow_plugins.airflow_compat.dagbag import DagBag as DagBag
+from tinyflow_plugins.airflow_compat.dialects import (
     Dataset as Dataset,
     DatasetAlias as DatasetAlias,
     DatasetOrTimeSchedule as DatasetOrTimeSchedule,
 )
-from tinyflow_plugins.airflow_names.finder import install_airflow_names as install_airflow_names
-from tinyflow_plugins.airflow_names.habits import (
+from tinyflow_plugins.airflow_compat.finder import install_airflow_names as install_airflow_names
+from tinyflow_plugins.airflow_compat.legacy_helpers import (
     DagRunState as DagRunState,
     LoggingMixin as LoggingMixin,
     State as State,
@@ -25,7 +25,7 @@ from tinyflow_plugins.connections.connection import Connection as Connection
 from tinyflow_plugins.connections.variable import Variable as Variable
 from tinyflow_plugins.cron.job import CronOperator as CronOperator, cron_dag as cron_dag
 from tinyflow_plugins.cron.timetable import CrontabTimetable as CrontabTimetable, RebootTimetable as RebootTimetable
-from tinyflow_plugins.installed.airflow_plugin import AirflowPlugin as AirflowPlugin
+from tinyflow_plugins.loader.airflow_plugin import AirflowPlugin as AirflowPlugin
 from tinyflow_plugins.operators.bash import BashOperator as BashOperator
 from tinyflow_plugins.operators.branch import (
     BaseBranchOperator as BaseBranchOperator,

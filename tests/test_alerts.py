@@ -12,9 +12,9 @@ from aiosmtpd.controller import Controller
 from conftest import settle, wait_until
 
 from tinyflow import DAG, EmptyOperator, PythonOperator
-from tinyflow_plugins.alerts import courier, lookout, outbox, rules
-from tinyflow_plugins.upkeep.options import seconds
-from tinyflow_plugins.upkeep.status import summarise
+from tinyflow_plugins.admin.options import seconds
+from tinyflow_plugins.admin.status import summarise
+from tinyflow_plugins.alerts import delivery, detect, outbox, rules
 
 FAILING = """
     from tinyflow import DAG, BashOperator
@@ -152,15 +152,15 @@ def test_retries_wait_and_survive_a_clock_step(configure, clock, web, status):
     engine, web.status = configure(f"webhook = {web.url}"), status
     for number in range(3):
         outbox.post(engine, "failure", "job", "", str(number), "")
-    courier.deliver(engine)
+    delivery.deliver(engine)
     assert [(one.channel, one.attempts) for one in outbox.letters(engine)] == [("webhook", 1)] * 3
     assert not outbox.due_keys(engine)
     clock.advance(seconds=31)
-    courier.deliver(engine)
+    delivery.deliver(engine)
     assert {one.attempts for one in outbox.letters(engine)} == {2}
     web.status = 200
     clock.advance(days=-300)
-    courier.deliver(engine)
+    delivery.deliver(engine)
     assert sorted(one["subject"] for one in web.got) == ["0", "1", "2"]
 
 
@@ -197,7 +197,7 @@ def test_a_backlog_is_one_late_alert_until_a_run_is_on_time(configure, clock):
     with engine.scheduler("sequential") as scheduler:
         for minutes, expected in ((50, 0), (180, 1), (54, 1), (75, 2)):
             clock.advance(minutes=minutes)
-            lookout.look_for_overdue(engine)
+            detect.look_for_overdue(engine)
             settle(scheduler)
             assert len(subjects(engine)) == expected
     assert subjects(engine)[0] == "job is late by 2.1 h"
@@ -213,7 +213,7 @@ def test_slow_runs_and_missed_slas_are_told_once(configure, clock):
         settle(scheduler)
         for minutes, expected in ((29, 0), (2, 1), (30, 1), (60, 2), (60, 2)):
             clock.advance(minutes=minutes)
-            lookout.look_for_overdue(engine)
+            detect.look_for_overdue(engine)
             assert len(subjects(engine)) == expected
         engine.set_pool("none", 1)
         settle(scheduler)
@@ -228,7 +228,7 @@ def test_a_file_that_breaks_is_told_when_its_run_is_due(home, configure, clock):
     engine.discover()
     for minutes in (1, 60, 60):
         clock.advance(minutes=minutes)
-        lookout.look_for_overdue(engine)
+        detect.look_for_overdue(engine)
         assert subjects(engine) == ["job cannot run: its file fails to import"] * (minutes > 1)
     assert "No module named 'gone'" in outbox.fetch(engine, outbox.due_keys(engine)[0]).body
 

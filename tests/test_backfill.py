@@ -9,7 +9,7 @@ import pytest
 from conftest import TINYFLOW, wait_until
 
 from tinyflow import TinyflowError
-from tinyflow_plugins.upkeep.backfill import plan_backfill
+from tinyflow_plugins.admin.backfill import plan_backfill
 
 DAILY = """
     from datetime import datetime

@@ -9,8 +9,8 @@ import pytest
 from conftest import wait_until
 
 from tinyflow import DAG, EmptyOperator, Engine, task, task_group
-from tinyflow_plugins.upkeep.backup import back_up
-from tinyflow_plugins.upkeep.clearing import tasks_to_clear
+from tinyflow_plugins.admin.backup import back_up
+from tinyflow_plugins.admin.clearing import tasks_to_clear
 
 ETL = """
     from tinyflow import DAG, BashOperator

@@ -72,7 +72,7 @@ def test_reading_a_backup_or_a_copy_changes_neither_it_nor_the_original(home, sc
 @pytest.mark.parametrize("is_cancelled", [False, True])
 def test_a_scheduler_on_a_copy_neither_kills_nor_repeats_the_originals_task(home, scheduler, is_cancelled):
     with Engine(copy_of(home)) as copy, copy.scheduler() as other:
-        other.serve("file")
+        other.serve()
         run = copy.get_run("job")
         if is_cancelled:
             copy.cancel(run)
@@ -119,7 +119,7 @@ def test_a_task_is_not_repeated_after_its_home_has_moved_to_another_disk(home, s
     copy = copy_of(home)
     shutil.rmtree(home.path)
     with Engine(copy) as engine, engine.scheduler() as other:
-        other.serve("file")
+        other.serve()
         other.step(0)
         home.raise_flag("go")
         wait_until(lambda: other.step(0.05) or engine.get_run("job").state == "failed")
@@ -140,7 +140,7 @@ def test_the_processes_of_a_killed_try_are_found_as_on_macos(home, monkeypatch):
     monkeypatch.setattr(tinyflow.sys, "platform", "darwin")
     run = engine.trigger("job")
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         wait_until(lambda: scheduler.step(0.05) or home.notes())
         shell, worker = map(int, home.notes()[0].split())
         os.kill(worker, signal.SIGKILL)

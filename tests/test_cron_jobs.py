@@ -36,7 +36,7 @@ def test_run_now_is_the_same_as_a_scheduled_run(home, clock):
     home.write("dags/job.py", f"from tinyflow import cron_dag\ncron_dag('job', '@hourly', {arguments})")
     engine = home.engine(clock=clock)
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         settle(scheduler)
         assert not engine.runs()
         clock.advance(minutes=43)

@@ -99,7 +99,7 @@ def test_no_run_starts_on_code_that_has_been_edited(home, clock):
     home.write("dags/job.py", source.format(1))
     engine = home.engine(clock=clock)
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         settle(scheduler)
         run = engine.trigger("job")
         home.write("dags/job.py", source.format(22))

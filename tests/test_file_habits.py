@@ -81,7 +81,7 @@ def test_the_names_that_public_repositories_use_import_from_airflow_and_from_tin
 
 
 def test_every_name_in_the_table_resolves(home):
-    ours = "import copy; from tinyflow_plugins.airflow_names.table import MODULES; ours = copy.deepcopy(MODULES)\n"
+    ours = "import copy; from tinyflow_plugins.airflow_compat.table import MODULES; ours = copy.deepcopy(MODULES)\n"
     script = """if True:
         import importlib
         names = [(module, name) for module, table in ours.items() for name in table]
@@ -228,7 +228,7 @@ def test_a_start_date_that_moves_at_each_import_still_comes(home, clock):
         home.write("now", str(clock()))
         engine.discover(max_age=0)
         with engine.scheduler() as scheduler:
-            scheduler.serve("file")
+            scheduler.serve()
             settle(scheduler)
         clock.advance(minutes=40)
     assert [(run.record.logical_date.hour, run.state) for run in engine.runs("moving")] == [(11, "success")]
@@ -256,7 +256,7 @@ def test_a_custom_timetable_is_followed_and_runs_outside_the_scheduler(home, clo
     )
     engine = home.engine(clock=clock)
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         settle(scheduler)
     assert [run.record.logical_date.day for run in engine.runs("custom")] == [4, 2, 1]
     assert str(os.getpid()) not in (home.path / "asked").read_text().split()

@@ -8,7 +8,7 @@ from servers import certificate, smtp_server
 
 from tinyflow import DAG, AirflowException, SmtpHook, cron_dag, send_email, task
 from tinyflow_hooks.addresses import read_addresses
-from tinyflow_plugins.alerts import courier, outbox
+from tinyflow_plugins.alerts import delivery, outbox
 
 
 @pytest.fixture
@@ -131,14 +131,14 @@ def test_an_alert_waits_only_for_those_whom_it_missed(plain, home, clock):
     engine = home.engine(clock=clock)
     for subject in ("first", "second"):
         outbox.post(engine, "failure", "dag", "run", subject, "")
-    courier.deliver(engine)
+    delivery.deliver(engine)
     assert [message.recipients for message in plain.messages] == [["c@x.test"]] * 2
     assert ["gone@x.test" in letter.error for letter in outbox.letters(engine)] == [True, True]
 
     plain.unknown.clear()
     for _ in range(2):
         clock.advance(minutes=5)
-        courier.deliver(engine)
+        delivery.deliver(engine)
     assert [message.recipients for message in plain.messages[2:]] == [["gone@x.test"]] * 2
     assert ["Cannot read 'Jo Doe'" in letter.error for letter in outbox.letters(engine)] == [True, True]
 
@@ -149,7 +149,7 @@ ODD_MAILTO = 'c@x.test <c@x.test>; "Doe, J" <j@x.test>, Jo Doe'
 def test_mailto_through_a_mail_server(plain, home):
     engine = home.engine()
     engine.run(cron_dag("job", "@daily", "echo hello", env={"MAILTO": ODD_MAILTO}))
-    courier.deliver(engine, wait=True)
+    delivery.deliver(engine, wait=True)
     assert [message.recipients for message in plain.messages] == [["c@x.test", "j@x.test"]]
     assert "Cannot read 'Jo Doe'" in outbox.letters(engine)[0].error
 

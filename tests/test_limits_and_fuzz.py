@@ -86,7 +86,7 @@ def test_no_message_from_a_task_can_stop_the_scheduler(home):
         def t(number):
             import os
 
-            tinyflow.current_link().channel.socket.sendall(batches[number].encode() + b"\n")
+            tinyflow.current_client().channel.socket.sendall(batches[number].encode() + b"\n")
             os._exit(0)
 
         batches = ["\n".join(message() for _ in range(3)) for _ in range(150)]

@@ -97,8 +97,7 @@ def test_a_stranger_with_the_same_pid_is_neither_trusted_nor_signalled(home):
     for pid in (story.task, story.shell):
         os.kill(pid, signal.SIGKILL)
     stranger, slow = home.start("sleep", "60"), story.run.task("slow")
-    worker = slow.worker.replace(f" {story.task}", f" {stranger.pid}")
-    story.run.engine.store.update(TaskRecord, {"run": slow.run, "task_id": "slow"}, worker=worker)
+    story.run.engine.store.update(TaskRecord, {"run": slow.run, "task_id": "slow"}, handle=str(stranger.pid))
     home.cli("scheduler", "--until-idle")
     assert story.run.task("slow").state == "failed" and stranger.poll() is None
 
@@ -113,7 +112,7 @@ def test_a_frozen_task_is_not_taken_for_dead_however_late_it_gets(home, clock):
     clock.now = story.run.task("slow").start_date.timestamp() + 8 * 3600
     (engine := home.engine(clock=clock)).discover()
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         other = engine.trigger("other")
         wait_until(lambda: scheduler.step(0.05) or other.state == "success")
         story.let_go()

@@ -167,7 +167,7 @@ def test_unpausing_on_monday(home):
     for name in ("cron", "airflow", "skipping"):
         engine.pause(name, paused=False, skip_missed=name == "skipping")
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         settle(scheduler)
     assert [run.dag_id for run in engine.runs()] == ["airflow"]
     assert {f"{dag.next_run_after:%d %H}" for dag in engine.dags()} == {"21 18"}
@@ -198,7 +198,7 @@ def test_a_job_that_overruns_neither_overlaps_nor_catches_up(home, clock):
     )
     engine = home.engine(clock=clock)
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         settle(scheduler)
         clock.advance(minutes=3)
         wait_until(lambda: scheduler.step(0.01) or (home.path / "starts").exists())

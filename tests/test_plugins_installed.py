@@ -265,5 +265,5 @@ def test_a_dag_is_imported_again_once_its_plugin_arrives_and_not_otherwise(home)
 
 def test_with_no_plugins_the_loader_is_not_even_imported(home):
     code = "import json, sys, tinyflow; tinyflow.Settings().plugins; print(json.dumps(list(sys.modules)))"
-    loaded = [name for name in json.loads(python(home, code).stdout) if name.startswith("tinyflow_plugins.installed.")]
-    assert loaded == ["tinyflow_plugins.installed.sources"]
+    loaded = [name for name in json.loads(python(home, code).stdout) if name.startswith("tinyflow_plugins.loader.")]
+    assert loaded == ["tinyflow_plugins.loader.sources"]

@@ -160,7 +160,7 @@ def test_every_old_name_leads_to_a_class_or_to_a_provider_to_install(home):
     script = """
         import importlib, tinyflow
         tinyflow.install_airflow_names()
-        from tinyflow_plugins.airflow_names.table import MODULES
+        from tinyflow_plugins.airflow_compat.table import MODULES
         for module, names in MODULES.items():
             for name in names:
                 try:

@@ -217,7 +217,7 @@ def test_ctrl_c_stops_a_remote_task(cluster):
 
 
 def test_nothing_is_left_on_the_scheduler(cluster):
-    assert not cluster.engine.select(TaskRecord.select().where(TaskRecord.worker.is_null(False)))
+    assert not cluster.engine.select(TaskRecord.select().where(TaskRecord.spool.is_null(False)))
     wait_until(lambda: not list(cluster.home.path.glob(".run/*.secrets")))
     assert "Traceback" not in cluster.output(cluster.home)
 

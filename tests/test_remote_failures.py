@@ -124,7 +124,7 @@ def test_the_run_of_a_script_that_died_is_failed_once_its_lease_is_over(tmp_path
         (run,) = wait_until(lambda: cluster.engine.runs("scripted"), 90)
         wait_until(lambda: "begun" in run.log("slow"), 90)
         process.kill()
-        wait_until(lambda: cluster.engine.bury() or run.state == "failed")
+        wait_until(lambda: cluster.engine.recover_orphans() or run.state == "failed")
         assert "lost its lease" in run.task("slow").error
 
 

@@ -15,7 +15,7 @@ from conftest import wait_until
 import tinyflow
 from tinyflow import Settings, hookimpl
 from tinyflow_plugins.remote.executor import Courier, RemoteExecutor
-from tinyflow_plugins.remote.keeper import Standing, standing
+from tinyflow_plugins.remote.lease_renewal import Standing, standing
 from tinyflow_plugins.remote.wire import Gone, Line, NoReply, Token
 
 ONE_TASK = "from tinyflow import DAG, task\nwith DAG('one'):\n    task(print, task_id='only'{})()"
@@ -46,7 +46,7 @@ class Office(ExitStack):
     def restart(self):
         self.running.close()
         self.scheduler = self.running.enter_context(self.engine.scheduler("listing"))
-        self.scheduler.serve("file")
+        self.scheduler.serve()
         self.scheduler.step(0)
 
     def until(self, condition):

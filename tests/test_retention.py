@@ -8,10 +8,10 @@ import pytest
 from conftest import settle
 
 from tinyflow import DAG, Asset, AssetEventRecord, BlobRecord, EmptyOperator, MissedRecord, PythonOperator
+from tinyflow_plugins.admin.backfill import create_backfill, plan_backfill
+from tinyflow_plugins.admin.retention import Past, Policy, configured, expired, prune
 from tinyflow_plugins.alerts import outbox
-from tinyflow_plugins.upkeep.backfill import create_backfill, plan_backfill
-from tinyflow_plugins.upkeep.retention import Past, Policy, configured, expired, prune
-from tinyflow_plugins.web.shapes import note_key
+from tinyflow_plugins.web.schemas import note_key
 
 START = datetime(2024, 6, 1, tzinfo=UTC)
 

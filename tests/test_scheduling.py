@@ -20,7 +20,7 @@ def serve(home, clock):
         home.write("dags/job.py", HEAD + source)
         engine = home.engine(clock=clock)
         schedulers.append(scheduler := engine.scheduler())
-        scheduler.serve("file")
+        scheduler.serve()
         settle(scheduler)
         assert engine.import_errors() == {}
         return engine, scheduler

@@ -9,9 +9,9 @@ import pytest
 from conftest import settle, wait_until
 
 from tinyflow import DAG, Asset, BranchPythonOperator, EmptyOperator, PythonOperator
-from tinyflow_plugins.upkeep.health import scheduler_health
-from tinyflow_plugins.upkeep.status import summarise
-from tinyflow_plugins.upkeep.why import why_dag, why_task
+from tinyflow_plugins.admin.health import scheduler_health
+from tinyflow_plugins.admin.status import summarise
+from tinyflow_plugins.admin.why import why_dag, why_task
 
 JOBS = """
     from tinyflow import DAG, BashOperator

@@ -39,7 +39,7 @@ def test_a_limit_holds_across_two_runs(home, options, at_once, limit):
         return [one.state for run in runs for one in run.tasks()]
 
     with engine.scheduler() as scheduler:
-        scheduler.serve("file")
+        scheduler.serve()
         wait_until(lambda: scheduler.step(0.02) or states().count("running") >= at_once)
         assert sorted(states()) == ["running"] * at_once + ["scheduled"] * (8 - at_once)
         assert all(limit in why for run in runs for why in run.waiting().values())

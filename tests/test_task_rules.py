@@ -5,7 +5,7 @@ import signal
 import pytest
 from conftest import wait_until
 
-from tinyflow_plugins.upkeep.clearing import tasks_to_clear
+from tinyflow_plugins.admin.clearing import tasks_to_clear
 
 STEP = """
     @task
@@ -32,7 +32,7 @@ class Driver:
     def __init__(self, home, clock):
         self.home, self.engine = home, home.engine(clock=clock)
         self.scheduler = self.engine.scheduler()
-        self.scheduler.serve("file")
+        self.scheduler.serve()
 
     def write(self, text):
         self.home.write_dag(STEP + text)

@@ -9,8 +9,8 @@ import pytest
 from web import CANARY, DAGS, MARKUP, client_of, history
 
 from tinyflow import DAG, Asset, EmptyOperator, Param, PythonOperator, describe
+from tinyflow_plugins.web.formatting import schedule_in_words
 from tinyflow_plugins.web.params import Field
-from tinyflow_plugins.web.words import schedule_in_words
 
 RUN = "/dags/etl/runs/first"
 

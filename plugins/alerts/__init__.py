@@ -5,13 +5,12 @@ from __future__ import annotations
 from tinyflow import Engine, RunRecord, Scheduler, Watcher, hookimpl
 
 NAMES = {"outbox": "send_alert"}
-COMMANDS = {"alerts": "alerts.commands:alerts"}
 
 
 @hookimpl
 def tinyflow_run_ended(engine: Engine, run: RunRecord) -> None:
     if any(section.startswith("alerts") for section, _ in engine.settings.options()):
-        from tinyflow_plugins.alerts.lookout import run_ended
+        from tinyflow_plugins.alerts.detect import run_ended
 
         run_ended(engine, run)
 

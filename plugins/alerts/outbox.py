@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tinyflow import Engine, Json, NoteRecord, current_link
+from tinyflow import Engine, Json, NoteRecord, RunFacts, current_client
 from tinyflow_plugins.alerts.rules import Rules
 
 _TOPIC = "outbox"
@@ -61,19 +61,19 @@ def send_alert(subject: str, body: str = "", *, to: str | Sequence[str] | None =
     """
     from tinyflow_plugins.connections.sensitive import masked
 
-    link = current_link()
-    run = link.attempt.order["run"] if link.attempt else {"dag_id": "", "run_id": ""}
+    client = current_client()
+    run = client.runner.request.run if client.runner else RunFacts(0, "", "")
     subject, body = masked(subject), masked(body)
     if len(body) > _MOST_TEXT:
         body = f"[... {len(body) - _MOST_TEXT:,} characters left out ...]\n{body[-_MOST_TEXT:]}"
     addresses = [one.strip() for one in ([to] if isinstance(to, str) else to or ()) if one.strip(", \t\n")]
     # With no channel, it waits as an undeliverable mail, where status shows it.
     channels = (
-        ["email"] * bool(addresses) if to is not None else Rules(link.settings, run["dag_id"]).channels or ["email"]
+        ["email"] * bool(addresses) if to is not None else Rules(client.settings, run.dag_id).channels or ["email"]
     )
-    alert = {"event": "message", "dag_id": run["dag_id"], "run_id": run["run_id"], "subject": " ".join(subject.split())}
+    alert = {"event": "message", "dag_id": run.dag_id, "run_id": run.run_id, "subject": " ".join(subject.split())}
     for letter in _letters(channels, body=body, created=time.time(), to=addresses, **alert):
-        link.ask("note_set", topic=_TOPIC, key=letter.key, value=letter._asdict())
+        client.request("note_set", topic=_TOPIC, key=letter.key, value=letter._asdict())
 
 
 def letters(engine: Engine) -> list[Letter]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tinyflow import DagRecord, Engine, Settings, did_you_mean
-from tinyflow_plugins.upkeep.options import Options, count, seconds
+from tinyflow_plugins.admin.options import Options, count, seconds
 
 EVENTS = ("failure", "recovery", "late", "slow")
 CHANNELS = ("email", "webhook", "command")

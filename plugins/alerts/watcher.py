@@ -6,9 +6,9 @@ import importlib
 from collections.abc import Sequence
 
 from tinyflow import Change, Scheduler, Watcher, log
+from tinyflow_plugins.admin.background_job import Chore
+from tinyflow_plugins.admin.health import is_in_charge
 from tinyflow_plugins.alerts import outbox, rules
-from tinyflow_plugins.upkeep.chore import Chore
-from tinyflow_plugins.upkeep.health import is_in_charge
 
 
 class AlertWatcher(Watcher):

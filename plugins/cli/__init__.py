@@ -42,6 +42,18 @@ COMMANDS = {
     "config": "cli.setup:config",
     "info": "cli.setup:info",
     "completion": "cli.setup:completion",
+    "alerts": "cli.alerts:alerts",
+    "connections": "cli.connections:connections",
+    "variables": "cli.variables:variables",
+    "crontab": "cli.crontab:crontab",
+    "init": "cli.init:init",
+    "service": "cli.service:service",
+    "dags show": "cli.show_and_resume:show",
+    "dags resume": "cli.show_and_resume:resume",
+    "plugins": "cli.plugins:plugins",
+    "providers": "cli.providers:providers",
+    "celery": "cli.remote:celery",
+    "remote": "cli.remote:remote",
 }
 
 

@@ -27,7 +27,7 @@ from tinyflow_plugins.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from tinyflow_plugins.upkeep.backfill import Step
+    from tinyflow_plugins.admin.backfill import Step
 
 _WAVE = 256  # Runs are queued this many at a time, so that a long backfill does not weigh on every turn of a scheduler.
 
@@ -68,7 +68,7 @@ class _Progress(Watcher):
 
 def _see_through(engine: Engine, dag_id: str, steps: list[Step], conf: Any, at_once: int) -> list[Run]:
     """Run the steps, here or on a scheduler, and give the runs that failed."""
-    from tinyflow_plugins.upkeep.backfill import create_backfill
+    from tinyflow_plugins.admin.backfill import create_backfill
 
     engine.settings.plugins.register(progress := _Progress(len(steps)))
     log.setLevel(logging.ERROR)  # The bar takes the place of a line for each run.
@@ -79,7 +79,7 @@ def _see_through(engine: Engine, dag_id: str, steps: list[Step], conf: Any, at_o
 
 
 def _fill(session: Session, dag_id: str, start: str, end: str, **options: Any) -> int:
-    from tinyflow_plugins.upkeep.backfill import create_backfill, plan_backfill
+    from tinyflow_plugins.admin.backfill import create_backfill, plan_backfill
 
     engine, conf = session.discovered, options["conf"]
     if options["no_wait"] and options["max_active_runs"]:

@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from tinyflow import FINISHED, Run, RunRecord, RunState, TaskRecord, TaskState, TinyflowError, did_you_mean
+from tinyflow_plugins.admin.clearing import tasks_to_clear
+from tinyflow_plugins.admin.health import live_schedulers
 from tinyflow_plugins.cli.common import (
     Session,
     confirm,
@@ -21,8 +23,6 @@ from tinyflow_plugins.cli.common import (
     run_argument,
     yes_option,
 )
-from tinyflow_plugins.upkeep.clearing import tasks_to_clear
-from tinyflow_plugins.upkeep.health import live_schedulers
 
 only_failed_option = click.option("-f", "--only-failed", is_flag=True, help="Only failed and upstream_failed tasks.")
 only_running_option = click.option("-r", "--only-running", is_flag=True, help="Only running tasks.")
@@ -37,12 +37,12 @@ def _unfinished(run: Run) -> list[TaskRecord]:
 
 
 def _can_be_scheduled(run: Run) -> bool:
-    return bool(run.record.origin.startswith(("file", "app:", "test:file")))
+    return run.record.origin.is_served or run.record.origin.kind == "file"
 
 
 def _need_scheduled(run: Run) -> Run:
     if not _can_be_scheduled(run):
-        program = run.record.origin.rpartition(":")[2]
+        program = run.record.origin.program
         raise TinyflowError(f"Only {program} can run the tasks of {run.run_id}. Resume it from there.")
     return run
 
@@ -216,7 +216,7 @@ def run_task(session: Session, dag_id: str, task_id: str, run: str | None, map_i
 
     Its upstream tasks must allow it to run; `tasks test` runs a task whatever they did.
     """
-    from tinyflow_plugins.upkeep.why import why_task
+    from tinyflow_plugins.admin.why import why_task
 
     engine = session.discovered
     task = (found := _need_scheduled(engine.get_run(dag_id, run))).task(task_id, map_index)

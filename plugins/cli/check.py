@@ -18,7 +18,7 @@ import click
 from tinyflow import (
     DagRecord,
     Engine,
-    Link,
+    EngineClient,
     PoolRecord,
     Schedule,
     SecretRecord,
@@ -29,7 +29,7 @@ from tinyflow import (
     from_timestamp,
     list_files,
 )
-from tinyflow_plugins.airflow_names.needs import Need, import_problem, needs_of
+from tinyflow_plugins.airflow_compat.requirements import Need, import_problem, needs_of
 from tinyflow_plugins.cli.common import note, output_option, show
 
 _LARGEST_BACKLOG = 1000
@@ -156,7 +156,7 @@ def check(path: Path | None, output: str) -> int:
         engine.discover(only=files)
         extend_module_path(engine.settings)
         checker = _Checker(engine, folder, is_new=not is_in_use)
-        with Link(engine.settings, TaskService(engine).answer).current():
+        with EngineClient(engine.settings, TaskService(engine).answer).current():
             rows = [checker.row(file) for file in files if file in checker.errors or file in checker.dags]
     if output in ("json", "yaml"):
         show(rows, output)

@@ -36,7 +36,9 @@ class Session:
 
     def discovered_for(self, dag_id: str) -> Engine:
         """As `discovered`, but the other files are left alone while this DAG is still where it was."""
-        for (file,) in self.engine.store.values(DagRecord, "file", dag_id=dag_id, active=True, origin="file"):
+        for (file,) in self.engine.store.values(
+            DagRecord, "file", dag_id=dag_id, active=True, origin_kind="file", is_test=False
+        ):
             self.engine.discover(only=[file])
             if self.engine.store.values(DagRecord, "file", dag_id=dag_id, active=True):
                 return self.engine

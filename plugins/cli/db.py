@@ -52,7 +52,7 @@ def backup(session: Session, target: Path, overwrite: bool) -> None:
     """Copy the database to a file, or under a dated name into a folder. Safe while the scheduler runs."""
     import time
 
-    from tinyflow_plugins.upkeep.backup import back_up
+    from tinyflow_plugins.admin.backup import back_up
 
     if target.is_dir():
         target /= time.strftime("tinyflow-%Y%m%dT%H%M%SZ.db", time.gmtime())
@@ -84,7 +84,7 @@ def clean(session: Session, before: str | None, keep_runs: int | None, **options
 
     What the schedule or depends_on_past still rests on is kept.
     """
-    from tinyflow_plugins.upkeep.retention import Policy, configured, prunable, prune
+    from tinyflow_plugins.admin.retention import Policy, configured, prunable, prune
 
     engine, date = session.engine, session.date(before)
     policy, problems = configured(engine.settings, engine.clock())
@@ -106,14 +106,14 @@ def clean(session: Session, before: str | None, keep_runs: int | None, **options
 @pass_session
 def reset(session: Session, yes: bool) -> None:
     """Empty the database: runs, logs, pools, Variables and Connections. DAG files are left alone."""
-    from tinyflow_plugins.upkeep.health import live_schedulers
-    from tinyflow_plugins.upkeep.retention import give_space_back
+    from tinyflow_plugins.admin.health import live_schedulers
+    from tinyflow_plugins.admin.retention import give_space_back
 
     engine = session.engine
     sql, path = engine.store.connection.execute, engine.settings.database
 
     def check_unused() -> None:
-        if live_schedulers(engine.settings) or engine.select(TaskRecord.select().where(TaskRecord.worker > "")):
+        if live_schedulers(engine.settings) or engine.select(TaskRecord.select().where(TaskRecord.spool > "")):
             raise TinyflowError(f"A scheduler, a run or a task is using {path}. Stop it first.")
 
     check_unused()

@@ -19,7 +19,7 @@ def pools() -> None:
 
 def _rows(engine: Engine) -> dict[str, dict[str, Any]]:
     used = Counter[str]()
-    live = "SELECT graph, task_id FROM task JOIN run ON run = id WHERE worker IS NOT NULL"
+    live = "SELECT graph, task_id FROM task JOIN run ON run = id WHERE spool IS NOT NULL"
     for graph, task_id in engine.store.connection.execute(live).fetchall():
         if node := engine.graph(RunRecord(graph=graph)).nodes.get(task_id):
             used[node.pool] += node.pool_slots

@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 from tinyflow import log
+from tinyflow_plugins.admin.config_typos import misspelt_options
 from tinyflow_plugins.cli.common import Session, pass_session
-from tinyflow_plugins.upkeep.slips import misspelt_options
 
 
 @click.command()

@@ -75,7 +75,7 @@ def info(session: Session, output: str) -> None:
     """Show the versions, paths and main settings, as a bug report needs them."""
     import platform
 
-    from tinyflow_plugins.upkeep.health import scheduler_health
+    from tinyflow_plugins.admin.health import scheduler_health
 
     settings = session.engine.settings
     row = {"tinyflow": tinyflow.__version__, "python": platform.python_version(), "sqlite": sqlite3.sqlite_version}

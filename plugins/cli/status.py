@@ -20,7 +20,7 @@ from tinyflow_plugins.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from tinyflow_plugins.upkeep.status import Status
+    from tinyflow_plugins.admin.status import Status
 
 
 def _as_data(found: Status) -> dict[str, Any]:
@@ -41,8 +41,8 @@ def _as_data(found: Status) -> dict[str, Any]:
 
 
 def _as_text(engine: Engine, found: Status) -> str:
+    from tinyflow_plugins.admin.why import when
     from tinyflow_plugins.display.summary import cause, some
-    from tinyflow_plugins.upkeep.why import when
 
     def tasks(run: Run, state: str) -> str:
         return some(task.label for task in run.tasks() if task.state == state)
@@ -83,7 +83,7 @@ def status(session: Session, output: str) -> int:
 
     Exits with 0 if all is well, 1 if something needs a look, and 2 if the scheduler is stopped or frozen.
     """
-    from tinyflow_plugins.upkeep.status import summarise
+    from tinyflow_plugins.admin.status import summarise
 
     # A scheduler keeps the DAGs up to date, and a monitor should not be kept waiting by a slow file.
     found = summarise(session.engine if session.engine.scheduler_is_alive() else session.discovered)
@@ -104,7 +104,7 @@ def why(session: Session, dag_id: str, task_id: str | None, run: str | None) -> 
 
     RUN is a run's id or logical date; by default, the latest run.
     """
-    from tinyflow_plugins.upkeep.why import why_dag, why_task
+    from tinyflow_plugins.admin.why import why_dag, why_task
 
     engine = session.discovered
     if task_id and (run or engine.runs(dag_id, limit=1)):
@@ -127,7 +127,7 @@ def jobs() -> None:
 @pass_session
 def check(session: Session, **_: object) -> int:
     """Exit with 0 if the scheduler's loop is turning, whatever has failed, and else with 1."""
-    from tinyflow_plugins.upkeep.health import scheduler_health
+    from tinyflow_plugins.admin.health import scheduler_health
 
     click.echo(f"The scheduler is {(health := scheduler_health(session.engine))}")
     return int(not health.ok)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tinyflow import TinyflowError, Try, mask_text
+from tinyflow import TaskRunner, TinyflowError, mask_text
 from tinyflow_plugins.cli.common import (
     Group,
     JsonObject,
@@ -51,7 +51,7 @@ def test(session: Session, dag_id: str, task_id: str, run: str | None, **options
     """Run one task in this process, whatever its upstream tasks did. It records nothing."""
     import os
 
-    from tinyflow_plugins.cli.trial import Trial
+    from tinyflow_plugins.cli.scratch_run import Trial
 
     os.environ.update(
         {name: str(value) for name, value in (options["env_vars"] or {}).items()}, AIRFLOW_TEST_MODE="True"
@@ -124,19 +124,19 @@ def states_for_dag_run(session: Session, dag_id: str, run: str | None, output: s
 @pass_session
 def render(session: Session, dag_id: str, task_id: str, run: str | None, map_index: int) -> None:
     """Print a task's templates as rendered for a run, or for any date, with secrets masked."""
-    from tinyflow_plugins.cli.trial import Trial
+    from tinyflow_plugins.cli.scratch_run import Trial
 
     task = (session.dag or session.discovered.load(dag_id)).get_task(task_id)
     run = run or next((latest.run_id for latest in session.engine.runs(dag_id, limit=1)), None)
     trial = Trial(session.engine, task, run, map_index)
-    attempt = Try(task, trial.order, trial.link)
+    runner = TaskRunner(task, trial.order, trial.client)
     try:
-        with trial.link.current():
-            trial.link.attempt = attempt
-            attempt.prepare()
-        fields = attempt.task.template_fields
+        with trial.client.current():
+            trial.client.runner = runner
+            runner.prepare()
+        fields = runner.task.template_fields
         for name in [fields] if isinstance(fields, str) else fields:
-            click.echo(f"# {name}\n{printable(mask_text(str(getattr(attempt.task, name)), trial.spool.secrets()))}\n")
+            click.echo(f"# {name}\n{printable(mask_text(str(getattr(runner.task, name)), trial.spool.secrets()))}\n")
     except Exception as error:
         raise TinyflowError(mask_text(f"Cannot render {task_id}: {error}", trial.spool.secrets())) from None
     finally:
@@ -151,6 +151,6 @@ def render(session: Session, dag_id: str, task_id: str, run: str | None, map_ind
 @pass_session
 def failed_deps(session: Session, dag_id: str, task_id: str, run: str | None, map_index: int | None) -> None:
     """Say what keeps a task from running, as `why` does."""
-    from tinyflow_plugins.upkeep.why import why_task
+    from tinyflow_plugins.admin.why import why_task
 
     click.echo(printable("\n".join(why_task(session.discovered.get_run(dag_id, run), task_id, map_index))))

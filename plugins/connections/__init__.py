@@ -9,10 +9,6 @@ from typing import Any
 from tinyflow import Context, Settings, current_settings, hookimpl
 
 NAMES = {"variable": "Variable", "connection": "Connection", "backends": "BaseSecretsBackend"}
-COMMANDS = {
-    "connections": "connections.connections_cli:connections",
-    "variables": "connections.variables_cli:variables",
-}
 
 
 def from_environment(kind: str, key: str) -> str | None:
@@ -30,7 +26,7 @@ def _from_backend(method: str, key: str) -> Any:
 
 @hookimpl
 def tinyflow_preload() -> Iterable[str]:
-    return ["html", f"{__name__}.accessors", f"{__name__}.ambient"]
+    return ["html", f"{__name__}.accessors", f"{__name__}.env_secrets"]
 
 
 @hookimpl(trylast=True)
@@ -50,7 +46,7 @@ def tinyflow_connection(conn_id: str) -> Any:
 
 @hookimpl
 def tinyflow_secrets(settings: Settings) -> Iterable[str]:
-    from tinyflow_plugins.connections.ambient import ambient_secrets
+    from tinyflow_plugins.connections.env_secrets import ambient_secrets
 
     return ambient_secrets(settings)
 
@@ -64,7 +60,7 @@ def tinyflow_secrets_in(value: Any, settings: Settings) -> Iterable[str]:
 
 @hookimpl(tryfirst=True)
 def tinyflow_before_execute(context: Context) -> None:
-    if conf := context.attempt.order["run"]["conf"]:
+    if conf := context.runner.request.run.conf:
         from tinyflow_plugins.connections.sensitive import mask_sensitive
 
         mask_sensitive(conf, "")

@@ -59,7 +59,7 @@ class LocalFilesystemBackend(BaseSecretsBackend):
 @functools.lru_cache(8)
 def configured_backend(settings: Settings, pid: int) -> Any:
     """One for each process, since a fork must not share its sockets."""
-    from tinyflow_plugins.airflow_names.finder import install_airflow_names
+    from tinyflow_plugins.airflow_compat.finder import install_airflow_names
 
     extend_module_path(settings)
     install_airflow_names()

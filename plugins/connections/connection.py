@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from tinyflow import AirflowException, AirflowNotFoundException, Settings, current_link, did_you_mean
+from tinyflow import AirflowException, AirflowNotFoundException, Settings, current_client, did_you_mean
 from tinyflow_plugins.connections.sensitive import masked, secrets_in, spellings
 
 FIELDS = ("conn_type", "description", "host", "login", "password", "schema", "port", "extra")
@@ -134,12 +134,12 @@ class Connection:
     @classmethod
     def find(cls, conn_id: str) -> Connection | None:
         """A connection from plugins, the environment or the store. Its secrets are masked from here on."""
-        link = current_link()
-        connection: Connection | None = link.settings.plugins.hook.tinyflow_connection(conn_id=conn_id)
-        if not connection and (text := link.ask("secret_get", kind="connection", key=conn_id)):
+        client = current_client()
+        connection: Connection | None = client.settings.plugins.hook.tinyflow_connection(conn_id=conn_id)
+        if not connection and (text := client.request("secret_get", kind="connection", key=conn_id)):
             connection = cls.parse(conn_id, text)
-        for secret in connection.secrets(link.settings) if connection else ():
-            link.hide(secret)
+        for secret in connection.secrets(client.settings) if connection else ():
+            client.hide(secret)
         return connection
 
     @classmethod
@@ -192,7 +192,7 @@ class Connection:
         import tinyflow_hooks
         from tinyflow_plugins import providers
 
-        wanted, given = (self.conn_type or "").lower(), current_link().settings.gather("tinyflow_hooks")
+        wanted, given = (self.conn_type or "").lower(), current_client().settings.gather("tinyflow_hooks")
         finders = [providers.hook_class, tinyflow_hooks.hook_class][:: -1 if prefer_bundled else 1]
         of_plugins = (kind for kind in given if str(getattr(kind, "conn_type", None)).lower() == wanted)
         if not (kind := next(of_plugins, None) or finders[0](wanted) or finders[1](wanted)):

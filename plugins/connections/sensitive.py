@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from tinyflow import Redactor, Settings, current_link, mask_text
+from tinyflow import Redactor, Settings, current_client, mask_text
 
 _WORDS = "api_key apikey authorization passphrase passwd password private_key secret token keyfile_dict service_account"
 _WORDS += " access_key account_key connection_string credential webhook"
@@ -66,16 +66,16 @@ def _passwords_in_urls(text: str) -> Iterator[str]:
 
 def mask_sensitive(value: Any, name: str = "") -> None:
     """From here on, mask the secrets that `secrets_in` finds."""
-    link = current_link()
-    for secret in secrets_in(value, name, link.settings):
-        link.hide(secret)
+    client = current_client()
+    for secret in secrets_in(value, name, client.settings):
+        client.hide(secret)
 
 
 def masked(text: str) -> str:
     """Text without the secrets that this process knows of. For what leaves by another way than the task's log."""
-    link = current_link()
-    seen = link.spool.redactor().secrets if link.spool else ()
-    return Redactor(link.settings, [*link.secrets, *seen]).text(text)
+    client = current_client()
+    seen = client.spool.redactor().secrets if client.spool else ()
+    return Redactor(client.settings, [*client.secrets, *seen]).text(text)
 
 
 def hidden(value: Any, settings: Settings, name: str = "") -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from tinyflow import NOTSET, current_link
+from tinyflow import NOTSET, current_client
 from tinyflow_plugins.connections.sensitive import mask_sensitive
 
 DESCRIPTION = "variable description"  # The kind of secret under which the store keeps one.
@@ -20,9 +20,9 @@ class Variable:
 
     @classmethod
     def get(cls, key: str, default_var: Any = NOTSET, deserialize_json: bool = False, *, default: Any = NOTSET) -> Any:
-        link = current_link()
-        text = link.settings.plugins.hook.tinyflow_variable(key=key)
-        if text is None and (text := link.ask("secret_get", kind="variable", key=key)) is None:
+        client = current_client()
+        text = client.settings.plugins.hook.tinyflow_variable(key=key)
+        if text is None and (text := client.request("secret_get", kind="variable", key=key)) is None:
             if default is NOTSET and default_var is NOTSET:
                 raise cls.missing(key)
             return default_var if default is NOTSET else default
@@ -32,9 +32,9 @@ class Variable:
     @classmethod
     def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
         mask_sensitive(text := json.dumps(value, indent=2) if serialize_json else str(value), key)
-        current_link().ask("secret_set", kind="variable", key=key, value=text)
+        current_client().request("secret_set", kind="variable", key=key, value=text)
         if description is not None:
-            current_link().ask("secret_set", kind=DESCRIPTION, key=key, value=description or None)
+            current_client().request("secret_set", kind=DESCRIPTION, key=key, value=description or None)
 
     @classmethod
     def setdefault(cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False) -> Any:
@@ -49,5 +49,5 @@ class Variable:
 
     @classmethod
     def delete(cls, key: str) -> int:
-        current_link().ask("secret_set", kind=DESCRIPTION, key=key, value=None)
-        return int(current_link().ask("secret_set", kind="variable", key=key, value=None))
+        current_client().request("secret_set", kind=DESCRIPTION, key=key, value=None)
+        return int(current_client().request("secret_set", kind="variable", key=key, value=None))

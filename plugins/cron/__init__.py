@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from tinyflow import Engine, Scheduler, Watcher, hookimpl
 
 NAMES = {"job": "cron_dag CronOperator", "timetable": "CrontabTimetable RebootTimetable"}
-COMMANDS = {"crontab": "cron.importer:crontab", "init": "cron.home:init", "service": "cron.service:service"}
 
 
 @hookimpl

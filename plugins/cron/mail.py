@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from email import policy
 from email.message import EmailMessage
 
-from tinyflow import AirflowException, current_link, mask_text
+from tinyflow import AirflowException, current_client, mask_text
 from tinyflow_hooks.addresses import read_addresses, sender_mailbox
 from tinyflow_plugins.alerts.outbox import send_alert
 
@@ -18,17 +18,17 @@ _PATIENCE = 60
 
 def mail_output(command: str, output: str, env: Mapping[str, str]) -> None:
     """Use the machine's sendmail as cron does, unless `[smtp]` names a server. A failure never fails the job."""
-    link, to = current_link(), env.get("MAILTO", env["LOGNAME"])
+    client, to = current_client(), env.get("MAILTO", env["LOGNAME"])
     if not to.strip():
         return
     subject = f"Cron <{env['LOGNAME']}@{socket.gethostname()}> {' '.join(command.split())}"
-    sendmail = shutil.which(link.settings.get("cron", "sendmail", "/usr/sbin/sendmail"))
+    sendmail = shutil.which(client.settings.get("cron", "sendmail", "/usr/sbin/sendmail"))
     listed = read_addresses(to)
     if listed.unreadable:
         print(listed.problem)
     recipients = [mailbox.address for mailbox in listed.mailboxes]
-    if sendmail and recipients and not ("MAILTO" in env and link.settings.get("smtp", "smtp_host")):
-        known = [*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)]
+    if sendmail and recipients and not ("MAILTO" in env and client.settings.get("smtp", "smtp_host")):
+        known = [*client.secrets, *client.settings.gather("tinyflow_secrets", settings=client.settings)]
         secrets = {secret.encode(errors="replace") for secret in known if secret}
         try:
             _pipe(sendmail, recipients, env.get("MAILFROM"), mask_text(subject, secrets), mask_text(output, secrets))

@@ -33,7 +33,7 @@ def _start_jobs(engine: Engine) -> None:
         DagRecord.active, DagRecord.details.cast("text").contains(RebootTimetable.__name__)
     )
     for dag in engine.select(query):
-        served = dag.details["schedule"] == REBOOT and dag.origin.startswith(("file", "app:"))
+        served = dag.details["schedule"] == REBOOT and dag.origin.is_served
         if served and _last_boot(engine, dag) != boot_id():
             with engine.store.edit():
                 # Read again under the lock, in case another scheduler was here first.

@@ -7,8 +7,6 @@ from typing import Any
 
 from tinyflow import DAG, Engine, Run, Watcher, hookimpl
 
-COMMANDS = {"dags show": "display.commands:show", "dags resume": "display.commands:resume"}
-
 
 def kernel_shell() -> Any:
     """IPython's shell, if this process is a notebook's kernel."""

@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Mapping, Sequence
 
-from tinyflow import DAG, Change, Graph, Job, Run, TaskRecord, TaskState, current_settings, describe
+from tinyflow import DAG, Attempt, Change, Graph, Run, TaskRecord, TaskState, current_settings, describe
 from tinyflow_plugins.display import kernel_shell
 from tinyflow_plugins.display.progress import Progress
 from tinyflow_plugins.display.summary import Summary, duration
@@ -92,9 +92,9 @@ class NotebookProgress(Progress):
     def changed(self, changes: Sequence[Change]) -> None:
         self._stale = True
 
-    def output(self, job: Job, text: str) -> None:
+    def output(self, attempt: Attempt, text: str) -> None:
         sys.stdout.write(text)  # With no flush: the kernel sends it shortly, and a flood of messages would be cut off.
-        self.echoed.add(job.key)
+        self.echoed.add(attempt.key)
 
     def refresh(self) -> None:
         if self._stale and (began := time.monotonic()) > self._next_draw:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TextIO
 
-from tinyflow import FINISHED, Change, Job, Run, TaskState, Watcher, log, task_label
+from tinyflow import FINISHED, Attempt, Change, Run, TaskState, Watcher, log, task_label
 from tinyflow_plugins.display.summary import Summary, cause, duration, some
 from tinyflow_plugins.runtime.capture import Capture
 
@@ -64,9 +64,9 @@ class Progress(Watcher):
     def refresh(self) -> None:
         """Called often, from the second thread."""
 
-    def output(self, job: Job, text: str) -> None:
+    def output(self, attempt: Attempt, text: str) -> None:
         _write(sys.stdout, text)
-        self.echoed.add(job.key)
+        self.echoed.add(attempt.key)
 
     def close(self) -> None:
         self._over.set()
@@ -141,9 +141,9 @@ class TextProgress(Progress):
         worth_a_line = change.state in FINISHED or change.state in (TaskState.UP_FOR_RETRY, TaskState.DEFERRED)
         return f"  {self._state(change.state or '')} {label}{took}" * worth_a_line
 
-    def output(self, job: Job, text: str) -> None:
+    def output(self, attempt: Attempt, text: str) -> None:
         self._say([], live_line=False)
-        super().output(job, text)
+        super().output(attempt, text)
         self.mid_line = self.one_place and not text.endswith("\n") if text else self.mid_line
 
     def refresh(self) -> None:

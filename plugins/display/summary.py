@@ -110,7 +110,7 @@ class Summary:
     def advice(self) -> dict[str, str]:
         """How to read the log of the first failure, and how to resume."""
         record, advice = self.record, {}
-        in_kernel = record.origin.removeprefix("test:").startswith("kernel:") or record.origin.endswith("<stdin>")
+        in_kernel = record.origin.kind == "kernel" or record.origin.program.endswith("<stdin>")
         if self.failed:
             task = self.failed[0]
             index = ["--map-index", str(task.map_index)] * (task.map_index >= 0)

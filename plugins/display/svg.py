@@ -13,7 +13,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 
-from tinyflow import FINISHED, Graph, Node
+from tinyflow import FINISHED, Graph, TaskSpec
 from tinyflow_plugins.display.layout import Edge, Item, Layout
 
 # A task's state or, for a mapped task, how many of its instances are in each.
@@ -110,7 +110,7 @@ def _width(text: str, size: int = 13) -> float:
     return size * (0.66 * len(text) + 0.4 * wide + 0.1 * sum(map(str.isupper, text)))
 
 
-def _task_name(node: Node) -> str:
+def _task_name(node: TaskSpec) -> str:
     name = node.task_display_name or node.task_id.removeprefix(f"{node.group}." if node.group else "")
     return _short(name) + " [ ]" * (node.size is not None and not node.mapped_group)
 
@@ -128,7 +128,7 @@ class _Drawing:
         self.root = Item()
         self.group_items: dict[str | None, Item] = {None: self.root}
         self.names: dict[Item, tuple[str, str]] = {}  # Each item's id and caption.
-        self.tasks: dict[Item, list[Node]] = defaultdict(list)  # What each box stands for.
+        self.tasks: dict[Item, list[TaskSpec]] = defaultdict(list)  # What each box stands for.
         self.boxes = {task_id: self._add_task(node) for task_id, node in graph.nodes.items()}
 
     def _add(self, name: str, caption: str, group: str | None, width: float) -> Item:
@@ -147,7 +147,7 @@ class _Drawing:
             self.group_items[name] = self._add(name, caption, group["parent"], _LEAST_WIDTH + 44)
         return self.group_items[name]
 
-    def _add_task(self, node: Node) -> Item:
+    def _add_task(self, node: TaskSpec) -> Item:
         below = _width(_short(node.operator), 10) + 22 if self.states is None else 0
         box = self._add(node.task_id, _task_name(node), node.group, max(below, _LEAST_WIDTH + 44 * bool(node.size)))
         self.tasks[box].append(node)

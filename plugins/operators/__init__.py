@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable
 
-from tinyflow import DAG, BaseOperator, Context, Json, Try, hookimpl
+from tinyflow import DAG, BaseOperator, Context, Json, TaskRunner, hookimpl
 
 NAMES = {
     "empty": "EmptyOperator DummyOperator",
@@ -44,16 +44,16 @@ def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
 
 @hookimpl
 def tinyflow_before_execute(task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
-    if context.attempt.order["run"]["conf"] and "bash" in task.template_fields_renderers.values():
+    if context.runner.request.run.conf and "bash" in task.template_fields_renderers.values():
         from tinyflow_plugins.operators.shell_guard import check_fields
 
         check_fields(task, unrendered, context)
 
 
 @hookimpl
-def tinyflow_after_error(attempt: Try, error: Exception) -> dict[str, Json] | None:
-    if not attempt.task.retry_policy:
+def tinyflow_after_error(runner: TaskRunner, error: Exception) -> dict[str, Json] | None:
+    if not runner.task.retry_policy:
         return None
     from tinyflow_plugins.operators.retries import apply_policy
 
-    return apply_policy(attempt, error)
+    return apply_policy(runner, error)

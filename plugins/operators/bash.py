@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
-from tinyflow import AirflowException, AirflowSkipException, BaseOperator, Context, current_link
+from tinyflow import AirflowException, AirflowSkipException, BaseOperator, Context, current_client
 from tinyflow_plugins.operators.shell import Finished, run_command
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
@@ -30,10 +30,10 @@ def run_bash(script: str, env: Mapping[str, Any] | None, cwd: str | None = None,
 
 def guard(task: BaseOperator, env: Mapping[str, Any] | None) -> None:
     """Refuse to start Bash if the run's conf would be code to it."""
-    if (attempt := current_link().attempt) and attempt.order["run"]["conf"]:
+    if (runner := current_client().runner) and runner.request.run.conf:
         from tinyflow_plugins.operators.shell_guard import check_start
 
-        check_start(task, env, attempt.context)
+        check_start(task, env, runner.context)
 
 
 def check_exit(finished: Finished, skip_codes: int | Container[int] | None, what: str) -> None:

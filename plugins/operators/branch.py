@@ -12,7 +12,7 @@ from tinyflow import (
     Context,
     DataInterval,
     TimeRestriction,
-    current_link,
+    current_client,
     did_you_mean,
     reach,
 )
@@ -21,8 +21,8 @@ from tinyflow_plugins.operators.python import PythonOperator
 
 def skip(tasks: Iterable[BaseOperator]) -> None:
     """Have these tasks skipped once the running task succeeds."""
-    if attempt := current_link().attempt:
-        attempt.skips.update(task.task_id for task in tasks)
+    if runner := current_client().runner:
+        runner.skips.update(task.task_id for task in tasks)
 
 
 def follow(task: BaseOperator, choice: Any) -> Any:
@@ -88,8 +88,8 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
     def _tasks_to_skip(self) -> list[BaseOperator]:
         if not self.ignore_downstream_trigger_rules:
             return self.downstream_list
-        attempt = current_link().attempt
-        if not attempt or attempt.order["map_index"] < 0:
+        runner = current_client().runner
+        if not runner or runner.request.map_index < 0:
             return self.get_flat_relatives()
         # One index reaches past its children only inside its own mapped group, and in Airflow 2 not even there.
         group = self.mapped_group

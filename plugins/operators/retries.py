@@ -9,7 +9,7 @@ from datetime import timedelta
 from enum import Enum
 from typing import Any
 
-from tinyflow import Json, TaskState, Try, format_error
+from tinyflow import Json, TaskRunner, TaskState, format_error
 
 
 class RetryAction(Enum):
@@ -112,27 +112,27 @@ class ChainRetryPolicy(RetryPolicy):
         return RetryDecision()
 
 
-def apply_policy(attempt: Try, error: Exception) -> dict[str, Json] | None:
+def apply_policy(runner: TaskRunner, error: Exception) -> dict[str, Json] | None:
     """The changes that the task's policy makes to the outcome of a failed try."""
-    order, policy = attempt.order, ChainRetryPolicy([attempt.task.retry_policy])
-    decision = policy.evaluate(error, order["try_number"], order["max_tries"], attempt.context)
+    request, policy = runner.request, ChainRetryPolicy([runner.task.retry_policy])
+    decision = policy.evaluate(error, request.try_number, request.max_tries, runner.context)
     if decision.action is RetryAction.DEFAULT:
         return None
     print(f"The retry policy says {decision.action.value}. {decision.reason or ''}".strip())
     if decision.action is RetryAction.FAIL:
         return {"state": TaskState.FAILED}
     if decision.action is RetryAction.RESCHEDULE:
-        return _reschedule(attempt, decision)
+        return _reschedule(runner, decision)
     return None if decision.retry_delay is None else {"retry_delay": decision.retry_delay.total_seconds()}
 
 
-def _reschedule(attempt: Try, decision: RetryDecision) -> dict[str, Json] | None:
-    count, now = attempt.context["task_reschedule_count"], time.time()
+def _reschedule(runner: TaskRunner, decision: RetryDecision) -> dict[str, Json] | None:
+    count, now = runner.context["task_reschedule_count"], time.time()
     most, longest = decision.max_reschedules, decision.reschedule_timeout
     if most is not None and count >= most:
         return None
-    if longest is not None and now - attempt.order["start_date"] >= longest.total_seconds():
+    if longest is not None and now - (runner.request.start_date or now) >= longest.total_seconds():
         return None
-    delay = attempt.task.retry_delay if decision.retry_delay is None else decision.retry_delay
+    delay = runner.task.retry_delay if decision.retry_delay is None else decision.retry_delay
     resume = {"method": "execute", "data": []}
     return {"state": TaskState.UP_FOR_RESCHEDULE, "resume": resume, "due": now + delay.total_seconds()}

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from tinyflow import current_link
+from tinyflow import current_client
 
 if TYPE_CHECKING:
     import subprocess
@@ -26,8 +26,8 @@ class Finished(NamedTuple):
 
 def try_environment() -> dict[str, str]:
     """The variables that tell a child process which try it belongs to."""
-    attempt = current_link().attempt
-    return attempt.environment() if attempt else {}
+    runner = current_client().runner
+    return runner.environment() if runner else {}
 
 
 def run_command(

@@ -16,7 +16,7 @@ from tinyflow import (
     BaseOperator,
     Context,
     DagRunAlreadyExists,
-    current_link,
+    current_client,
     from_timestamp,
     to_aware,
 )
@@ -57,8 +57,8 @@ class TriggerDagRunOperator(BaseOperator):
         self.fail_when_dag_is_paused = fail_when_dag_is_paused
 
     def execute(self, context: Context) -> None:
-        link, legacy = current_link(), self.get_dag().dialect.legacy
-        if link.ask("dag", dag_id=self.trigger_dag_id)["paused"]:
+        client, legacy = current_client(), self.get_dag().dialect.legacy
+        if client.request("dag", dag_id=self.trigger_dag_id)["paused"]:
             paused = (
                 f"DAG {self.trigger_dag_id} is paused. Unpause it with: tinyflow dags unpause {self.trigger_dag_id}"
             )
@@ -68,7 +68,7 @@ class TriggerDagRunOperator(BaseOperator):
         undated = self.logical_date is NOTSET or (legacy and not self.logical_date)
         date: Any = time.time() if undated else self.logical_date
         try:
-            run = link.ask(
+            run = client.request(
                 "trigger",
                 dag_id=self.trigger_dag_id,
                 run_id=self.trigger_run_id and str(self.trigger_run_id),

@@ -6,9 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tinyflow import AirflowException, BaseOperator, Context, current_link, hookimpl
-
-COMMANDS = {"providers": "providers.cli:providers"}
+from tinyflow import AirflowException, BaseOperator, Context, current_client, hookimpl
 
 # Listed here because asking the installed providers would slow every DAG file that says `@task.bash`.
 _DECORATORS = {
@@ -26,7 +24,7 @@ _DECORATORS = {
 def _decorate(name: str, /, *args: Any, **kwargs: Any) -> Any:
     import importlib
 
-    from tinyflow_plugins.airflow_names.finder import install_airflow_names
+    from tinyflow_plugins.airflow_compat.finder import install_airflow_names
 
     install_airflow_names()
     return getattr(importlib.import_module(f"airflow.providers.{_DECORATORS[name]}"), f"{name}_task")(*args, **kwargs)
@@ -47,7 +45,7 @@ def tinyflow_before_execute(task: BaseOperator, context: Context) -> None:
     if "task_state_store" not in context and _derives_from(task, "airflow.providers.", f"{__name__}."):
         from tinyflow_plugins.runtime.state_store import TaskStateStore
 
-        context["task_state_store"] = TaskStateStore(context.attempt)
+        context["task_state_store"] = TaskStateStore(context.runner)
 
 
 def hook_class(conn_type: str) -> Any:
@@ -58,8 +56,8 @@ def hook_class(conn_type: str) -> Any:
     if found := ProvidersManager().hooks.get(conn_type):
         return found.load()
     # The operators of common-sql would refuse a bundled connection hook, and blame a provider's age for it.
-    attempt, name = current_link().attempt, provider_of(conn_type)
-    if name and attempt and not attempt.ended_at and _derives_from(attempt.task, "airflow.providers.common.sql."):
+    runner, name = current_client().runner, provider_of(conn_type)
+    if name and runner and not runner.ended_at and _derives_from(runner.task, "airflow.providers.common.sql."):
         advice = f"Install it with: tinyflow providers install {name}"
-        raise AirflowException(f"{attempt.task.task_type} needs the provider for {conn_type} connections. {advice}")
+        raise AirflowException(f"{runner.task.task_type} needs the provider for {conn_type} connections. {advice}")
     return None

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tinyflow import TinyflowError, did_you_mean
-from tinyflow_plugins.airflow_names.habits import VERSION
+from tinyflow_plugins.airflow_compat.legacy_helpers import VERSION
 from tinyflow_plugins.providers.catalog import KNOWN, PREFIX
 
 AIRFLOW = ("apache-airflow", "apache-airflow-core", "apache-airflow-task-sdk")

@@ -9,7 +9,7 @@ from typing import Any
 from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
 
 from tinyflow import BaseOperator, Context
-from tinyflow_plugins.airflow_names.habits import merge_dicts
+from tinyflow_plugins.airflow_compat.legacy_helpers import merge_dicts
 from tinyflow_plugins.providers.helpers import prune_dict
 
 

@@ -10,7 +10,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from tinyflow import NOTSET
-from tinyflow_plugins.airflow_names.finder import install_airflow_names
+from tinyflow_plugins.airflow_compat.finder import install_airflow_names
 from tinyflow_plugins.providers.helpers import to_boolean
 
 _log = logging.getLogger("tinyflow")

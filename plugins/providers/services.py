@@ -18,7 +18,7 @@ AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
 
 def context_to_airflow_vars(context: Context, in_env_var_format: bool = False) -> dict[str, str]:
     """Which try this is, as environment variables or as Hive's settings."""
-    values, form = context["ti"].attempt.environment(), "env_var_format" if in_env_var_format else "default"
+    values, form = context["ti"].runner.environment(), "env_var_format" if in_env_var_format else "default"
     names = AIRFLOW_VAR_NAME_FORMAT_MAPPING.values()
     return {name[form]: values[name["env_var_format"]] for name in names if name["env_var_format"] in values}
 

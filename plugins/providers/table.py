@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinyflow_plugins.airflow_names.table import serve
+from tinyflow_plugins.airflow_compat.table import serve
 
 _HELPERS, _BASES, _SERVICES = ".providers.helpers:", ".providers.bases:", ".providers.services:"
 

@@ -10,9 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 
-from tinyflow import Engine, Executor, Node, Scheduler, hookimpl
-
-COMMANDS = {"celery": "remote.commands:celery", "remote": "remote.commands:remote"}
+from tinyflow import Engine, Executor, Scheduler, TaskSpec, hookimpl
 
 
 def _executor(name: str, courier: str, scheduler: Scheduler) -> Executor:
@@ -32,7 +30,7 @@ def tinyflow_executors() -> Mapping[str, Callable[[Scheduler], Executor]]:
 
 
 @hookimpl
-def tinyflow_why_queued(engine: Engine, node: Node) -> str | None:
+def tinyflow_why_queued(engine: Engine, node: TaskSpec) -> str | None:
     from tinyflow_plugins.remote.executor import why_queued
 
     return why_queued(engine, node)

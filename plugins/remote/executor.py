@@ -10,13 +10,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tinyflow import (
+    Attempt,
     Engine,
     Executor,
-    Job,
-    Node,
     Scheduler,
     Settings,
     Spool,
+    TaskSpec,
     TinyflowError,
     Worker,
     log,
@@ -36,7 +36,7 @@ class Ticket(NamedTuple):
 
     name: str
     label: str
-    node: Node
+    node: TaskSpec
 
 
 class Courier:
@@ -73,7 +73,7 @@ class _Offer:
 
     @property
     def is_open(self) -> bool:
-        return not (self.lease.claimant or self.lease.job.over)
+        return not (self.lease.claimant or self.lease.attempt.over)
 
 
 class _Dispatcher:
@@ -98,7 +98,7 @@ class _Dispatcher:
         with suppress(Exception):
             self.courier.close()
 
-    def _attempt(self, action: Callable[..., None], *arguments: object) -> bool:
+    def _call_courier(self, action: Callable[..., None], *arguments: object) -> bool:
         try:
             action(*arguments)
         except Exception as error:
@@ -113,7 +113,7 @@ class _Dispatcher:
     def _send_all(self) -> None:
         while offer := self._outbox.get():
             while offer.is_open and not self._closing.is_set():
-                if self._attempt(self.courier.send, offer.ticket):
+                if self._call_courier(self.courier.send, offer.ticket):
                     offer.sends, offer.sent_at = offer.sends + 1, time.monotonic()
                     break
                 self._closing.wait(1)
@@ -122,7 +122,7 @@ class _Dispatcher:
         while not self._closing.wait(1):
             offers, now = [offer for offer in self.offers.copy().values() if offer.is_open], time.monotonic()
             if overdue := [offer for offer in offers if now - offer.sent_at > _PATIENCE]:
-                self._attempt(self._look_into, overdue)
+                self._call_courier(self._look_into, overdue)
             elif not offers:
                 self._unserved = {}
 
@@ -165,34 +165,36 @@ class RemoteExecutor(Executor):
                 raise
         else:
             self._dispatcher = _Dispatcher(made, scheduler.settings)
-            scheduler.loop.later(1, self._patrol)
+            scheduler.loop.later(1, self._housekeeping)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, attempt: Attempt) -> None:
         scheduler = self.scheduler
-        if job.callback or not job.node:  # Such as the alert for a worker's death, which must not wait for a worker.
-            return scheduler.executor("local").submit(job)
+        if (
+            attempt.callback or not attempt.node
+        ):  # Such as the alert for a worker's death, which must not wait for a worker.
+            return scheduler.executor("local").submit(attempt)
         spool = Spool(scheduler.settings, scheduler.new_name())
         if not self._dispatcher:
             (nobody := Worker()).spool = spool
-            job.start(nobody, {})
-            return scheduler.loop.post(job.end, self._problem)
-        lease = self._gateway.leases[spool.name] = Lease(job, spool, self._terms)
-        ticket = Ticket(spool.name, f"{job.flow.run.dag_id}.{task_label(*job.key)}", job.node)
+            attempt.start(nobody, {})
+            return scheduler.loop.post(attempt.end, self._problem)
+        lease = self._gateway.leases[spool.name] = Lease(attempt, spool, self._terms)
+        ticket = Ticket(spool.name, f"{attempt.active_run.run.dag_id}.{task_label(*attempt.key)}", attempt.node)
         scheduler.loop.after_commit(self._dispatcher.add, _Offer(ticket, lease))
 
-    def adopt(self, job: Job, spool: Spool, handle: str) -> Worker:
+    def adopt(self, attempt: Attempt, spool: Spool, handle: str) -> Worker:
         if not handle:
-            return super().adopt(job, spool, handle)
-        lease = self._gateway.leases[spool.name] = Lease.adopt(job, spool, handle)
+            return super().adopt(attempt, spool, handle)
+        lease = self._gateway.leases[spool.name] = Lease.adopt(attempt, spool, handle)
         if self._problem:  # Its worker can still report, whatever is wrong with the courier.
             with suppress(TinyflowError):
                 self._gateway.open()
         return lease
 
-    def _patrol(self) -> None:
+    def _housekeeping(self) -> None:
         """Forget the tickets that are settled, and note for `why_queued` what holds up the others."""
         assert self._dispatcher
-        self.scheduler.loop.later(1, self._patrol)
+        self.scheduler.loop.later(1, self._housekeeping)
         notes, engine = {}, self.scheduler.engine
         for name, offer in list(self._dispatcher.offers.items()):
             if not offer.is_open:
@@ -213,11 +215,11 @@ class RemoteExecutor(Executor):
             self._dispatcher.close()
 
 
-def _lane(node: Node) -> str:
+def _lane(node: TaskSpec) -> str:
     return f"{node.executor} {node.queue}"
 
 
-def why_queued(engine: Engine, node: Node) -> str | None:
+def why_queued(engine: Engine, node: TaskSpec) -> str | None:
     for key, reason in engine.notes(_TOPIC).items():
         scheduler_name, _, lane = key.partition(" ")
         if lane == _lane(node) and is_alive(engine.settings, scheduler_name):

@@ -125,7 +125,7 @@ class Gateway:
         if not self._take_port():
             self._servers.append(server := _Server(self, (options.LOOPBACK, 0), None, is_public=False))
             self._port_file.write_text(str(server.server_address[1]))
-        self.scheduler.loop.later(1, self._patrol)
+        self.scheduler.loop.later(1, self._housekeeping)
 
     def _take_port(self) -> bool:
         """Listen where workers call. False if another scheduler of this home does."""
@@ -142,9 +142,9 @@ class Gateway:
             self._port_lock = lock
         return bool(self._port_lock)
 
-    def _patrol(self) -> None:
-        self.scheduler.loop.later(1, self._patrol)
-        for name in [name for name, lease in self.leases.items() if lease.job.over]:
+    def _housekeeping(self) -> None:
+        self.scheduler.loop.later(1, self._housekeeping)
+        for name in [name for name, lease in self.leases.items() if lease.attempt.over]:
             self.scheduler.loop.after_commit(self.leases.pop(name).discard)
         try:
             _ = self._port_lock or self._take_port()
@@ -170,7 +170,7 @@ class Gateway:
             reply = lease.hear(claimant, *request)
         else:
             self.scheduler.loop.post(self._locate, ticket, reply := Future[Json]())
-            self.scheduler.ring()
+            self.scheduler.wake_up()
         return self._await(reply) if isinstance(reply, Future) else reply
 
     def _await(self, reply: Future[Json]) -> Json:
@@ -186,7 +186,7 @@ class Gateway:
     def _locate(self, ticket: str, reply: Future[Json]) -> None:
         """A try that is on record belongs to its run's owner, and a ticket to the scheduler that it is named after."""
         query = TaskRecord.select(RunRecord.owner).join(RunRecord, on=RunRecord.id == TaskRecord.run)
-        query = query.where(TaskRecord.worker.is_null(False), TaskRecord.worker.contains(f" {ticket} "))
+        query = query.where(TaskRecord.spool == ticket)
         recorded = self.scheduler.store.select(query.tuples())
         owner = recorded[0][0] if recorded else ticket.partition(".")[0]
         found: Json = AWAY if recorded else TAKEN

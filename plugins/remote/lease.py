@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 import tinyflow
-from tinyflow import Job, Json, Spool, TaskService, TaskState, Worker
+from tinyflow import Attempt, Json, Spool, TaskService, TaskState, Worker
 from tinyflow_plugins.connections import from_environment
 from tinyflow_plugins.remote.options import Terms, shared_settings
 
@@ -29,19 +29,21 @@ class _Service(TaskService):
 class Lease(Worker):
     """`hear` runs in the gateway's threads, and all else in the scheduler's loop."""
 
-    def __init__(self, job: Job, spool: Spool, terms: Terms, claimant: str | None = None, host: str = "") -> None:
-        self.job, self.spool, self.terms, self.claimant, self.host = job, spool, terms, claimant, host
-        self.scheduler, self.loop = job.scheduler, job.scheduler.loop
+    def __init__(
+        self, attempt: Attempt, spool: Spool, terms: Terms, claimant: str | None = None, host: str = ""
+    ) -> None:
+        self.attempt, self.spool, self.terms, self.claimant, self.host = attempt, spool, terms, claimant, host
+        self.scheduler, self.loop = attempt.scheduler, attempt.scheduler.loop
         self._lock = threading.Lock()
         self._stopping = self._revoked = False
         self._silence, self._counted_until = 0.0, time.monotonic()
         self._serial, self._reply = -1, Future[Json]()
 
     @classmethod
-    def adopt(cls, job: Job, spool: Spool, handle: str) -> Lease:
+    def adopt(cls, attempt: Attempt, spool: Spool, handle: str) -> Lease:
         """It keeps the terms that its worker was given, and starts with a whole lease."""
         claimant, host, *terms = json.loads(handle)
-        return cls(job, spool, Terms(*terms), claimant, host)
+        return cls(attempt, spool, Terms(*terms), claimant, host)
 
     def hear(self, claimant: str, serial: int, verb: str, arguments: Json) -> Json | Future[Json]:
         """The reply to a worker's request. The first to claim the ticket has it."""
@@ -55,7 +57,7 @@ class Lease(Worker):
             self._silence, self._counted_until = 0, time.monotonic()
             if verb != "beat" and serial == self._serial:
                 return self._reply
-            if self._revoked or self.job.over:
+            if self._revoked or self.attempt.over:
                 return TAKEN
             if verb == "beat":  # It needs no transaction, so a locked database costs no worker its lease.
                 self._store_output(**arguments)
@@ -64,7 +66,7 @@ class Lease(Worker):
                 return TAKEN
             self._serial, self._reply = serial, Future()
             self.loop.post(self._act, verb, arguments)
-            self.scheduler.ring()
+            self.scheduler.wake_up()
             return self._reply
 
     def _store_output(self, secrets: list[str], offset: int, data: str) -> None:
@@ -77,7 +79,7 @@ class Lease(Worker):
         os.utime(self.spool.path)
 
     def _act(self, verb: str, arguments: Json) -> None:
-        if self._revoked or self.job.over:
+        if self._revoked or self.attempt.over:
             self.loop.after_commit(self._send, TAKEN)
         else:
             getattr(self, f"on_{verb}")(**arguments)
@@ -87,44 +89,44 @@ class Lease(Worker):
             self._reply.set_result(reply)
 
     def on_claim(self, host: str, version: str) -> None:
-        job, settings = self.job, self.scheduler.settings
-        if job.worker:  # Its order was lost with the scheduler before us, so it never began.
+        attempt, settings = self.attempt, self.scheduler.settings
+        if attempt.worker:  # Its order was lost with the scheduler before us, so it never began.
             self.loop.after_commit(self._send, TAKEN)
             if not self.spool.size():  # Or else this is an old request, played again.
-                job.finish({"state": TaskState.SCHEDULED})
-                job.end("")
+                attempt.finish({"state": TaskState.SCHEDULED})
+                attempt.end("")
             return
         self.host, self.handle = host, json.dumps([self.claimant, host, *self.terms])
         folder = settings.folder("dags_folder")
         remote = {"terms": self.terms, "settings": shared_settings(settings), "dags_folder": folder and str(folder)}
         remote["python"] = sys.implementation.cache_tag
-        job.start(self, {"code": self.scheduler.code_of(job.flow), "remote": remote})
-        if job.finished:  # No order could be made for it.
+        attempt.start(self, {"code": self.scheduler.code_of(attempt.active_run), "remote": remote})
+        if attempt.finished:  # No order could be made for it.
             self._send(TAKEN)
-            job.end("")
+            attempt.end("")
 
     def on_ask(self, question: str, arguments: Json) -> None:
-        answer = _Service(self.scheduler.engine, self.job).answer(question, arguments)
+        answer = _Service(self.scheduler.engine, self.attempt).answer(question, arguments)
         self.loop.after_commit(self._send, {"value": answer})
 
     def on_finish(self, outcome: Json) -> None:
-        self.job.finish(outcome)
+        self.attempt.finish(outcome)
 
     def on_called_back(self) -> None:
-        self.job.called_back()
+        self.attempt.called_back()
         self.loop.after_commit(self._send, {"value": True})
 
     def on_end(self, cause: str, left: Json) -> None:
         self.loop.after_commit(self._send, {"value": True})
         if left:
-            self.job.take_left(left)
-        self.job.end(cause)
+            self.attempt.take_left(left)
+        self.attempt.end(cause)
 
     def begin(self, order: Json) -> None:
         self._send({"value": order})
 
     def acknowledge(self, call_back: bool) -> None:
-        self._send({"value": {"call_back": call_back, "over": self.job.over}})
+        self._send({"value": {"call_back": call_back, "over": self.attempt.over}})
 
     def stop(self) -> None:
         self._stopping = True
@@ -140,11 +142,13 @@ class Lease(Worker):
             if self._revoked or silence <= sum(self.terms) + _MARGIN:
                 return
             self._revoked = True
-        self.job.end(f"The worker {self.host} was not heard from for {silence:.0f} s, and lost its lease on the task.")
+        self.attempt.end(
+            f"The worker {self.host} was not heard from for {silence:.0f} s, and lost its lease on the task."
+        )
 
     def _abandoned_for(self) -> float:
         """For a scheduler that only tidies up. No scheduler will ever listen for the tries of a script that died."""
-        if self.job.flow.run.origin.startswith(("file", "app:")):
+        if self.attempt.active_run.run.origin.is_served:
             return 0
         with suppress(FileNotFoundError):
             return time.time() - os.stat(self.spool.path).st_mtime

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Collection
 from typing import Any
 
-from tinyflow import Node, Settings, TinyflowError
+from tinyflow import Settings, TaskSpec, TinyflowError
 from tinyflow_plugins.remote import options
 from tinyflow_plugins.remote.executor import Courier, Ticket
 from tinyflow_plugins.remote.launcher import run_ticket
@@ -57,7 +57,7 @@ class DaskCourier(Courier):
             "distributed.worker",
             key=f"{ticket.label}-{secrets.token_hex(16)}",
             priority=ticket.node.priority,
-            resources=None if ticket.node.queue == Node.queue else {ticket.node.queue: 1},
+            resources=None if ticket.node.queue == TaskSpec.queue else {ticket.node.queue: 1},
         )
         fire_and_forget(future)  # So that the cluster counts its thread as busy even if this scheduler stops.
         self._futures = {name: one for name, one in self._futures.items() if not one.done()} | {ticket.name: future}
@@ -69,10 +69,10 @@ class DaskCourier(Courier):
 
     def unserved(self, queues: Collection[str]) -> dict[str, str]:
         workers = self._connect().scheduler_info(n_workers=-1)["workers"].values()
-        served = {name for worker in workers for name in (Node.queue, *worker["resources"])}
+        served = {name for worker in workers for name in (TaskSpec.queue, *worker["resources"])}
         command = f"dask worker {shlex.quote(self._address)}"
         return {
-            name: command if name == Node.queue else f"{command} --resources {shlex.quote(f'{name}=1')}"
+            name: command if name == TaskSpec.queue else f"{command} --resources {shlex.quote(f'{name}=1')}"
             for name in queues
             if name not in served
         }

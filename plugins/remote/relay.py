@@ -25,8 +25,8 @@ import tinyflow
 from tinyflow import (
     FORK_IS_SAFE,
     Channel,
+    EngineClient,
     Json,
-    Link,
     Settings,
     Spool,
     TaskState,
@@ -36,7 +36,7 @@ from tinyflow import (
     format_error,
     task_label,
 )
-from tinyflow_plugins.remote.keeper import Keeper, now
+from tinyflow_plugins.remote.lease_renewal import Keeper, now
 from tinyflow_plugins.remote.options import Terms
 from tinyflow_plugins.remote.output import Output
 from tinyflow_plugins.remote.wire import HOLD_SECONDS, Gone, Line, NoReply
@@ -117,7 +117,9 @@ class Relay:
 
     def run(self) -> str:
         """See the try through, and say how it ended."""
-        Link.of_process = Link(self.settings, self._ask, self.spool)  # So that no plugin opens a database here.
+        EngineClient.of_process = EngineClient(
+            self.settings, self._ask, self.spool
+        )  # So that no plugin opens a database here.
         for duty in (self._guard, self._renew, self._answer_letters):
             threading.Thread(target=self._on_duty, args=(duty,), daemon=True).start()
         self._converse(self._task)
@@ -274,7 +276,9 @@ def sweep() -> None:
     spool = _spool(settings := Settings(*location), claimant)
     Keeper(spool, pid, Terms(*terms), renewed=float("-inf")).clear()
     reporter = Reporter(settings, ticket, claimant, lambda level, text: None)
-    Link.of_process = Link(settings, lambda *_: {"error": "StorageError", "message": "The try is over."})
+    EngineClient.of_process = EngineClient(
+        settings, lambda *_: {"error": "StorageError", "message": "The try is over."}
+    )
     with suppress(Gone):
         cause = f"The worker {socket.gethostname()} was killed, which stopped the task."
         reporter.finish(Output(spool), "end", cause=cause, left=spool.outcome())

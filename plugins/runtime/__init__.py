@@ -12,12 +12,12 @@ from tinyflow import (
     DAG,
     Channel,
     Dialect,
+    EngineClient,
     ImportFindings,
-    Link,
     Serializer,
     Settings,
     Spool,
-    Try,
+    TaskRunner,
     hookimpl,
     templates_of,
 )
@@ -85,7 +85,7 @@ def tinyflow_before_fork(dags: Sequence[DAG], settings: Settings) -> None:
 
 
 @hookimpl
-def tinyflow_context(dialect: Dialect, dated: bool) -> Mapping[str, Callable[[Try], Any]]:
+def tinyflow_context(dialect: Dialect, dated: bool) -> Mapping[str, Callable[[TaskRunner], Any]]:
     from tinyflow_plugins.runtime.context import makers
 
     return makers(dialect, dated)
@@ -105,13 +105,6 @@ def tinyflow_serializers() -> Iterable[Serializer]:
     return [*arrays.SERIALIZERS, *serializers.SERIALIZERS]  # In this order, as a pandas Timestamp is a datetime too.
 
 
-@hookimpl
-def tinyflow_before_resume(dag: DAG, known: Iterable[DAG]) -> None:
-    from tinyflow_plugins.runtime.cells import use_latest_functions
-
-    use_latest_functions(dag, known)
-
-
 @hookimpl(trylast=True)
 def tinyflow_capture(spool: Spool, output: int, show: Callable[[str], None] | None) -> Any:
     return _capture_class()(spool, output, show)
@@ -123,8 +116,8 @@ def _capture_class() -> Any:
 
 
 @hookimpl(trylast=True)
-def tinyflow_serve_triggers(orders: Channel, link: Link) -> bool:
+def tinyflow_serve_triggers(orders: Channel, client: EngineClient) -> bool:
     from tinyflow_plugins.runtime.triggers import serve
 
-    serve(orders, link)
+    serve(orders, client)
     return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tinyflow import AirflowException, Asset, AssetAlias, AssetRef, Json, Try, to_pendulum
+from tinyflow import AirflowException, Asset, AssetAlias, AssetRef, Json, TaskRunner, to_pendulum
 
 
 class AssetEvent:
@@ -53,11 +53,11 @@ class _TriggeringEvents(dict[Any, list[AssetEvent]], _ByName):
         return [event for event in events if value == (event.asset.name if field == "name" else getattr(event, field))]
 
 
-def triggering_events(attempt: Try) -> Mapping[Any, list[AssetEvent]]:
-    ids, events = (attempt.order["run"]["cause"] or {}).get("events"), _TriggeringEvents()
-    for event in map(AssetEvent, attempt.link.ask("asset_events", ids=ids) if ids else ()):
-        events.setdefault(event.uri if attempt.dag.dialect.legacy else event.asset, []).append(event)
-        if event.alias and not attempt.dag.dialect.legacy:
+def triggering_events(runner: TaskRunner) -> Mapping[Any, list[AssetEvent]]:
+    ids, events = (runner.request.run.cause or {}).get("events"), _TriggeringEvents()
+    for event in map(AssetEvent, runner.client.request("asset_events", ids=ids) if ids else ()):
+        events.setdefault(event.uri if runner.dag.dialect.legacy else event.asset, []).append(event)
+        if event.alias and not runner.dag.dialect.legacy:
             events.setdefault(AssetAlias(event.alias), []).append(event)
     return events
 
@@ -65,12 +65,12 @@ def triggering_events(attempt: Try) -> Mapping[Any, list[AssetEvent]]:
 class InletEvents(_ByName, Mapping[Any, list[AssetEvent]]):
     """All past events of an asset, oldest first."""
 
-    def __init__(self, attempt: Try) -> None:
-        self._link, self._inlets = attempt.link, list(attempt.task.inlets)
+    def __init__(self, runner: TaskRunner) -> None:
+        self._client, self._inlets = runner.client, list(runner.task.inlets)
 
     def __getitem__(self, key: Any) -> list[AssetEvent]:
         asset = self._inlets[key] if isinstance(key, int) else _asset(key)
-        return list(map(AssetEvent, self._link.ask("asset_events", asset=asset.describe())))
+        return list(map(AssetEvent, self._client.request("asset_events", asset=asset.describe())))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._inlets)
@@ -80,8 +80,8 @@ class InletEvents(_ByName, Mapping[Any, list[AssetEvent]]):
 
 
 class _Outlet:
-    def __init__(self, attempt: Try, asset: AssetRef) -> None:
-        self._attempt, self._asset = attempt, asset
+    def __init__(self, runner: TaskRunner, asset: AssetRef) -> None:
+        self._attempt, self._asset = runner, asset
 
     def _event(self, asset: AssetRef, alias: str | None = None) -> dict[str, Json]:
         if self._asset not in self._attempt.task.outlets or not isinstance(asset, Asset):
@@ -107,8 +107,8 @@ class _Outlet:
 class OutletEvents(_ByName):
     """The events that the task's success will record."""
 
-    def __init__(self, attempt: Try) -> None:
-        self._attempt = attempt
+    def __init__(self, runner: TaskRunner) -> None:
+        self._attempt = runner
 
     def __getitem__(self, key: Any) -> _Outlet:
         asset, outlets = _asset(key), self._attempt.task.outlets

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any, ClassVar, Literal
 
 from tinyflow import LOG_FORMAT, Spool, on_main_thread
-from tinyflow_plugins.runtime.guest import HostState, LoopAside
+from tinyflow_plugins.runtime.host_state import HostState, LoopAside
 from tinyflow_plugins.runtime.log_writer import Backlog
 
 _current: ContextVar[Capture | Literal["host"] | None] = ContextVar("capture", default=None)

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from tinyflow import DAG, DataInterval, Dialect, ParamsDict, Try, from_timestamp, holds_text, to_pendulum
+from tinyflow import DAG, DataInterval, Dialect, ParamsDict, TaskRunner, from_timestamp, holds_text, to_pendulum
 from tinyflow_plugins.runtime.assets import InletEvents, OutletEvents, triggering_events
 from tinyflow_plugins.runtime.instances import DagRun, TaskInstance
 from tinyflow_plugins.runtime.state_store import AssetStateStore, TaskStateStore
 
-Makers = dict[str, Callable[[Try], Any]]
+Makers = dict[str, Callable[[TaskRunner], Any]]
 DATE_FORMATS = {
     "ds": "%Y-%m-%d",
     "ds_nodash": "%Y%m%d",
@@ -23,29 +23,29 @@ DATE_FORMATS = {
 }
 
 
-def _dag_run(attempt: Try) -> DagRun:
-    facts = attempt.order["run"] | {"conf": copy.deepcopy(attempt.order["run"]["conf"])}
+def _dag_run(runner: TaskRunner) -> DagRun:
+    facts = runner.order["run"] | {"conf": copy.deepcopy(runner.request.run.conf)}
     if facts["logical_date"] is not None and facts["data_interval_start"] is None:
         # The scheduler runs no custom timetable, so it leaves the interval of a manual run to us.
-        start, end = attempt.dag.timetable.infer_manual_data_interval(run_after=to_pendulum(facts["logical_date"]))
+        start, end = runner.dag.timetable.infer_manual_data_interval(run_after=to_pendulum(facts["logical_date"]))
         facts |= {"data_interval_start": start.timestamp(), "data_interval_end": end.timestamp()}
-    return DagRun(facts, attempt.dag)
+    return DagRun(facts, runner.dag)
 
 
-def _task_instance(attempt: Try) -> TaskInstance:
-    facts = {name: attempt.order[name] for name in ("map_index", "try_number", "max_tries", "start_date")}
-    return TaskInstance(facts | {"task_id": attempt.task.task_id}, attempt.context["dag_run"], attempt)
+def _task_instance(runner: TaskRunner) -> TaskInstance:
+    facts = {name: runner.order[name] for name in ("map_index", "try_number", "max_tries", "start_date")}
+    return TaskInstance(facts | {"task_id": runner.task.task_id}, runner.context["dag_run"], runner)
 
 
-def _params(attempt: Try) -> dict[str, Any]:
-    params = attempt.dag.params.params | attempt.task.params.params
-    override = attempt.link.settings.getboolean("core", "dag_run_conf_overrides_params", True)
-    return ParamsDict(params).validate(attempt.order["run"]["conf"] if override else None)
+def _params(runner: TaskRunner) -> dict[str, Any]:
+    params = runner.dag.params.params | runner.task.params.params
+    override = runner.client.settings.getboolean("core", "dag_run_conf_overrides_params", True)
+    return ParamsDict(params).validate(runner.request.run.conf if override else None)
 
 
-def _previous_success(name: str) -> Callable[[Try], Any]:
-    def make(attempt: Try) -> Any:
-        run = attempt.context["dag_run"]
+def _previous_success(name: str) -> Callable[[TaskRunner], Any]:
+    def make(runner: TaskRunner) -> Any:
+        run = runner.context["dag_run"]
         if not hasattr(run, "previous_success"):
             run.previous_success = run.get_previous_dagrun("success")
         return run.previous_success and getattr(run.previous_success, name)
@@ -53,62 +53,60 @@ def _previous_success(name: str) -> Callable[[Try], Any]:
     return make
 
 
-def _key_string(attempt: Try) -> str:
-    return (
-        f"{attempt.dag.dag_id}__{attempt.task.task_id}__{attempt.context.get('ds_nodash') or attempt.context['run_id']}"
-    )
+def _key_string(runner: TaskRunner) -> str:
+    return f"{runner.dag.dag_id}__{runner.task.task_id}__{runner.context.get('ds_nodash') or runner.context['run_id']}"
 
 
-def _from(module: str, name: str) -> Callable[[Try], Any]:
-    return lambda attempt: getattr(importlib.import_module(f"tinyflow_plugins.{module}"), name)()
+def _from(module: str, name: str) -> Callable[[TaskRunner], Any]:
+    return lambda runner: getattr(importlib.import_module(f"tinyflow_plugins.{module}"), name)()
 
 
 _ALWAYS: Makers = {
-    "dag": lambda attempt: attempt.dag,
-    "task": lambda attempt: attempt.task,
+    "dag": lambda runner: runner.dag,
+    "task": lambda runner: runner.task,
     "dag_run": _dag_run,
     "ti": _task_instance,
-    "task_instance": lambda attempt: attempt.context["ti"],
-    "run_id": lambda attempt: attempt.order["run"]["run_id"],
+    "task_instance": lambda runner: runner.context["ti"],
+    "run_id": lambda runner: runner.request.run.run_id,
     "params": _params,
-    "inlets": lambda attempt: list(attempt.task.inlets),
-    "outlets": lambda attempt: list(attempt.task.outlets),
+    "inlets": lambda runner: list(runner.task.inlets),
+    "outlets": lambda runner: list(runner.task.outlets),
     "inlet_events": InletEvents,
     "outlet_events": OutletEvents,
     "macros": _from("runtime.macros", "Macros"),
     "var": _from("connections.accessors", "variables"),
     "conn": _from("connections.accessors", "Connections"),
-    "map_index_template": lambda attempt: attempt.task.map_index_template,
-    "expanded_ti_count": lambda attempt: attempt.order["width"],
-    "task_reschedule_count": lambda attempt: (attempt.order["resume"] or {}).get("count", 0),
+    "map_index_template": lambda runner: runner.task.map_index_template,
+    "expanded_ti_count": lambda runner: runner.order["width"],
+    "task_reschedule_count": lambda runner: (runner.order["resume"] or {}).get("count", 0),
     "task_instance_key_str": _key_string,
-    "test_mode": lambda attempt: attempt.order.get("test_mode", False),
+    "test_mode": lambda runner: runner.order.get("test_mode", False),
     "triggering_asset_events": triggering_events,
     "prev_start_date_success": _previous_success("start_date"),
     "prev_end_date_success": _previous_success("end_date"),
 }
 
 
-def _formatted(pattern: str) -> Callable[[Try], str]:
-    return lambda attempt: from_timestamp(attempt.order["run"]["logical_date"]).strftime(pattern)
+def _formatted(pattern: str) -> Callable[[TaskRunner], str]:
+    return lambda runner: from_timestamp(runner.order["run"]["logical_date"]).strftime(pattern)
 
 
 _DATED: Makers = {
-    "logical_date": lambda attempt: attempt.context["dag_run"].logical_date,
-    "data_interval_start": lambda attempt: attempt.context["dag_run"].data_interval_start,
-    "data_interval_end": lambda attempt: attempt.context["dag_run"].data_interval_end,
+    "logical_date": lambda runner: runner.context["dag_run"].logical_date,
+    "data_interval_start": lambda runner: runner.context["dag_run"].data_interval_start,
+    "data_interval_end": lambda runner: runner.context["dag_run"].data_interval_end,
     "prev_data_interval_start_success": _previous_success("data_interval_start"),
     "prev_data_interval_end_success": _previous_success("data_interval_end"),
-    "ts": lambda attempt: from_timestamp(attempt.order["run"]["logical_date"]).isoformat(),
+    "ts": lambda runner: from_timestamp(runner.order["run"]["logical_date"]).isoformat(),
     **{name: _formatted(pattern) for name, pattern in DATE_FORMATS.items()},
 }
 
 
-def _neighbour(side: str) -> Callable[[Try], Any]:
+def _neighbour(side: str) -> Callable[[TaskRunner], Any]:
     """The slot "before" or "after" the run's own. A run that was started by hand is its own neighbour."""
 
-    def make(attempt: Try) -> Any:
-        run, ticks = attempt.context["dag_run"], getattr(attempt.dag.timetable, "ticks", None)
+    def make(runner: TaskRunner) -> Any:
+        run, ticks = runner.context["dag_run"], getattr(runner.dag.timetable, "ticks", None)
         if run.external_trigger:
             return run.logical_date
         interval = DataInterval(run.data_interval_start, run.data_interval_end)
@@ -119,18 +117,18 @@ def _neighbour(side: str) -> Callable[[Try], Any]:
     return make
 
 
-def _day(make: Callable[[Try], Any], pattern: str) -> Callable[[Try], str | None]:
-    return lambda attempt: (date := make(attempt)) and date.strftime(pattern)
+def _day(make: Callable[[TaskRunner], Any], pattern: str) -> Callable[[TaskRunner], str | None]:
+    return lambda runner: (date := make(runner)) and date.strftime(pattern)
 
 
 _DAYS: Makers = {
     "next": _neighbour("after"),
     "prev": _neighbour("before"),
-    "yesterday": lambda attempt: attempt.context["logical_date"] - timedelta(1),
-    "tomorrow": lambda attempt: attempt.context["logical_date"] + timedelta(1),
+    "yesterday": lambda runner: runner.context["logical_date"] - timedelta(1),
+    "tomorrow": lambda runner: runner.context["logical_date"] + timedelta(1),
 }
 _AIRFLOW_2: Makers = {
-    "conf": lambda attempt: importlib.import_module("tinyflow_plugins.airflow_names.habits").conf,
+    "conf": lambda runner: importlib.import_module("tinyflow_plugins.airflow_compat.legacy_helpers").conf,
     "execution_date": _DATED["logical_date"],
     "next_execution_date": _DAYS["next"],
     "prev_execution_date": _DAYS["prev"],
@@ -140,7 +138,7 @@ _AIRFLOW_2: Makers = {
 }
 _NOT_AIRFLOW_2: Makers = {
     "task_state_store": TaskStateStore,
-    "asset_state_store": lambda attempt: AssetStateStore(attempt.link, [*attempt.task.inlets, *attempt.task.outlets]),
+    "asset_state_store": lambda runner: AssetStateStore(runner.client, [*runner.task.inlets, *runner.task.outlets]),
 }
 
 

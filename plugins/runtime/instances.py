@@ -18,9 +18,9 @@ from tinyflow import (
     Json,
     MappedResults,
     RunState,
+    TaskRunner,
     TaskState,
-    Try,
-    current_link,
+    current_client,
     to_aware,
     to_pendulum,
 )
@@ -101,7 +101,7 @@ class DagRun(_Dates):
             cls(facts)
             for one_dag in _many(dag_id) or [None]
             for one_run in _many(run_id) or [None]
-            for facts in current_link().ask("runs", dag_id=one_dag, run_id=one_run, **filters)
+            for facts in current_client().request("runs", dag_id=one_dag, run_id=one_run, **filters)
         ]
         return [
             run
@@ -112,7 +112,7 @@ class DagRun(_Dates):
         ]
 
     def refresh_from_db(self) -> None:
-        (self._facts,) = current_link().ask("runs", dag_id=self.dag_id, run_id=self.run_id)
+        (self._facts,) = current_client().request("runs", dag_id=self.dag_id, run_id=self.run_id)
         self.state = RunState(self._facts["state"])
 
     def get_state(self) -> RunState:
@@ -124,17 +124,19 @@ class DagRun(_Dates):
         return self.dag
 
     def get_task_instances(self, state: Any = None) -> list[TaskInstance]:
-        rows = current_link().ask("tasks", dag_id=self.dag_id, run_id=self.run_id)
+        rows = current_client().request("tasks", dag_id=self.dag_id, run_id=self.run_id)
         return [TaskInstance(row, self) for row in rows if state is None or row["state"] in _many(state)]
 
     def get_task_instance(self, task_id: str, *, map_index: int = -1) -> TaskInstance | None:
-        rows = current_link().ask("tasks", dag_id=self.dag_id, run_id=self.run_id, task_id=task_id, map_index=map_index)
+        rows = current_client().request(
+            "tasks", dag_id=self.dag_id, run_id=self.run_id, task_id=task_id, map_index=map_index
+        )
         return TaskInstance(rows[0], self) if rows else None
 
     def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
         if (date := self._facts["logical_date"]) is None:
             return None
-        found = current_link().ask("runs", dag_id=self.dag_id, states=_many(state), until=date - 1e-5, limit=1)
+        found = current_client().request("runs", dag_id=self.dag_id, states=_many(state), until=date - 1e-5, limit=1)
         return DagRun(found[0], self.dag) if found else None
 
 
@@ -144,7 +146,7 @@ class TaskInstance(_Dates):
     log = logging.getLogger("airflow.task")
     test_mode = False
 
-    def __init__(self, facts: Any = None, run: Any = None, attempt: Try | None = None, **by_hand: Any) -> None:
+    def __init__(self, facts: Any = None, run: Any = None, runner: TaskRunner | None = None, **by_hand: Any) -> None:
         if by_hand or not isinstance(facts, dict):
             raise AirflowException(
                 "A TaskInstance cannot be made by hand. Use dag_run.get_task_instance(task_id) in a task, and "
@@ -152,7 +154,7 @@ class TaskInstance(_Dates):
             )
         self._facts = {"logical_date": run._facts["logical_date"], "end_date": None} | facts
         self.dag_run: DagRun = run
-        self.attempt, self.dag_id, self.run_id = attempt, run.dag_id, run.run_id
+        self.runner, self.dag_id, self.run_id = runner, run.dag_id, run.run_id
         self.task_id, self.map_index = facts["task_id"], facts["map_index"]
         self.try_number, self.max_tries = facts["try_number"], facts["max_tries"]
 
@@ -161,27 +163,27 @@ class TaskInstance(_Dates):
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{index} [{self.state}]>"
 
     @property
-    def _try(self) -> Try:
-        if not self.attempt:
+    def _runner(self) -> TaskRunner:
+        if not self.runner:
             raise AirflowException(f"Only the task instance of the running task can do this, not {self}.")
-        return self.attempt
+        return self.runner
 
     @property
     def task(self) -> BaseOperator:
-        return self.attempt.task if self.attempt else self.dag_run.get_dag().get_task(self.task_id)
+        return self.runner.task if self.runner else self.dag_run.get_dag().get_task(self.task_id)
 
     @property
     def state(self) -> TaskState | None:
-        state = self.attempt.state if self.attempt else self._facts["state"]
+        state = self.runner.state if self.runner else self._facts["state"]
         return TaskState(state) if state else None
 
     @property
     def computed(self) -> set[int]:
-        return self._try.computed
+        return self._runner.computed
 
     @property
     def end_date(self) -> Any:
-        return to_pendulum(self.attempt.ended_at if self.attempt else self._facts["end_date"])
+        return to_pendulum(self.runner.ended_at if self.runner else self._facts["end_date"])
 
     @property
     def duration(self) -> float | None:
@@ -209,14 +211,14 @@ class TaskInstance(_Dates):
     def log_url(self) -> str:
         from urllib.parse import quote
 
-        settings = current_link().settings
+        settings = current_client().settings
         base = settings.get("webserver", "base_url") or f"http://localhost:{settings.get('webserver', 'port', 8080)}"
         path = f"dags/{self.dag_id}/runs/{quote(self.run_id, safe='')}/tasks/{self.task_id}"
         return f"{base.rstrip('/')}/{path}" + (f"?map_index={self.map_index}" if self.map_index >= 0 else "")
 
     def __getattr__(self, name: str) -> Any:
         if name == "priority_weight":
-            return self._try.order.get("priority", self.task.priority_weight)
+            return self._runner.order.get("priority", self.task.priority_weight)
         if name in ("pool", "pool_slots", "queue", "executor_config", "operator_name"):
             return getattr(self.task, name)
         return super().__getattr__(name)
@@ -250,10 +252,10 @@ class TaskInstance(_Dates):
         return self.dag_run
 
     def get_template_context(self) -> Any:
-        return self._try.context
+        return self._runner.context
 
     def render_templates(self, context: Any = None) -> BaseOperator:
-        self.task.render_template_fields(context or self._try.context)
+        self.task.render_template_fields(context or self._runner.context)
         return self.task
 
     def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
@@ -297,15 +299,15 @@ class TaskInstance(_Dates):
         return sum(not states or state in states for tasks in runs for state in tasks.values())
 
     def xcom_push(self, key: str, value: Any, execution_date: datetime | None = None) -> None:
-        self._try.push(key, value)
-        self._try.flush()
+        self._runner.push(key, value)
+        self._runner.flush()
 
     def _rows(self, dag_id: str | None = None, run_id: str | None = None, **where: Any) -> list[Any]:
-        link = self.attempt.link if self.attempt else current_link()
-        if self.attempt:
-            self.attempt.flush()
+        client = self.runner.client if self.runner else current_client()
+        if self.runner:
+            self.runner.flush()
         where = {name: value for name, value in where.items() if value is not None}
-        return link.ask("xcom_get", dag_id=dag_id or self.dag_id, run_id=run_id or self.run_id, **where)  # type: ignore[no-any-return]
+        return client.request("xcom_get", dag_id=dag_id or self.dag_id, run_id=run_id or self.run_id, **where)  # type: ignore[no-any-return]
 
     def xcom_pull(
         self,
@@ -319,7 +321,7 @@ class TaskInstance(_Dates):
         run_id: str | None = None,
     ) -> Any:
         """One value for one task and index, and otherwise a sequence. Without `task_ids`, this task's own."""
-        codec, legacy = current_link().settings.codec, bool(self.dag_run.dag and self.dag_run.dag.dialect.legacy)
+        codec, legacy = current_client().settings.codec, bool(self.dag_run.dag and self.dag_run.dag.dialect.legacy)
         one_task, one_index = task_ids is None or isinstance(task_ids, str), isinstance(map_indexes, int)
         where = {"key": key, "prior": int(include_prior_dates), "map_index": map_indexes if one_index else None}
         if task_ids is None and legacy:  # Airflow 2 gives the latest value from any task.
@@ -349,18 +351,18 @@ class TaskInstance(_Dates):
 
     def xcom_element(self, task_id: str, key: str, index: int | None) -> tuple[int, Any]:
         """The length of a result that is expanded over, and its element at `index`."""
-        length, text = self._try.link.ask("xcom_element", task_id=task_id, key=key, index=index)
-        return length, text and self._try.link.settings.codec.loads(text)
+        length, text = self._runner.client.request("xcom_element", task_id=task_id, key=key, index=index)
+        return length, text and self._runner.client.settings.codec.loads(text)
 
     def result_of(self, operator: BaseOperator, key: str) -> Any:
         """The value that `operator.output[key]` has for this instance."""
-        attempt, group = self._try, operator.mapped_group
-        codec, beside = attempt.link.settings.codec, group is not None and group is attempt.task.mapped_group
+        runner, group = self._runner, operator.mapped_group
+        codec, beside = runner.client.settings.codec, group is not None and group is runner.task.mapped_group
         if (operator.expansion or group) and not beside:
             texts = [row[3] for row in sorted(self._rows(task_id=operator.task_id, key=key))]
-            return MappedResults(texts, codec) if texts or not attempt.dag.dialect.legacy else None
+            return MappedResults(texts, codec) if texts or not runner.dag.dialect.legacy else None
         if not hasattr(self, "_inputs"):
-            self._inputs = {(row[0], row[2]): [row] for row in attempt.order["inputs"]}
+            self._inputs = {(row[0], row[2]): [row] for row in runner.order["inputs"]}
         rows = self._inputs.get((operator.task_id, key))
         if rows is None:
             rows = self._rows(task_id=operator.task_id, key=key, map_index=self.map_index if beside else -1)
@@ -396,14 +398,14 @@ class XCom(NamedTuple):
         run_id: str | None = None,
     ) -> XComs:
         """Matching XComs, newest first."""
-        link, runs = current_link(), DagRun.find(dag_ids, run_id, execution_date)
+        client, runs = current_client(), DagRun.find(dag_ids, run_id, execution_date)
         if include_prior_dates and (date := execution_date or (runs and runs[-1].logical_date)):
             runs = DagRun.find(dag_ids, execution_end_date=date)
         found = (
-            cls(run.dag_id, run.run_id, task_id, index, name, link.settings.codec.loads(text))
+            cls(run.dag_id, run.run_id, task_id, index, name, client.settings.codec.loads(text))
             for run in reversed(runs)
             for task_id, index, name, text in reversed(
-                link.ask("xcom_get", dag_id=run.dag_id, run_id=run.run_id, **({"key": key} if key else {}))
+                client.request("xcom_get", dag_id=run.dag_id, run_id=run.run_id, **({"key": key} if key else {}))
             )
             if task_id in (_many(task_ids) or [task_id]) and index in (_many(map_indexes) or [index])
         )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from tinyflow import Link, Settings
+from tinyflow import EngineClient, Settings
 from tinyflow_plugins.runtime import forking
 from tinyflow_plugins.runtime.import_watch import Spy, author_of
 
@@ -34,7 +34,7 @@ def import_libraries(names: Sequence[str], settings: Settings) -> str | None:
             continue
         watch = _LibraryWatch()
         try:
-            with Link(settings, _refuse).current():
+            with EngineClient(settings, _refuse).current():
                 importlib.import_module(name)
         except BaseException:
             return name

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any
 
-from tinyflow import Link
+from tinyflow import EngineClient
 
 _MOST_HELD = 8 << 20
 _TRIM_EVERY = 16 << 20
@@ -65,8 +65,8 @@ class _Output(io.FileIO):
         self._since_trim += len(data)
         if self._since_trim > _TRIM_EVERY:  # No scheduler may be there to do it, or not soon enough.
             self._since_trim = 0
-            if Link.of_process and Link.of_process.spool:
-                Link.of_process.spool.trim()
+            if EngineClient.of_process and EngineClient.of_process.spool:
+                EngineClient.of_process.spool.trim()
         return len(data)
 
 

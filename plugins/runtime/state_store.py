@@ -7,7 +7,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from tinyflow import STATE_KEY, AirflowException, Asset, AssetRef, Codec, Link, Try
+from tinyflow import STATE_KEY, AirflowException, Asset, AssetRef, Codec, EngineClient, TaskRunner
 
 NEVER_EXPIRE = timedelta.max
 
@@ -52,8 +52,8 @@ class _StateStore:
 class TaskStateStore(_StateStore):
     """It belongs to one task instance, until that is cleared."""
 
-    def __init__(self, attempt: Try) -> None:
-        self._instance = attempt.context["ti"]
+    def __init__(self, runner: TaskRunner) -> None:
+        self._instance = runner.context["ti"]
 
     def _entries(self) -> dict[str, Any]:
         instance = self._instance
@@ -72,15 +72,15 @@ class TaskStateStore(_StateStore):
 class AssetStateStore(_StateStore):
     """The state of the task's only asset. Index it with an asset for that of another. It outlives all runs."""
 
-    def __init__(self, link: Link, assets: list[Any]) -> None:
-        self._link, self._assets = link, list(dict.fromkeys(one for one in assets if isinstance(one, Asset)))
+    def __init__(self, client: EngineClient, assets: list[Any]) -> None:
+        self._client, self._assets = client, list(dict.fromkeys(one for one in assets if isinstance(one, Asset)))
 
     def __getitem__(self, asset: Any) -> AssetStateStore:
         asset = getattr(asset, "asset", asset)
         if isinstance(asset, AssetRef) and not isinstance(asset, Asset):
             named = (one for one in self._assets if one == asset or asset.key == ("name", one.name))
-            return AssetStateStore(self._link, list(named))
-        return AssetStateStore(self._link, [asset])
+            return AssetStateStore(self._client, list(named))
+        return AssetStateStore(self._client, [asset])
 
     def _where(self, key: str | None) -> dict[str, str]:
         """Each key has a row, so that tasks which set different keys at once lose none. That of None lists them."""
@@ -89,11 +89,11 @@ class AssetStateStore(_StateStore):
         return {"kind": "asset_state", "key": json.dumps([self._assets[0].key[1], key])}
 
     def _read(self, key: str | None) -> Any:
-        return self._link.settings.codec.loads(self._link.ask("secret_get", **self._where(key)) or "null")
+        return self._client.settings.codec.loads(self._client.request("secret_get", **self._where(key)) or "null")
 
     def _store(self, key: str | None, value: Any) -> None:
-        text = value and Codec.guard(self._link.settings.codec.dumps(value), self._link.secrets)
-        self._link.ask("secret_set", **self._where(key), value=text)
+        text = value and Codec.guard(self._client.settings.codec.dumps(value), self._client.secrets)
+        self._client.request("secret_set", **self._where(key), value=text)
 
     def _write(self, key: str, entry: Any) -> None:
         if key not in (keys := self._read(None) or []):

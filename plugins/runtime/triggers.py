@@ -13,7 +13,17 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from tinyflow import LOG_FORMAT, AirflowException, Channel, Codec, Json, Link, format_error, mask_text, on_main_thread
+from tinyflow import (
+    LOG_FORMAT,
+    AirflowException,
+    Channel,
+    Codec,
+    EngineClient,
+    Json,
+    format_error,
+    mask_text,
+    on_main_thread,
+)
 
 
 class TriggerEvent:
@@ -70,22 +80,22 @@ def _rebuild(stored: str, codec: Codec) -> Any:
         raise AirflowException(f"Cannot import the trigger {path}: {error}. {advice}") from None
 
 
-def _masked(text: str, link: Link) -> str:
-    secrets = [*link.secrets, *link.settings.gather("tinyflow_secrets", settings=link.settings)]
+def _masked(text: str, client: EngineClient) -> str:
+    secrets = [*client.secrets, *client.settings.gather("tinyflow_secrets", settings=client.settings)]
     return mask_text(text, {secret.encode(errors="replace") for secret in secrets if secret})
 
 
-async def first_event(order: Json, link: Link, killed: set[str]) -> dict[str, Json]:
+async def first_event(order: Json, client: EngineClient, killed: set[str]) -> dict[str, Json]:
     """Run one trigger, and give the arguments of the "fired" question."""
-    trigger, codec = None, link.settings.codec
+    trigger, codec = None, client.settings.codec
     try:
         trigger = _rebuild(order["trigger"], codec)
         trigger.task_instance, trigger.trigger_id = SimpleNamespace(**order["task"]), order["start"]
         async for event in trigger.run():
-            return {"event": codec.guard(codec.dumps({"event": event.payload}), link.secrets)}
+            return {"event": codec.guard(codec.dumps({"event": event.payload}), client.secrets)}
         return {"error": "The trigger ended without an event."}
     except (Exception, SystemExit) as error:
-        return {"error": _masked(f"The trigger failed:\n{format_error(error)}", link)}
+        return {"error": _masked(f"The trigger failed:\n{format_error(error)}", client)}
     finally:
         for step in ("on_kill", "cleanup") if order["start"] in killed else ("cleanup",):
             with suppress(Exception):
@@ -95,8 +105,8 @@ async def first_event(order: Json, link: Link, killed: set[str]) -> dict[str, Js
 class _TriggerLog:
     """The lines that one trigger has logged, on their way to its task's log."""
 
-    def __init__(self, token: str, link: Link) -> None:
-        self._token, self._link = token, link
+    def __init__(self, token: str, client: EngineClient) -> None:
+        self._token, self._client = token, client
         self._lines: deque[str] = deque(maxlen=10_000)
         self._sending = threading.Lock()
         self.add = self._lines.append
@@ -107,8 +117,8 @@ class _TriggerLog:
     def send(self) -> None:
         with self._sending:
             if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
-                text = _masked("".join(lines), self._link)
-                while not self._link.ask("log", token=self._token, text=text):
+                text = _masked("".join(lines), self._client)
+                while not self._client.request("log", token=self._token, text=text):
                     time.sleep(0.05)  # The task's own output comes first.
 
 
@@ -122,7 +132,7 @@ def _divert(record: logging.LogRecord) -> bool:
     return log is None
 
 
-def serve(orders: Channel, link: Link) -> None:
+def serve(orders: Channel, client: EngineClient) -> None:
     """Start and cancel triggers as told, until the scheduler closes `orders`."""
     import asyncio
 
@@ -132,11 +142,11 @@ def serve(orders: Channel, link: Link) -> None:
 
     async def wait(order: Json) -> None:
         token = order["start"]
-        _log.set(logs.setdefault(token, _TriggerLog(token, link)))
+        _log.set(logs.setdefault(token, _TriggerLog(token, client)))
         try:
-            result = await first_event(order, link, killed)
+            result = await first_event(order, client, killed)
             await asyncio.to_thread(logs[token].send)
-            await asyncio.to_thread(link.ask, "fired", token=token, **result)
+            await asyncio.to_thread(client.request, "fired", token=token, **result)
         finally:
             del running[token], logs[token]
             killed.discard(token)

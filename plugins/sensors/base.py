@@ -17,7 +17,7 @@ from tinyflow import (
     Context,
     TaskDeferralError,
     TaskDeferralTimeout,
-    current_link,
+    current_client,
     format_error,
     from_timestamp,
 )
@@ -81,16 +81,16 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         return float(min(wait, self.max_wait.total_seconds()) if self.max_wait and self.exponential_backoff else wait)
 
     def execute(self, context: Context) -> Any:
-        link = current_link()
-        order = link.attempt.order if link.attempt else {}
-        deadline = (order.get("start_date") or time.time()) + self.timeout
+        client = current_client()
+        began = client.runner.request.start_date if client.runner else None
+        deadline = (began or time.time()) + self.timeout
         pokes = context.get("task_reschedule_count", 0)
         while not (result := self._poke_once(context)):
             if (now := time.time()) > deadline:
                 raise self._soften(AirflowSensorTimeout(f"The sensor gave up after its timeout of {self.timeout:g} s."))
             pokes += 1
             wait = min(self.next_wait(pokes, context), deadline - now + 0.001)
-            if link.attempt and (self.reschedule or not link.ask("wait")):
+            if client.runner and (self.reschedule or not client.request("wait")):
                 raise AirflowRescheduleException(from_timestamp(now + wait), keep_operator=not self.reschedule)
             time.sleep(wait)
         return result.xcom_value if isinstance(result, PokeReturnValue) else None
@@ -151,7 +151,7 @@ class DeferrableSensor(BaseSensorOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        by_default = current_link().settings.getboolean("operators", "default_deferrable", False)
+        by_default = current_client().settings.getboolean("operators", "default_deferrable", False)
         self.deferrable = by_default if deferrable is None else deferrable
 
     def trigger(self, context: Context) -> Any:

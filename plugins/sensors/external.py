@@ -13,7 +13,7 @@ from tinyflow import (
     Context,
     RunState,
     TaskState,
-    current_link,
+    current_client,
     reach,
 )
 from tinyflow_plugins.operators.empty import EmptyOperator
@@ -81,7 +81,7 @@ class ExternalTaskSensor(DeferrableSensor):
         if not (self.check_existence or self.external_task_group_id):
             return named or None
         try:
-            dag = current_link().ask("dag", dag_id=self.external_dag_id)
+            dag = current_client().request("dag", dag_id=self.external_dag_id)
         except AirflowNotFoundException:
             if self.check_existence:
                 raise

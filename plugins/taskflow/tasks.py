@@ -69,7 +69,7 @@ class _BashFunction(BashOperator, CallsPython):
         if not isinstance(template := self.call(context), str) or not template.strip():
             raise TypeError(f"A @task.bash function must return the command as text, not {template!r}.")
         check_returned(template, context)
-        self.bash_command = context.attempt.rendered["bash_command"] = self.render_template(template, context)
+        self.bash_command = context.runner.rendered["bash_command"] = self.render_template(template, context)
         check_field(self, "bash_command", template, context)
         return super().execute(context)
 

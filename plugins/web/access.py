@@ -15,7 +15,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from tinyflow import Settings
-from tinyflow_plugins.web.asking import is_api_call
+from tinyflow_plugins.web.request_args import is_api_call
 
 _OPEN = {"static", "login", "exchange", "monitor.health"}
 _HEADERS = {

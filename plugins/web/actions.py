@@ -11,12 +11,12 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
 from tinyflow import NOTSET, Run, Schedule, TaskRecord, TaskState, TinyflowError
-from tinyflow_plugins.upkeep.backfill import Step, create_backfill, plan_backfill
-from tinyflow_plugins.upkeep.clearing import tasks_to_clear
+from tinyflow_plugins.admin.backfill import Step, create_backfill, plan_backfill
+from tinyflow_plugins.admin.clearing import tasks_to_clear
 from tinyflow_plugins.web import params
-from tinyflow_plugins.web.asking import done, engine, now
 from tinyflow_plugins.web.dag_page import read_place
-from tinyflow_plugins.web.words import count
+from tinyflow_plugins.web.formatting import count
+from tinyflow_plugins.web.request_args import done, engine, now
 
 blueprint = Blueprint("actions", __name__, url_prefix="/dags/<dag_id>")
 _FORM = ["GET", "POST"]
@@ -90,8 +90,8 @@ def backfill(dag_id: str) -> ResponseReturnValue:
 
 def run_again(run: Run, tasks: Iterable[TaskRecord]) -> None:
     """Clear tasks, unless the run is a script's: it would lose their results and then wait for ever."""
-    if not run.record.origin.startswith(("file", "app:", "test:file")):
-        script = run.record.origin.rpartition(":")[2]
+    if not (run.record.origin.is_served or run.record.origin.kind == "file"):
+        script = run.record.origin.program
         raise TinyflowError(f"No scheduler can run this: {script} runs it. Use: tinyflow dags resume {run.dag_id}")
     engine.clear(run, tasks)
 

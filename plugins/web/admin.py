@@ -5,8 +5,8 @@ from __future__ import annotations
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from tinyflow_plugins.web.asking import done, number
-from tinyflow_plugins.web.kept import ANY_KIND, KINDS
+from tinyflow_plugins.web.request_args import done, number
+from tinyflow_plugins.web.resources import ANY_KIND, KINDS
 
 blueprint = Blueprint("admin", __name__, url_prefix=f"/{ANY_KIND}")
 _PAGE = 50

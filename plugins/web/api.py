@@ -11,7 +11,7 @@ from peewee import SQL
 
 from tinyflow import Json, T
 from tinyflow_plugins.web import reads
-from tinyflow_plugins.web.asking import engine, moment, number, parse_json
+from tinyflow_plugins.web.request_args import engine, moment, number, parse_json
 
 _MOST_IN_A_PAGE = 1000
 _BOUNDS = {"gte": operator.ge, "gt": operator.gt, "lte": operator.le, "lt": operator.lt}

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from tinyflow import Json
 from tinyflow_plugins.web.api import Listing, body, masked
-from tinyflow_plugins.web.kept import ANY_KIND, KINDS, Kind
+from tinyflow_plugins.web.resources import ANY_KIND, KINDS, Kind
 
 blueprint = Blueprint("api_admin", __name__, url_prefix=f"/api/v2/{ANY_KIND}")
 _PATTERNS = {"variables": "variable_key", "connections": "connection_id", "pools": "pool_name"}

@@ -12,11 +12,11 @@ from flask import Blueprint, abort, request
 from flask.typing import ResponseReturnValue
 
 from tinyflow import NOTSET, DagRecord, DagRunInfo, DataInterval, FileRecord, Run, RunRecord, __version__
-from tinyflow_plugins.upkeep.clearing import tasks_to_clear
-from tinyflow_plugins.web import reads, shapes
+from tinyflow_plugins.admin.clearing import tasks_to_clear
+from tinyflow_plugins.web import reads, schemas
 from tinyflow_plugins.web.actions import run_again
 from tinyflow_plugins.web.api import Listing, body, flag, masked
-from tinyflow_plugins.web.asking import engine, moment, now
+from tinyflow_plugins.web.request_args import engine, moment, now
 
 blueprint = Blueprint("api_dags", __name__, url_prefix="/api/v2")
 version_1 = Blueprint("api_1", __name__, url_prefix="/api/v1")
@@ -43,7 +43,7 @@ def dags() -> ResponseReturnValue:
     order = {"dag_id": DagRecord.dag_id, "dag_display_name": reads.detail("dag_display_name")}
     order |= {"next_dagrun": DagRecord.next_start, "last_run_state": reads.last_run_state()}
     found, total = listing.of_query(DagRecord.select(), order, DagRecord.dag_id)
-    return {"dags": list(map(shapes.dag, found)), "total_entries": total}
+    return {"dags": list(map(schemas.dag, found)), "total_entries": total}
 
 
 @blueprint.get("/dagTags")
@@ -58,7 +58,7 @@ def dag(dag_id: str) -> ResponseReturnValue:
         if (paused := masked(body(is_paused=bool)).get("is_paused")) is None:
             abort(422, 'Only is_paused can be changed. Send {"is_paused": true} or false.')
         engine.pause(dag_id, paused)
-    return shapes.dag(engine.dag(dag_id, active=False))
+    return schemas.dag(engine.dag(dag_id, active=False))
 
 
 @blueprint.delete("/dags/<dag_id>")
@@ -69,13 +69,13 @@ def delete_dag(dag_id: str) -> ResponseReturnValue:
 
 @blueprint.get("/dags/<dag_id>/details")
 def details(dag_id: str) -> ResponseReturnValue:
-    return shapes.dag_details(engine.dag(dag_id, active=False))
+    return schemas.dag_details(engine.dag(dag_id, active=False))
 
 
 @blueprint.get("/dags/<dag_id>/tasks")
 def tasks(dag_id: str) -> ResponseReturnValue:
     nodes = engine.graph(engine.dag(dag_id, active=False)).nodes
-    return {"tasks": [shapes.task(nodes[name]) for name in sorted(nodes)], "total_entries": len(nodes)}
+    return {"tasks": [schemas.task(nodes[name]) for name in sorted(nodes)], "total_entries": len(nodes)}
 
 
 def of_dag(listing: Listing, dag_id: str) -> None:
@@ -84,7 +84,7 @@ def of_dag(listing: Listing, dag_id: str) -> None:
         listing.conditions.append(RunRecord.dag_id == engine.dag(dag_id, active=False).dag_id)
 
 
-def _list_runs(dag_id: str, shape: Callable[[RunRecord], shapes.Shape], **aliases: Any) -> ResponseReturnValue:
+def _list_runs(dag_id: str, shape: Callable[[RunRecord], schemas.Shape], **aliases: Any) -> ResponseReturnValue:
     dates = {name: getattr(RunRecord, name) for name in ("logical_date", "run_after", "start_date", "end_date")}
     of_dag(listing := Listing(), dag_id)
     listing.among(state=RunRecord.state, run_type=RunRecord.run_type)
@@ -97,7 +97,7 @@ def _list_runs(dag_id: str, shape: Callable[[RunRecord], shapes.Shape], **aliase
 
 def _set_note(run: Run, fields: dict[str, Any]) -> None:
     if "note" in fields:
-        engine.set_note("run-note", shapes.note_key(run.record), fields["note"])
+        engine.set_note("run-note", schemas.note_key(run.record), fields["note"])
 
 
 def _trigger(dag_id: str, *date_names: str) -> RunRecord:
@@ -121,19 +121,21 @@ def _trigger(dag_id: str, *date_names: str) -> RunRecord:
 
 @blueprint.route(RUNS, methods=["GET", "POST"])
 def runs(dag_id: str) -> ResponseReturnValue:
-    return shapes.run(_trigger(dag_id, "logical_date")) if request.method == "POST" else _list_runs(dag_id, shapes.run)
+    return (
+        schemas.run(_trigger(dag_id, "logical_date")) if request.method == "POST" else _list_runs(dag_id, schemas.run)
+    )
 
 
 @version_1.route(RUNS, methods=["GET", "POST"])
 def runs_of_version_1(dag_id: str) -> ResponseReturnValue:
     if request.method == "POST":
-        return shapes.run_of_version_1(_trigger(dag_id, "logical_date", "execution_date"))
-    return _list_runs(dag_id, shapes.run_of_version_1, execution_date=RunRecord.logical_date)
+        return schemas.run_of_version_1(_trigger(dag_id, "logical_date", "execution_date"))
+    return _list_runs(dag_id, schemas.run_of_version_1, execution_date=RunRecord.logical_date)
 
 
 @version_1.get(RUN)
 def run_of_version_1(dag_id: str, run_id: str) -> ResponseReturnValue:
-    return shapes.run_of_version_1(engine.get_run(dag_id, run_id).record)
+    return schemas.run_of_version_1(engine.get_run(dag_id, run_id).record)
 
 
 @blueprint.route(RUN, methods=["GET", "PATCH"])
@@ -148,7 +150,7 @@ def run(dag_id: str, run_id: str) -> ResponseReturnValue:
             elif state:
                 engine.mark(found, state)
             _set_note(found, fields)
-    return shapes.run(found.refresh())
+    return schemas.run(found.refresh())
 
 
 @blueprint.delete(RUN)
@@ -164,13 +166,13 @@ def clear_run(dag_id: str, run_id: str) -> ResponseReturnValue:
     found, fields = engine.get_run(dag_id, run_id), body(dry_run=bool, only_failed=bool, run_on_latest_version=bool)
     chosen = tasks_to_clear(found, only_failed=bool(fields.get("only_failed")))
     if fields.get("dry_run") is not False:
-        instances = [shapes.task_instance(found.record, task) for task in chosen]
+        instances = [schemas.task_instance(found.record, task) for task in chosen]
         return {"task_instances": instances, "total_entries": len(instances)}
     run_again(found, chosen)
-    return shapes.run(found.refresh())
+    return schemas.run(found.refresh())
 
 
-def _import_errors() -> list[shapes.Shape]:
+def _import_errors() -> list[schemas.Shape]:
     return [
         {"import_error_id": zlib.crc32(file.path.encode()), "filename": file.path, "stack_trace": file.error}
         | {"timestamp": file.parsed_at, "bundle_name": "dags-folder"}

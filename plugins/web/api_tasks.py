@@ -10,14 +10,14 @@ from flask.typing import ResponseReturnValue
 from peewee import fn
 
 from tinyflow import Json, Run, RunRecord, TaskRecord
-from tinyflow_plugins.upkeep.clearing import tasks_to_clear
-from tinyflow_plugins.web import shapes
+from tinyflow_plugins.admin.clearing import tasks_to_clear
+from tinyflow_plugins.web import schemas
 from tinyflow_plugins.web.actions import run_again
 from tinyflow_plugins.web.api import Listing, body, flag, masked
 from tinyflow_plugins.web.api_dags import RUN, of_dag
-from tinyflow_plugins.web.asking import engine, moment, number, whole_number
 from tinyflow_plugins.web.dag_page import read_place, whole_log
-from tinyflow_plugins.web.hiding import hidden
+from tinyflow_plugins.web.redaction import hidden
+from tinyflow_plugins.web.request_args import engine, moment, number, whole_number
 
 blueprint = Blueprint("api_tasks", __name__, url_prefix="/api/v2")
 TASK = f"{RUN}/taskInstances/<task_id>"
@@ -25,8 +25,8 @@ INSTANCE = f"{TASK}/<int(signed=True, max=1000000000):map_index>"
 _MOST_LOG_BYTES = 1 << 24
 
 
-def _collection(run: Run, tasks: list[Any]) -> shapes.Shape:
-    return {"task_instances": [shapes.task_instance(run.record, task) for task in tasks], "total_entries": len(tasks)}
+def _collection(run: Run, tasks: list[Any]) -> schemas.Shape:
+    return {"task_instances": [schemas.task_instance(run.record, task) for task in tasks], "total_entries": len(tasks)}
 
 
 @blueprint.get(f"{RUN}/taskInstances")
@@ -48,14 +48,14 @@ def instances(dag_id: str, run_id: str, task_id: str | None = None) -> ResponseR
     order = plain | dates | {"id": RunRecord.id, "state": TaskRecord.state}
     tasks, total = listing.of_query(query, order, RunRecord.id, TaskRecord.task_id, TaskRecord.map_index)
     runs = {key: engine.store.all(RunRecord, id=key)[0] for key in {task.run for task in tasks}}
-    return {"task_instances": [shapes.task_instance(runs[one.run], one) for one in tasks], "total_entries": total}
+    return {"task_instances": [schemas.task_instance(runs[one.run], one) for one in tasks], "total_entries": total}
 
 
 @blueprint.get(TASK)
 @blueprint.get(INSTANCE)
 def instance(dag_id: str, run_id: str, task_id: str, map_index: int = -1) -> ResponseReturnValue:
     run = engine.get_run(dag_id, run_id)
-    return shapes.task_instance(run.record, run.task(task_id, map_index))
+    return schemas.task_instance(run.record, run.task(task_id, map_index))
 
 
 @blueprint.patch(TASK)
@@ -106,7 +106,7 @@ def clear(dag_id: str) -> ResponseReturnValue:
         with engine.store.edit():
             for run in filter(chosen.get, runs):
                 run_again(run, chosen[run].values())
-    found = [shapes.task_instance(run.record, task) for run, tasks in chosen.items() for task in tasks.values()]
+    found = [schemas.task_instance(run.record, task) for run, tasks in chosen.items() for task in tasks.values()]
     return {"task_instances": found, "total_entries": len(found)}
 
 
@@ -141,7 +141,7 @@ def xcoms(dag_id: str, run_id: str, task_id: str) -> ResponseReturnValue:
         if not keys or key in keys
     ]
     found, total = listing.of_list(entries, key=lambda entry: entry[1], map_index=lambda entry: entry[0].map_index)
-    return {"xcom_entries": [shapes.xcom(run.record, *entry) for entry in found], "total_entries": total}
+    return {"xcom_entries": [schemas.xcom(run.record, *entry) for entry in found], "total_entries": total}
 
 
 @blueprint.get(f"{TASK}/xcomEntries/<path:key>")
@@ -152,4 +152,4 @@ def xcom(dag_id: str, run_id: str, task_id: str, key: str) -> ResponseReturnValu
     if (text := run.xcoms(task_id, task.map_index).get(key)) is None:
         abort(404, f"Task {task.label} has no XCom {key!r}.")
     value = hidden(json.loads(text), key)
-    return shapes.xcom(run.record, task, key) | {"value": str(value) if flag("stringify") else value}
+    return schemas.xcom(run.record, task, key) | {"value": str(value) if flag("stringify") else value}

@@ -16,25 +16,25 @@ from werkzeug.http import HTTP_STATUS_CODES
 
 import tinyflow
 from tinyflow import AirflowNotFoundException, DagRunAlreadyExists, Engine, StorageError, TinyflowError
+from tinyflow_plugins.admin.health import scheduler_health
 from tinyflow_plugins.display import summary, svg
-from tinyflow_plugins.upkeep.health import scheduler_health
 from tinyflow_plugins.web import (
     actions,
     admin,
     api_admin,
     api_dags,
     api_tasks,
-    asking,
+    request_args,
     dag_page,
     monitor,
     pages,
     reads,
-    words,
+    formatting,
 )
 from tinyflow_plugins.web.access import Gate
-from tinyflow_plugins.web.hiding import hidden
-from tinyflow_plugins.web.place import path_to
+from tinyflow_plugins.web.redaction import hidden
 from tinyflow_plugins.web.server import access_token
+from tinyflow_plugins.web.url_state import path_to
 
 _STATUSES = {AirflowNotFoundException: 404, DagRunAlreadyExists: 409, StorageError: 503}
 
@@ -70,7 +70,7 @@ def _explain(error: Exception) -> ResponseReturnValue:
     else:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
         message = str(error)
-    if asking.is_api_call() or request.method not in ("GET", "HEAD"):
+    if request_args.is_api_call() or request.method not in ("GET", "HEAD"):
         return {"detail": message, "status": status, "title": HTTP_STATUS_CODES[status]}, status
     if status == 403:  # The asker is not known, so gets nothing of ours.
         return Response(message, status, mimetype="text/plain")
@@ -102,16 +102,16 @@ def _prepare_templates(app: Flask, engine: Engine) -> None:
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(
         time=_time,
-        duration=words.duration,
+        duration=formatting.duration,
         seconds=reads.seconds,
-        counted=words.count,
-        state_name=words.state_name,
-        schedule=words.schedule_in_words,
+        counted=formatting.count,
+        state_name=formatting.state_name,
+        schedule=formatting.schedule_in_words,
         cause=summary.cause,
         hidden=hidden,
     )
     environment.globals.update(
-        here=asking.here,
+        here=request_args.here,
         path_to=path_to,
         task_label=tinyflow.task_label,
         static=lambda name: url_for("static", filename=name, v=stamp),

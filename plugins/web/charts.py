@@ -11,9 +11,9 @@ from typing import NamedTuple
 from peewee import fn
 
 from tinyflow import FINISHED, Run, RunRecord, TaskRecord, TryRecord
-from tinyflow_plugins.web.asking import engine
+from tinyflow_plugins.web.formatting import duration
 from tinyflow_plugins.web.reads import tuples
-from tinyflow_plugins.web.words import duration
+from tinyflow_plugins.web.request_args import engine
 
 _STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
 _STEPS += [60 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)]

@@ -15,10 +15,10 @@ from markupsafe import Markup
 from tinyflow import DagRecord, Graph, MissedRecord, Run, RunRecord
 from tinyflow_plugins.display import svg
 from tinyflow_plugins.web import history, panel, reads
-from tinyflow_plugins.web.asking import engine, number
 from tinyflow_plugins.web.charts import Durations, Gantt
 from tinyflow_plugins.web.grid import Grid, members, runs_in_sight
-from tinyflow_plugins.web.place import Place
+from tinyflow_plugins.web.request_args import engine, number
+from tinyflow_plugins.web.url_state import Place
 
 blueprint = Blueprint("dag", __name__, url_prefix="/dags/<dag_id>")
 _LOG_PAGE = 1 << 18

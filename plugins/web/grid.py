@@ -12,8 +12,8 @@ from peewee import fn
 
 from tinyflow import Graph, RunRecord, TaskRecord
 from tinyflow_plugins.display.svg import LOOKS
-from tinyflow_plugins.web.place import Place
 from tinyflow_plugins.web.reads import tuples
+from tinyflow_plugins.web.url_state import Place
 
 MOST_INSTANCES = 100  # Of one mapped task. Its panel pages through them all.
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from peewee import Tuple
 
 from tinyflow import RunRecord
-from tinyflow_plugins.web.asking import engine
 from tinyflow_plugins.web.reads import RUN_DATE
+from tinyflow_plugins.web.request_args import engine
 
 
 class Window(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any
 from flask import Blueprint, Response
 from flask.typing import ResponseReturnValue
 
-from tinyflow_plugins.upkeep.health import scheduler_health
+from tinyflow_plugins.admin.health import scheduler_health
 from tinyflow_plugins.web import reads
-from tinyflow_plugins.web.asking import engine, now
-from tinyflow_plugins.web.kept import KINDS
+from tinyflow_plugins.web.request_args import engine, now
+from tinyflow_plugins.web.resources import KINDS
 
 blueprint = Blueprint("monitor", __name__)
 

@@ -13,8 +13,8 @@ from peewee import SQL, fn
 
 from tinyflow import AssetEventRecord, BlobRecord, DagRecord, Json, RunRecord, asset_leaves, from_timestamp
 from tinyflow_plugins.web import reads
-from tinyflow_plugins.web.asking import engine, number
-from tinyflow_plugins.web.words import asset_name
+from tinyflow_plugins.web.formatting import asset_name
+from tinyflow_plugins.web.request_args import engine, number
 
 blueprint = Blueprint("pages", __name__)
 _PAGE, _RECENT = 50, 10

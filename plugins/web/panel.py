@@ -6,11 +6,11 @@ import json
 from typing import Any
 
 from tinyflow import FINISHED, LogRecord, Run, RunState, TaskRecord, TaskState
-from tinyflow_plugins.upkeep.why import why_run, why_task
-from tinyflow_plugins.web import reads, shapes
-from tinyflow_plugins.web.asking import engine, number
-from tinyflow_plugins.web.hiding import hidden
-from tinyflow_plugins.web.place import Place
+from tinyflow_plugins.admin.why import why_run, why_task
+from tinyflow_plugins.web import reads, schemas
+from tinyflow_plugins.web.redaction import hidden
+from tinyflow_plugins.web.request_args import engine, number
+from tinyflow_plugins.web.url_state import Place
 
 _INSTANCES = 100
 _LONGEST_VALUE = 20_000
@@ -29,7 +29,7 @@ def of_run(run: Run) -> dict[str, Any]:
         "notable": engine.select(_tasks(run, notable).order_by(TaskRecord.state).limit(8)),
         "why": why_run(run) if run.record.state == RunState.QUEUED else [],
         "conf": run.record.conf and readable(json.dumps(hidden(run.record.conf))),
-        "note": shapes.note(run.record),
+        "note": schemas.note(run.record),
         "has_log": bool(reads.tuples(callbacks.limit(1))),
     }
 

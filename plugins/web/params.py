@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping
 
 from tinyflow import NOTSET, DagRecord, Json, TinyflowError
-from tinyflow_plugins.web.asking import parse_json
-from tinyflow_plugins.web.hiding import hidden
+from tinyflow_plugins.web.redaction import hidden
+from tinyflow_plugins.web.request_args import parse_json
 
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
 

@@ -10,7 +10,7 @@ from typing import Any
 from peewee import SQL, fn
 
 from tinyflow import FINISHED, DagRecord, Run, RunRecord, TaskRecord, TryRecord
-from tinyflow_plugins.web.asking import engine
+from tinyflow_plugins.web.request_args import engine
 
 RUN_DATE = fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
 

@@ -80,7 +80,7 @@ def _keep_discovering(engine: Engine) -> None:
         try:
             if not engine.scheduler_is_alive():
                 engine.discover()  # It imports them in child processes.
-                engine.bury()
+                engine.recover_orphans()
         except TinyflowError as error:
             log.error("%s", error)
         time.sleep(5)

@@ -27,7 +27,7 @@ def title(system):
 def install(name, cache):
     """The peer's interpreter. Its environment is kept; delete the folder to get a newer release."""
     folder, requirements = cache / name, PEERS[name].requirements
-    python, receipt = folder / "bin" / "python", folder / "installed.txt"
+    python, receipt = folder / "bin" / "python", folder / "loader.txt"
     if not (python.exists() and receipt.exists() and receipt.read_text() == requirements):
         print(f"Installing {requirements} in {folder}", file=sys.stderr)
         subprocess.run(["uv", "venv", "-q", "--clear", "--no-project", "-p", sys.executable, folder], check=True)

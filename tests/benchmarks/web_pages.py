@@ -60,9 +60,9 @@ def fill(engine):
             sql(
                 """WITH RECURSIVE ago(n) AS (SELECT :count UNION ALL SELECT n - 1 FROM ago WHERE n > 1)
                 INSERT INTO run (dag_id, run_id, run_type, state, logical_date, run_after, queued_at, start_date,
-                                 end_date, conf, origin, fileloc, source, graph, revision)
+                                 end_date, conf, origin_kind, origin_program, is_test, fileloc, source, graph, revision)
                 SELECT dag_id, 'run_' || n, 'scheduled', iif((n + id) % 17, 'success', 'failed'), at, at, at, at,
-                       at + 50, conf, origin, fileloc, source, graph, 0
+                       at + 50, conf, origin_kind, origin_program, is_test, fileloc, source, graph, 0
                 FROM (SELECT *, :now - 60 * n AS at FROM ago CROSS JOIN run WHERE id = :first)""",
                 {"count": RUNS.get(dag.dag_id, 40) - 1, "now": now, "first": first},
             )

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from tinyflow import DAG, Engine, PythonOperator
-from tinyflow_plugins.upkeep.retention import configured, prune
+from tinyflow_plugins.admin.retention import configured, prune
 
 TIMES = "logical_date data_interval_start data_interval_end run_after queued_at start_date end_date".split()
 

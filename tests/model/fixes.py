@@ -59,13 +59,13 @@ def never(real, *args):
 
 
 FIXES = {
-    "callbacks_after_kills": Fix(tinyflow.Flow, "settle_callback", count_deliveries_as_deaths),
+    "callbacks_after_kills": Fix(tinyflow.ActiveRun, "settle_callback", count_deliveries_as_deaths),
     "indirect_setups": Fix(tinyflow.Graph, "__init__", trust_parents_to_imply_setups),
-    "teardowns_after_stop": Fix(tinyflow.Runs, "halt", drop_teardowns),
+    "teardowns_after_stop": Fix(tinyflow.RunMutations, "halt", drop_teardowns),
     "mapped_branches": Fix(tinyflow.RunView, "note_skips", skip_every_index),
     "making_way": Fix(tinyflow.Planner, "_make_way", never),
-    "stale_xcoms": Fix(tinyflow.Runs, "use_code", keep_xcoms),
+    "stale_xcoms": Fix(tinyflow.RunMutations, "use_code", keep_xcoms),
     "withheld_tasks": Fix(tinyflow.Instance, "__init__", release_withheld),
-    "waiting_for_processes": Fix(tinyflow.Flow, "has_process", never),
-    "taking_back_ready_tasks": Fix(tinyflow.Flow, "_take_back", never),
+    "waiting_for_processes": Fix(tinyflow.ActiveRun, "has_process", never),
+    "taking_back_ready_tasks": Fix(tinyflow.ActiveRun, "_take_back", never),
 }

@@ -14,8 +14,8 @@ from model.snapshot import keys_of, names
 from model.specs import DAG_ID, RETRY_DELAY, RUN_TIMEOUT, Kind, day
 from model.themes import theme_of
 from model.world import NoStandstill, World
-from tinyflow_plugins.upkeep.backfill import create_backfill, plan_backfill
-from tinyflow_plugins.upkeep.clearing import tasks_to_clear
+from tinyflow_plugins.admin.backfill import create_backfill, plan_backfill
+from tinyflow_plugins.admin.clearing import tasks_to_clear
 
 MOVES = 30
 MOST_MOVES_TO_FINISH = 500

@@ -78,7 +78,7 @@ class World:
     def start_scheduler(self):
         engine = self._scheduling.enter_context(Engine(self.folder / "home", clock=lambda: self.now))
         self._scheduler = self._scheduling.enter_context(engine.scheduler("local"))
-        self._scheduler.serve("file")
+        self._scheduler.serve()
 
     def stop_scheduler(self):
         """Its tries go on without it."""

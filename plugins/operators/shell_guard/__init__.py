@@ -50,15 +50,15 @@ def environment_of(task: BaseOperator | None) -> Mapping[str, Any]:
 
 def _field_check(task: BaseOperator, context: Context) -> FieldCheck | None:
     """None if the run has no conf text to guard."""
-    attempt = getattr(context, "attempt", None)
-    if not attempt or attempt.dag.allow_shell_in_conf or not attempt.order["run"]["conf"]:
+    attempt = getattr(context, "runner", None)
+    if not attempt or attempt.dag.allow_shell_in_conf or not attempt.request.run.conf:
         return None
     from tinyflow_plugins.operators.shell_guard.conf import Conf
     from tinyflow_plugins.operators.shell_guard.fields import FieldCheck
 
     params = attempt.dag.params.params | attempt.task.params.params
     authored = {name: [param.value, *param.schema.get("enum", ())] for name, param in params.items()}
-    conf = Conf(attempt.order["run"]["conf"], authored)
+    conf = Conf(attempt.request.run.conf, authored)
     return FieldCheck(task, _record(task).unrendered, context, conf) if conf.has_text else None
 
 

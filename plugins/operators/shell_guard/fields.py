@@ -60,7 +60,7 @@ class FieldCheck:
     def check(self, field: str, template: Any, env: Mapping[str, Any], *, returned: bool) -> None:
         """Refuse a rendered field. `returned` says that its template was made by the task's function."""
         templates = environment_of(self._unrendered)
-        if id(templates) in self._context.attempt.computed:
+        if id(templates) in self._context.runner.computed:
             templates = {}
         variables = {str(name): self._mark(str(value), templates.get(name))[-1] for name, value in env.items()}
         for command in self._mark(getattr(self._task, field), template, returned=returned):
@@ -89,7 +89,7 @@ class FieldCheck:
 
     def _mark(self, rendered: str, template: Any, *, returned: bool = False) -> list[Text]:
         """The text with its conf marked. If a second rendering differs, as with `now()`, that one comes first."""
-        is_template = isinstance(template, str) and id(template) not in self._context.attempt.computed
+        is_template = isinstance(template, str) and id(template) not in self._context.runner.computed
         if is_template and not returned and rendered == template:
             return [Text.of(rendered)]
         readings = []
@@ -123,10 +123,10 @@ class FieldCheck:
 
     def _origins_of_computed(self, text: str) -> bytes:
         """The text may have been made by this task's function, or by that of a task just upstream."""
-        attempt = self._context.attempt
-        makers = [Maker.of(task, ()) for task in attempt.task.upstream_list]
+        runner = self._context.runner
+        makers = [Maker.of(task, ()) for task in runner.task.upstream_list]
         if self._unrendered:
-            makers.append(Maker.of(self._unrendered, attempt.computed))
+            makers.append(Maker.of(self._unrendered, runner.computed))
         else:
-            makers.append(Maker(getattr(attempt.task, "python_callable", None)))
+            makers.append(Maker(getattr(runner.task, "python_callable", None)))
         return origins_in(text, makers)

@@ -1,0 +1,215 @@
+"""The DAG classes of Airflow 2 and 3. Each is our DAG with another table of defaults."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import logging
+import re
+import sys
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, NoReturn
+
+import pendulum
+
+import tinyflow
+from tinyflow import (
+    DIALECTS,
+    AirflowException,
+    BaseOperator,
+    current_client,
+    describe,
+    from_timestamp,
+    templates_of,
+    to_pendulum,
+)
+from tinyflow_plugins.connections.variable import Variable
+from tinyflow_plugins.runtime.instances import DagRun
+from tinyflow_plugins.taskflow.assets import AssetDecorator
+from tinyflow_plugins.taskflow.dags import dag_decorator
+
+_RENAMED = {
+    "schedule_interval": "schedule",
+    "timetable": "schedule",
+    "concurrency": "max_active_tasks",
+    "fail_stop": "fail_fast",
+}
+
+
+_SDK_IMPORT = re.compile(r"(from|import) airflow\.sdk\b|from airflow import sdk\b")
+
+
+@functools.lru_cache(16)
+def _imports_sdk(path: str) -> bool:
+    """This file is on the way to every call, and is not worth reading."""
+    return path != __file__ and any(map(_SDK_IMPORT.match, linecache.getlines(path)))
+
+
+def _written_for_airflow_3() -> bool:
+    """Whether a file on the way to this call imports `airflow.sdk` unconditionally, which Airflow 2 could not run."""
+    frame: Any = sys._getframe(1)
+    while not _imports_sdk(frame.f_code.co_filename):
+        if frame.f_code.co_name == "<module>" or not (frame := frame.f_back):
+            return False
+    return True
+
+
+def _in_utc(moment: datetime | None) -> Any:
+    """Not by way of a timestamp, which rounds `datetime.max` out of range."""
+    if moment is None:
+        return None
+    utc = datetime.astimezone(moment, UTC) if moment.utcoffset() else moment
+    return pendulum.DateTime.combine(utc.date(), utc.time(), pendulum.UTC)
+
+
+class _AnyDag(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, tinyflow.DAG) if cls.__module__ == __name__ else super().__instancecheck__(instance)
+
+
+class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
+    dialect = DIALECTS["airflow3"]
+
+    def __init__(self, dag_id: str, description: str | None = None, **options: Any) -> None:
+        if old := options.keys() & _RENAMED:
+            raise TypeError(f"Airflow 3's DAG has no argument {min(old)!r}. Use {_RENAMED[min(old)]}.")
+        super().__init__(dag_id, description, **options)
+        if self.catchup and options.get("schedule") and not self.assets and not self.start_date:
+            raise ValueError(f"DAG {dag_id!r} catches up but has no start_date. Give one, or set catchup=False.")
+        self.start_date, self.end_date = _in_utc(self.start_date), _in_utc(self.end_date)
+        self.timezone = pendulum.instance(datetime.now(self.timezone)).tzinfo or self.timezone
+        self.tags = self.tags if self.dialect.legacy else set(self.tags)
+
+    @property
+    def owner(self) -> str:
+        return ", ".join(sorted({task.owner for task in self.tasks}))
+
+    @property
+    def task(self) -> Any:
+        """`@dag.task` is `@task` for this DAG."""
+        return functools.partial(tinyflow.task, dag=self)
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger("airflow.models.dag.DAG")
+
+    @property
+    def task_count(self) -> int:
+        return len(self.task_dict)
+
+    @property
+    def teardowns(self) -> list[BaseOperator]:
+        return [task for task in self.tasks if task.is_teardown]
+
+    @property
+    def relative_fileloc(self) -> str:
+        return self.fileloc.removeprefix(f"{current_client().settings.folder('dags_folder')}/")
+
+    filepath = relative_fileloc
+
+    def add_tasks(self, tasks: Iterable[BaseOperator]) -> None:
+        for task in tasks:
+            self.add_task(task)
+
+    def set_dependency(self, upstream_task_id: str, downstream_task_id: str) -> None:
+        self.get_task(upstream_task_id).set_downstream(self.get_task(downstream_task_id))
+
+    def has_task_group(self, task_group_id: str) -> bool:
+        return task_group_id in self.task_group_dict
+
+    def get_template_env(self) -> Any:
+        return templates_of(self).environment
+
+    def check_cycle(self) -> None:
+        self.topological_sort()
+
+    def get_active_runs(self) -> list[datetime]:
+        return [run.logical_date for run in DagRun.find(self.dag_id, state="running")]
+
+    def get_latest_execution_date(self) -> datetime | None:
+        run = self.get_last_dagrun(include_externally_triggered=True)
+        return run.logical_date if run else None
+
+    def get_edge_info(self, upstream_task_id: str, downstream_task_id: str) -> dict[str, str]:
+        label = self.edge_labels.get((upstream_task_id, downstream_task_id))
+        return {"label": label} if label else {}
+
+    def get_last_dagrun(self, include_externally_triggered: bool = False) -> DagRun | None:
+        runs = DagRun.find(self.dag_id, external_trigger=None if include_externally_triggered else False)
+        return runs[-1] if runs else None
+
+    def get_dagrun(self, execution_date: datetime | None = None, run_id: str | None = None) -> DagRun | None:
+        return next(iter(DagRun.find(self.dag_id, run_id, execution_date)), None)
+
+    def get_is_paused(self) -> bool:
+        return bool(current_client().request("dag", dag_id=self.dag_id)["paused"])
+
+    def create_dagrun(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise AirflowException("tinyflow has no create_dagrun. Use dag.test() in a test, or TriggerDagRunOperator.")
+
+    def validate(self) -> None:
+        describe(self, current_client().settings)
+
+
+class DAG(SdkDAG):
+    dialect = DIALECTS["airflow2"]
+
+    def __init__(self, dag_id: str, description: str | None = None, *schedule: Any, **options: Any) -> None:
+        if not options.keys() & _RENAMED and _written_for_airflow_3():
+            self.dialect = DIALECTS["airflow3"]
+        if len(schedule) + len(options.keys() & {"schedule", "schedule_interval", "timetable"}) > 1:
+            raise ValueError(f"DAG {dag_id!r} takes only one of schedule, schedule_interval and timetable.")
+        options = {_RENAMED.get(name, name): value for name, value in options.items()}
+        super().__init__(dag_id, description, **options | ({"schedule": schedule[0]} if schedule else {}))
+
+    @property
+    def schedule_interval(self) -> Any:
+        return self.schedule
+
+    @property
+    def concurrency(self) -> int:
+        return self.max_active_tasks
+
+    @property
+    def fail_stop(self) -> bool:
+        return self.fail_fast
+
+    def _tick(self, side: str, moment: datetime) -> Any:
+        ticks = getattr(self.timetable, "ticks", None)
+        return ticks and to_pendulum(getattr(ticks, side)(from_timestamp(moment.timestamp())))
+
+    def following_schedule(self, dttm: datetime) -> Any:
+        return self._tick("after", dttm)
+
+    def previous_schedule(self, dttm: datetime) -> Any:
+        return self._tick("before", dttm)
+
+
+dag, sdk_dag, sdk_asset = dag_decorator(DAG), dag_decorator(SdkDAG), AssetDecorator(SdkDAG)
+
+
+class AirflowRuntimeError(AirflowException):
+    pass
+
+
+class SdkVariable(Variable):
+    @classmethod
+    def missing(cls, key: str) -> Exception:
+        return AirflowRuntimeError(*super().missing(key).args)
+
+
+class AssetAccessControl(NamedTuple):
+    """It keeps teams apart in Airflow. There are no teams here, so it changes nothing."""
+
+    producer_teams: Collection[str] | None = None
+    consumer_teams: Collection[str] | None = None
+    allow_global: bool = True
+
+
+DatasetAlias, DatasetOrTimeSchedule = tinyflow.AssetAlias, tinyflow.AssetOrTimeSchedule
+
+
+class Dataset(tinyflow.Asset):
+    def __init__(self, uri: str, extra: dict[str, Any] | None = None) -> None:
+        super().__init__(uri=uri, extra=extra)

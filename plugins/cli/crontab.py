@@ -1,0 +1,179 @@
+"""`tinyflow crontab import`."""
+
+from __future__ import annotations
+
+import io
+import pwd
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from tinyflow import DagRecord, Settings, TickTimetable, TinyflowError, to_zone
+from tinyflow_plugins.cli.common import Session, note, output_option, pass_session, show
+from tinyflow_plugins.cli.init import command_for, create_private, dags_folder, explained, make_home
+from tinyflow_plugins.cron.crontab import Job, Refusal, read_crontab
+from tinyflow_plugins.cron.dag_file import name_jobs, render, to_name
+from tinyflow_plugins.cron.environment import account_of, cron_environment
+from tinyflow_plugins.cron.job import printable
+from tinyflow_plugins.cron.programs import missing_programs
+from tinyflow_plugins.cron.reboot import wait_for_next_boot
+from tinyflow_plugins.cron.timetable import REBOOT, timetable_for
+
+_LARGEST = 1_000_000
+_TIMES_SHOWN = 5
+
+
+@click.group()
+def crontab() -> None:
+    """Move jobs from cron."""
+
+
+@crontab.command("import")
+@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--dry-run", is_flag=True, help="Show the DAG file and the next times, and write nothing.")
+@click.option(
+    "--system/--no-system",
+    default=None,
+    help="Whether a user stands before each command. Assumed for /etc/crontab and files in cron.d.",
+)
+@click.option("--name", help="The DAG file's name; made from FILE's by default.")
+@output_option
+@pass_session
+def import_(
+    session: Session, file: str | None, dry_run: bool, system: bool | None, name: str | None, output: str
+) -> int:
+    """Write your crontab, or FILE, as a DAG file. Exits with 1 if a line could not be taken.
+
+    The crontab is left as it is. FILE may be - for standard input.
+    """
+    settings, source = Settings(), {None: "your crontab", "-": "standard input"}.get(file, str(file))
+    target = dags_folder(settings) / _file_name(file, name)
+    if target.exists() and not dry_run:
+        raise TinyflowError(f"{target} exists, and is never overwritten. Edit it, remove it, or choose another --name.")
+    jobs, refusals = _parse(_read(file, source), file, system)
+    known = session.discovered.dags() if not dry_run and settings.home.exists() else []
+    named = name_jobs(jobs, {dag.dag_id for dag in known})
+    if named and not dry_run:
+        _install(session, settings, target, named, source)
+    if named and dry_run and output in ("table", "plain"):
+        click.echo(render(named, source))
+    _show_jobs(named, output)
+    for job in jobs:
+        for warning in _warnings(job, known):
+            note(printable(f"Warning, line {job.line}: {warning}"))
+    for refusal in refusals:
+        note(f"Not taken, line {refusal.line}: {printable(refusal.text[:200])}\n  {printable(refusal.reason[:400])}")
+    if not named:
+        raise TinyflowError(f"There is no job to import in {source}, so nothing was written.")
+    if dry_run:
+        note(f"Nothing was written. Without --dry-run, this goes to {target}.")
+    else:
+        note(f"Wrote {len(named)} job(s) to {target}.\n{_next_steps(file, bool(refusals), settings.home)}")
+    return int(bool(refusals))
+
+
+def _file_name(file: str | None, name: str | None) -> str:
+    stem = to_name(name.removesuffix(".py") if name else Path(file or "").stem)
+    return f"{stem}.py" if stem and (name or "crontab" in stem) else f"crontab_{stem}".rstrip("_") + ".py"
+
+
+def _read(file: str | None, source: str) -> str:
+    with explained(f"read {source}"), click.open_file(file, "rb") if file else io.BytesIO(_own_crontab()) as stream:
+        data = stream.read(_LARGEST + 1)
+    if len(data) > _LARGEST:
+        raise TinyflowError(f"{source} has over {_LARGEST:,} bytes, which is too much for a crontab. Split it.")
+    if b"\0" in data:
+        raise TinyflowError(f"{source} is not plain text: it may be UTF-16. Save it as UTF-8.")
+    # Bytes that are not UTF-8 reach the shell unchanged, as they do from cron.
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape").read()
+
+
+def _own_crontab() -> bytes:
+    advice = "Name a file instead: tinyflow crontab import FILE"
+    if not shutil.which("crontab"):
+        raise TinyflowError(f"There is no crontab command to ask for your crontab. {advice}")
+    listed = subprocess.run(["crontab", "-l"], capture_output=True, check=False)
+    if listed.returncode:
+        raise TinyflowError(f"`crontab -l` says: {listed.stderr.decode(errors='replace').strip()}. {advice}")
+    return listed.stdout
+
+
+def _parse(text: str, file: str | None, system: bool | None) -> tuple[list[Job], list[Refusal]]:
+    path = Path(file or "-").absolute()
+    by_place = path.parent.name == "cron.d" or path.parts[-2:] == ("etc", "crontab")
+    lines = list(read_crontab(text, by_place if system is None else system))
+    jobs = [line for line in lines if isinstance(line, Job)]
+    if system is None and file and jobs and all(map(_starts_with_user, jobs)):
+        raise TinyflowError(
+            f"Each command starts with a user's name, as on line {jobs[0].line}. "
+            "Pass --system if this is a system crontab, or else --no-system."
+        )
+    return jobs, [line for line in lines if isinstance(line, Refusal)]
+
+
+def _starts_with_user(job: Job) -> bool:
+    try:
+        word = pwd.getpwnam(job.command.split()[0]).pw_name
+    except (KeyError, IndexError):
+        return False
+    return not job.user and word in missing_programs(word, cron_environment(account_of(None), job.env))
+
+
+def _install(session: Session, settings: Settings, target: Path, jobs: Mapping[str, Job], source: str) -> None:
+    make_home(settings)
+    for dag_id in (dag_id for dag_id, job in jobs.items() if job.schedule.lower() == REBOOT):
+        wait_for_next_boot(session.engine, dag_id)  # Cron has run it for this one.
+    with explained(f"write {target}"):
+        create_private(target, render(jobs, source))
+    (engine := session.engine).discover()
+    if not jobs.keys() <= {dag.dag_id for dag in engine.dags()}:
+        cause = engine.import_errors().get(str(target), "An .airflowignore leaves it out; change that or its name.")
+        raise TinyflowError(f"{target} was written, but its jobs did not load, so keep them in cron.\n{cause}")
+
+
+def _next_times(job: Job) -> Iterator[datetime]:
+    if isinstance(timetable := timetable_for(job.schedule, job.timezone), TickTimetable):
+        moment = datetime.now(UTC)
+        for _ in range(_TIMES_SHOWN):
+            yield (moment := timetable.ticks.after(moment)).astimezone(to_zone(job.timezone))
+
+
+def _show_jobs(jobs: Mapping[str, Job], output: str) -> None:
+    rows = []
+    for dag_id, job in jobs.items():
+        times = list(_next_times(job))
+        listed = "\n".join(f"{moment:%a %Y-%m-%d %H:%M %Z}" for moment in times) or "at the next boot"
+        row = {"line": job.line, "dag_id": dag_id, "schedule": job.schedule, "command": job.command}
+        row |= {"stdin": job.stdin or "", "env": job.env, "user": job.user}
+        rows.append(row | {"next_times": times if output in ("json", "yaml") else listed})
+    show(rows, output, columns=("line", "dag_id", "schedule", "next_times"))
+
+
+def _warnings(job: Job, known: Sequence[DagRecord]) -> Iterator[str]:
+    if job.stdin is not None:
+        yield f"as in cron, the bare % ends the command at {job.command!r} and the rest is its input. \\% is a % sign."
+    env = cron_environment(account_of(job.user), job.env)
+    for program in missing_programs(job.command, env):
+        if "/" in program:
+            yield f"{program} does not exist or is not executable."
+        else:
+            found = f" Yours is {path}." if (path := shutil.which(program)) else ""
+            yield f"{program} is not on the job's PATH, {env['PATH']}.{found}"
+    if "RANDOM_DELAY" in env:
+        yield "RANDOM_DELAY has no effect, as in Debian's cron. The job starts on time."
+    for dag in known:
+        if (dag.details["schedule"], dag.details["description"]) == (job.schedule, printable(job.command)):
+            yield f"the DAG {dag.dag_id} already runs this command at these times. Remove one of the two."
+
+
+def _next_steps(file: str | None, some_refused: bool, home: Path) -> str:
+    where = "wherever cron reads them" if file else "with `crontab -e`"
+    return (
+        "Cron still runs these jobs too. So that none runs twice:\n"
+        f"  1. Comment them out {where}.{' Leave the lines that were not taken.' * some_refused}\n"
+        f"  2. Start the scheduler, unless it is running: {command_for(home)} service install"
+    )
