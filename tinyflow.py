@@ -412,8 +412,11 @@ class PluginHooks:
         """Prepare an interpreter that tries will run in or be forked from. Bundled plugins only."""
 
     @_hookspec
-    def tinyflow_wind_up(self, is_last: bool) -> None:
-        """Complete what a try has left unfinished in its process. Unless `is_last`, its callbacks are yet to run."""
+    def tinyflow_wind_up(self, is_last: bool, patience: float) -> None:
+        """Complete what a try has left unfinished in its process, waiting up to `patience` seconds for threads.
+
+        Unless `is_last`, its callbacks are yet to run.
+        """
 
     @_hookspec
     def tinyflow_before_execute(self, task: BaseOperator, unrendered: BaseOperator, context: Context) -> None:
@@ -748,14 +751,14 @@ def _zone_name(zone: str | int | tzinfo) -> str | int:
 
 _TYPED_DATE = r"""
     (?: (?P<year>\d{4}) (?P<dash>[-/.]) (?P<month>\d\d?) (?P=dash) (?P<day>\d\d?)
-      | (?P<digits>\d{8})
+      | (?P<digits>[1-9]\d{7})
       | (?P<week>\d{4} -? W \d\d (?:-?\d)? )
       | (?P<words> \d\d? [\s-]+ [A-Z]{3,9} ,? [\s-]+ \d{4} | [A-Z]{3,9} \s+ \d\d? ,? \s+ \d{4} ) )
     (?: (?:[T_]|,?\s+)
         (?P<hour>\d\d|\d(?!\d))
         (?: (?P<colon>[:.]?) (?P<minute>\d\d) (?: (?P=colon) (?P<second>\d\d) (?:[.,](?P<fraction>\d+))? )? )?
         \s* (?P<half>AM|PM)? )?
-    \s* (?: Z | UTC | GMT )? (?P<offset> [+-] \d\d (?: :? \d\d ){0,2} )?
+    \s* (?: Z | UTC | GMT )? (?P<offset> [+-] \d\d (?: :? [0-5]\d ){0,2} )?
 """
 
 
@@ -772,7 +775,7 @@ def _parse_date(given: str) -> datetime:
         hour, offset = int(parts["hour"] or 0), parts["offset"] or ""
         if parts["half"]:
             hour = datetime.strptime(f"{hour} {parts['half']}", "%I %p").hour
-        if offset.startswith("-") and not parts["hour"]:
+        if offset.startswith("-") and not parts["minute"]:
             raise ValueError(f"{offset} could be a time or a zone")
         if not offset and text.endswith(("Z", "UTC", "GMT")):
             offset = "Z"
@@ -1342,6 +1345,11 @@ def _without_password(uri: str) -> str:
     return re.sub(r"(://[^\s/:@]*):[^\s/]+@", r"\1:***@", uri) if "@" in uri else uri
 
 
+def _without_secrets(uri: str) -> str:
+    client = current_client()
+    return Redactor(client.settings, {*client.secrets, *client.read_outside}).identifier(uri)
+
+
 class AssetRef(AssetCondition):
     """An asset known by one `field`: its uri, its name or an alias."""
 
@@ -1351,7 +1359,7 @@ class AssetRef(AssetCondition):
         self.key = (field, _without_password(value))
 
     def describe(self) -> dict[str, Json]:
-        return dict([self.key])
+        return {self.key[0]: _without_secrets(self.key[1])}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AssetRef) and self.key == other.key
@@ -1377,7 +1385,7 @@ class Asset(AssetRef):
         return AssetRef("name", name) if name else AssetRef("uri", uri.rstrip("/"))
 
     def describe(self) -> dict[str, Json]:
-        return {"uri": self.key[1], "name": _without_password(self.name)}
+        return {"uri": _without_secrets(self.key[1]), "name": _without_secrets(_without_password(self.name))}
 
     def __fspath__(self) -> str:
         return self.uri
@@ -2795,19 +2803,15 @@ class Graph:
         """For each setup, the tasks whose earlier tries must be gone before it runs again."""
         return {setup: scope.union(teardowns) for setup, teardowns, scope in self.scopes}
 
-    def with_setups(self, task_ids: Iterable[str], begun: Collection[str] | None = None) -> set[str]:
-        """These tasks, and the setups and teardowns that must run again with them.
-
-        Given the tasks that have `begun`, a setup is left alone unless one of its teardowns is among them.
-        """
+    def with_setups(self, task_ids: Iterable[str], standing: Collection[str] = ()) -> set[str]:
+        """These tasks, and the setups and teardowns that must run again with them, apart from the `standing` setups."""
         chosen = set(task_ids)
         count = -1
         while count != len(chosen):  # A setup that is added may lie in the scope of another.
             count = len(chosen)
             for setup, teardowns, scope in self.scopes:
-                is_torn_down = any(begun is None or teardown in begun for teardown in teardowns)
                 is_needed = setup in chosen or any(not self.nodes[one].is_teardown for one in scope & chosen)
-                if is_torn_down and is_needed:
+                if teardowns and is_needed and setup not in standing:
                     chosen |= {setup, *teardowns}
         return chosen
 
@@ -3755,6 +3759,13 @@ class Redactor:
         """A tag or an owner. One that is a plain word, such as "postgres", is no leak of a password like it."""
         return name if re.fullmatch(self._COMMON_WORD, name) else self.text(name)
 
+    def identifier(self, name: str) -> str:
+        """A name that things are looked up by. A short or plain password may well turn up in one by chance."""
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            if len(secret) >= 8 and not re.fullmatch(self._COMMON_WORD, secret):
+                name = name.replace(secret, "***")
+        return name
+
     def fields(self, fields: dict[str, Json], structure: Collection[str]) -> dict[str, Json]:
         """All fields masked, apart from those named in `structure`, which the scheduler decides with."""
         return {name: value if name in structure else self.value(value) for name, value in fields.items()}
@@ -4258,8 +4269,7 @@ def _time_limit(seconds: float | None, message: str) -> Iterator[None]:
 
 def _refuse_secret(name: str, what: str, redactor: Redactor) -> str:
     """A name cannot be masked or encrypted, since things are looked up by it."""
-    # A short or plain password may well turn up inside a name by chance.
-    if any(len(secret) >= 8 and secret in name and redactor.name(secret) != secret for secret in redactor.secrets):
+    if redactor.identifier(name) != name:
         raise AirflowException(f"{what} is stored as it is, so it must not hold a secret. Use another.")
     return name
 
@@ -4315,6 +4325,7 @@ class TaskRunner:
         self.prepared = False  # Whether `task` is already built and rendered.
         self.inputs = {(row[0], row[2]): row[3] for row in order["inputs"]}  # The XComs that came with the order.
         self._unsent: dict[str, tuple[str, int | None]] = {}
+        self.pushed: dict[str, tuple[str, int | None]] = {}
         for secret in order.get("secrets", ()):
             client.hide(secret)
         self.context = Context()
@@ -4337,7 +4348,7 @@ class TaskRunner:
             redactor = Redactor(settings, self.client.secrets)
             text = Codec.guard(text, redactor.secrets)
             key = key if key == RETURN_KEY else _refuse_secret(key, "An XCom's key", redactor)
-        self._unsent[key] = text, length
+        self._unsent[key] = self.pushed[key] = text, length
 
     def flush(self) -> None:
         if self._unsent:
@@ -4723,7 +4734,7 @@ def _serve_libraries(channel: Channel, settings: Settings, names: list[str]) -> 
         if unsafe:
             channel.socket.set_inheritable(True)  # The requests that wait in it are still unread.
             role = {"kind": "server", "preload": True, "fds": [channel.socket.fileno()]}
-            role["libraries"] = [name for name in names if name != unsafe]
+            role["libraries"] = [name for name in names if name.partition(".")[0] != unsafe.partition(".")[0]]
             os.execv(sys.executable, _interpreter(json.dumps(role), *settings.arguments))
     _serve_forks(channel, settings, None)
 
@@ -4912,18 +4923,19 @@ def _run_task_process(channel: Channel, spool: Spool, lock: int, output: int, da
     client.lock = spool.lock = lock
     is_wound_up = False
 
-    def wind_up(is_last: bool) -> None:
+    def wind_up(is_last: bool, patience: float = math.inf) -> None:
         nonlocal is_wound_up
         if not is_wound_up and os.getpid() == client.pid:
             is_wound_up = is_last
-            spool.settings.call("tinyflow_wind_up", is_last=is_last)
+            spool.settings.call("tinyflow_wind_up", is_last=is_last, patience=patience)
 
     _run_request(client, spool, dags, wind_up)
     runner = client.runner
     # A try that was told to stop does not wait for its threads.
     if runner and not isinstance(runner.error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
         client.runner = None  # From here on, TERM is fatal.
-        wind_up(is_last=True)
+        # A failure may have skipped whatever was to stop a thread, and the retry must not wait for that.
+        wind_up(is_last=True, patience=spool.settings.getfloat("core", "killed_task_cleanup_time"))
 
 
 def _run_request(
@@ -4960,7 +4972,7 @@ def _run_request(
         sys.stdout.flush()
         sys.stderr.flush()
         if (owed := client.call("finish", outcome)) is None:
-            spool.leave(outcome)
+            spool.leave(outcome | {"xcoms": runner.pushed})  # A restored database lacks those that were sent before.
             owed = runner.state in _CALLBACKS
         if not owed:
             return
@@ -5449,7 +5461,7 @@ class Executor:
         """The scheduler is stopping. Tries that are running go on."""
 
 
-_COPIED = "This try was started in another home, of which this one is a copy or a backup."
+_COPIED = "This try was started in another home, of which this one is a copy or a backup, or .run/ was lost."
 
 
 class _Process(_Peer, Worker):
@@ -7256,6 +7268,10 @@ class ActiveRun(RunView):
         """Made when a try needs them, so that a lost key fails that try and not the scheduler."""
         return _run_facts(self.store, self.run)
 
+    @property
+    def fingerprint(self) -> int:
+        return zlib.crc32(repr((self.run.conf, self.run.source)).encode(errors="replace"))
+
     def reload(self, run: RunRecord | None = None) -> None:
         if run:  # Someone has changed it. What runs from here on imports the DAG afresh.
             self.run = run
@@ -7707,6 +7723,9 @@ class Attempt:
         start = {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
         self.active_run.move(instance, TaskState.RUNNING, try_number=stray.try_number, **worker, **start)
         self.adopt(stray.try_number, *worker.values())
+        if stray.fingerprint != self.active_run.fingerprint:  # It does other work, so it is ended and done afresh.
+            self.active_run.move(instance, TaskState.RESTARTING, max_tries=instance.max_tries + 1)
+            self.reconcile()
         return True
 
     @property
@@ -8110,11 +8129,11 @@ class Planner:
             self._is_ours(dag)
 
     def _note_if_uncovered(self, dag: DagRecord, slot: DagRunInfo, following: DagRunInfo | None) -> None:
-        """Another run has this slot's date. If it covered other data than the slot would have, the slot is missed."""
+        """Another run has this slot's date. If it covered other data, or came too early, the slot is missed."""
         twin = self.store.get(RunRecord, dag_id=dag.dag_id, logical_date=slot.logical_date)
         if twin and twin.run_type != "scheduled":
             covered = twin.data_interval_start or twin.logical_date, twin.data_interval_end or twin.logical_date
-            if covered != slot.data_interval:
+            if covered != slot.data_interval or twin.queued_at < slot.data_interval.end:
                 until = following.run_after if following else slot.run_after + timedelta(seconds=1)
                 self.store.insert(MissedRecord, dag_id=dag.dag_id, first=slot.run_after, until=until)
                 log.warning(
@@ -8236,6 +8255,7 @@ class _JournalEntry(NamedTuple):
     map_index: int
     try_number: int
     pauses: int  # How often the try had been deferred or rescheduled before.
+    fingerprint: int  # Of its run's conf and code, since another run can be given the same id.
 
 
 class _Journal:
@@ -8249,7 +8269,16 @@ class _Journal:
     def add(self, attempt: Attempt, pid: int, resume: Json) -> None:
         assert attempt.worker
         run, pauses = attempt.active_run.run, resume["count"] if resume else 0
-        entry = (attempt.worker.spool.name, pid, run.dag_id, run.run_id, *attempt.key, attempt.try_number, pauses)
+        entry = (
+            attempt.worker.spool.name,
+            pid,
+            run.dag_id,
+            run.run_id,
+            *attempt.key,
+            attempt.try_number,
+            pauses,
+            attempt.active_run.fingerprint,
+        )
         line = self._lines[attempt] = json.dumps(entry).encode() + b"\n"
         with suppress(OSError):  # A full disk must not keep a recorded try from starting.
             self._file = self._file or Lock(self._path)
@@ -9554,6 +9583,10 @@ class Engine:
     def _protect_conf(self, conf: Json, run_id: str | None, secrets: set[str]) -> dict[str, Json]:
         """The columns that store a conf."""
         secrets.update(self.settings.gather("tinyflow_secrets_in", value=conf, settings=self.settings))
+        with suppress(TinyflowError):  # Without the key, nothing could read the stored ones either.
+            for kind, key, token in self.store.values(SecretRecord, "kind key value") if conf else ():
+                stored = {key if kind == "variable" else "": self.store.decrypt(token)}
+                secrets.update(self.settings.gather("tinyflow_secrets_in", value=stored, settings=self.settings))
         redactor = Redactor(self.settings, secrets)
         _refuse_secret(run_id or "", "A run's id", redactor)
         masked = redactor.value(conf)
@@ -9584,7 +9617,11 @@ class Engine:
                 if name in conf and conf[name] == param.get("default"):
                     del conf[name]
             elif name in conf or "default" not in param or param["default"] is None:
-                Param(param.get("default", NOTSET), schema=param["schema"]).resolve(conf.get(name, NOTSET), name)
+                try:
+                    Param(param.get("default", NOTSET), schema=param["schema"]).resolve(conf.get(name, NOTSET), name)
+                except ParamValidationError as error:
+                    secrets = self.settings.gather("tinyflow_secrets_in", value=conf, settings=self.settings)
+                    raise ParamValidationError(Redactor(self.settings, secrets).text(str(error))) from None
         return conf
 
     @_for_callers
@@ -9666,8 +9703,15 @@ class Engine:
         new = graph.new_since(run.graph)
         keys = {(task.task_id, task.map_index) for task in tasks if task.task_id in graph.nodes}
         wanted = {task_id for task_id, _ in keys} | new
-        begun = {task.task_id for task in stored if task.start_date} if only_torn_down else None
-        around = graph.with_setups(wanted, begun) - wanted
+        # A setup whose teardown is still to come has not been undone, and running it again would orphan its work.
+        begun = {task.task_id for task in stored if task.start_date or (task.end_date and not only_torn_down)}
+        unsuccessful = {task.task_id for task in stored if task.state != TaskState.SUCCESS} | wanted
+        standing = {
+            setup
+            for setup, teardowns, _ in graph.scopes
+            if begun.isdisjoint(teardowns) and (only_torn_down or setup not in unsuccessful)
+        }
+        around = graph.with_setups(wanted, standing) - wanted
         found = [
             task
             for task in stored

@@ -58,6 +58,36 @@ def stop(process):
     process.wait()
 
 
+def restore(home):
+    for suffix in ("", "-wal", "-shm"):
+        (home.path / f"tinyflow.db{suffix}").unlink(missing_ok=True)
+    shutil.copy(home.path.with_name("before.db"), home.path / "tinyflow.db")
+
+
+@pytest.mark.parametrize("value", ["first", "second"])
+def test_a_forgotten_try_brings_its_xcoms_and_serves_no_run_with_another_conf(home, value):
+    home.write_dag("""
+        with DAG("job"):
+            @task
+            def push(ti=None, dag_run=None):
+                ti.xcom_push("key", dag_run.conf["value"])
+                note("pushed")
+                wait_for("go")
+            push() >> task(lambda ti=None: ti.xcom_pull("push", key="key"), task_id="pull")()
+    """)
+    home.cli("db", "backup", "../before.db")
+    home.cli("dags", "trigger", "job", "-r", "same", "-c", '{"value": "first"}')
+    scheduler = home.start_cli("scheduler")
+    wait_until(home.notes)
+    stop(scheduler)
+    restore(home)
+    home.raise_flag("go")
+    home.cli("dags", "trigger", "job", "-r", "same", "-c", f'{{"value": "{value}"}}')
+    home.cli("scheduler", "--until-idle")
+    assert home.engine().get_run("job").result("pull") == value
+    assert len(home.notes()) == (1 if value == "first" else 2)
+
+
 def test_reading_a_backup_or_a_copy_changes_neither_it_nor_the_original(home, scheduler):
     home.cli("db", "backup", backup := str(home.path.with_name("backup.db")))
     before = dump(backup)
@@ -92,9 +122,7 @@ def test_a_scheduler_on_a_copy_neither_kills_nor_repeats_the_originals_task(home
 def test_a_restored_database_adopts_the_try_that_it_has_forgotten(home, scheduler, how, has_ended):
     scheduler.send_signal(how)
     scheduler.wait()
-    for suffix in ("", "-wal", "-shm"):
-        (home.path / f"tinyflow.db{suffix}").unlink(missing_ok=True)
-    shutil.copy(home.path.with_name("before.db"), home.path / "tinyflow.db")
+    restore(home)
     if has_ended:
         home.raise_flag("go")
         wait_until(lambda: list(home.path.glob(".run/*.outcome")))

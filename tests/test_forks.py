@@ -53,7 +53,7 @@ def test_the_rehearsal_takes_the_path_of_a_try_that_succeeds(home, libraries):
         import json, tinyflow
         send, said = tinyflow.Channel.send, []
         tinyflow.Channel.send = lambda channel, *message: (said.append(message), send(channel, *message))
-        tinyflow._rehearse(tinyflow.Settings(), {libraries})
+        tinyflow._warm_up(tinyflow.Settings(), {libraries})
         print(json.dumps(said[-1]))
     """
     kind, outcome = json.loads(home.run(sys.executable, home.write("script.py", script)).stdout)

@@ -57,6 +57,14 @@ CHANGED = {
     "a listing": ("import glob; VALUE = sorted(glob.glob(f'{OUTSIDE}/data/*'))", WRITE),
     "a folder": ("VALUE = os.path.isdir(f'{OUTSIDE}/data')", "import shutil; shutil.rmtree(f'{OUTSIDE}/data')"),
     "a local module": ("from helper import VALUE", "import helper; open(helper.__file__, 'w').write('VALUE = 2')"),
+    "a package's data": (
+        "import pkgutil; VALUE = pkgutil.get_data('helper', '../../data/old')",
+        "open(f'{OUTSIDE}/data/old', 'w').write('new')",
+    ),
+    "the sizes in a listing": (
+        "VALUE = [entry.stat().st_size for entry in os.scandir(f'{OUTSIDE}/data')]",
+        "open(f'{OUTSIDE}/data/old', 'a').write('more')",
+    ),
     "a database": (
         "import sqlite3; VALUE = sqlite3.connect(f'{OUTSIDE}/db').execute('PRAGMA user_version').fetchone()",
         "sqlite3.connect(f'{OUTSIDE}/db').execute('PRAGMA user_version = 7')",
@@ -151,6 +159,8 @@ def test_a_library_stays_imported_while_each_task_imports_the_file(home):
 UNSAFE = {
     "a thread": "import threading; threading.Thread(target=time.sleep, args=[60], daemon=True).start()",
     "a generator": "import random; generator = random.Random()",
+    "a unique value": "import uuid; BATCH = uuid.uuid4()",
+    "a token": "import secrets; KEY = secrets.token_hex()",
     "a socket": "import socket; pair = socket.socketpair()",
 }
 
@@ -167,6 +177,67 @@ def test_a_library_sees_the_environment_that_the_file_sets_before_importing_it(h
     install(home, "tuned", "THREADS = os.environ.get('THREADS')")
     top_level = "os.environ['THREADS'] = '1'\nimport tuned; VALUE = tuned.THREADS"
     assert seen_by_two_tasks(home, top_level) == ("1", "1")
+
+
+def test_a_library_reads_its_settings_again_once_they_have_changed(home):
+    settings = str(home.write("../company.cfg", "old"))
+    install(home, "company", f"with open({settings!r}) as file: VALUE = file.read()")
+    change = f"open({settings!r}, 'w').write('new')"
+    assert seen_by_two_tasks(home, "from company import VALUE", change) == ("old", "new")
+
+
+REDIRECTS = {
+    "sys.path": "sys.path.insert(0, f'{OUTSIDE}/other/site-packages')",
+    "sys.modules": "sys.modules['engine'] = __import__('spare')",
+}
+
+
+@pytest.mark.parametrize("redirect", REDIRECTS.values(), ids=REDIRECTS)
+def test_a_library_gets_the_modules_that_the_file_has_chosen_for_it(home, redirect):
+    install(home, "engine", "VALUE = 'installed'")
+    install(home, "spare", "VALUE = 'chosen'")
+    install(home, "client", "from engine import VALUE")
+    home.write("../other/site-packages/engine.py", "VALUE = 'chosen'")
+    assert seen_by_two_tasks(home, f"import sys; {redirect}\nfrom client import VALUE") == ("chosen", "chosen")
+
+
+def test_a_retry_does_not_wait_for_a_thread_that_the_failure_left_running(home):
+    home.env["TINYFLOW__CORE__KILLED_TASK_CLEANUP_TIME"] = "0.2"
+    home.write_dag("""
+        import threading
+        with DAG("job"):
+            @task(retries=1, retry_delay=0)
+            def work(ti=None):
+                if ti.try_number == 1:
+                    threading.Thread(target=time.sleep, args=[600]).start()
+                    raise ValueError
+            work()
+    """)
+    assert run_job(home).task("work").try_number == 2
+
+
+def test_wrapped_files_are_whole_before_the_next_task_begins_also_with_a_callback(home):
+    home.write_dag("""
+        import gzip, io, zipfile
+        KEPT = []
+        with DAG("job"):
+            @task(on_success_callback=lambda context: wait_for("ledger"))
+            def work():
+                KEPT.append(io.BufferedWriter(gzip.open(f"{OUTSIDE}/rows.gz", "wb")))
+                KEPT.append(zipfile.ZipFile(f"{OUTSIDE}/rows.zip", "w").open("member", "w"))
+                for file in KEPT:
+                    file.write(b"row")
+
+            @task
+            def read():
+                try:
+                    return gzip.open(f"{OUTSIDE}/rows.gz").read(), zipfile.ZipFile(f"{OUTSIDE}/rows.zip").read("member")
+                finally:
+                    note("read")
+
+            work() >> read()
+    """)
+    assert run_job(home).result("read") == (b"row", b"row")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It counts threads in /proc.")
@@ -246,11 +317,13 @@ def test_files_are_closed_and_exit_handlers_run(home, fails):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="It needs /dev/full.")
-def test_data_that_cannot_be_flushed_fails_the_task(home):
-    home.write_dag("""
+@pytest.mark.parametrize("opener", ["open", "gzip.open"])
+def test_data_that_cannot_be_flushed_fails_the_task(home, opener):
+    home.write_dag(f"""
+        import gzip
         KEPT = []
         with DAG("job"):
-            task(lambda: KEPT.append(open("/dev/full", "w")) or KEPT[0].write("row"), task_id="work")()
+            task(lambda: KEPT.append({opener}("/dev/full", "wt")) or KEPT[0].write("row"), task_id="work")()
     """)
     home.cli("dags", "run", "job", status=1)
     assert "No space left" in home.engine().get_run("job").task("work").error

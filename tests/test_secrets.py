@@ -98,7 +98,7 @@ HANDED_ON = """
                 task_display_name=TOKEN,
             )
 
-        @task(outlets=[Asset(f"postgres://me:{TOKEN}@host/orders")])
+        @task(outlets=[Asset(f"postgres://me:{TOKEN}@host/orders"), Asset(f"https://host/?key={TOKEN}")])
         def by_hand():
             trigger_dag("child", conf={"key": TOKEN})
             return ObjectStoragePath("memory://bucket/file", secret="CANARY" + "-option")
@@ -144,3 +144,13 @@ def test_a_name_that_holds_a_secret_is_refused(home):
     """)
     home.cli("dags", "run", "job", status=1)
     assert all("must not hold a secret" in task.error for task in home.engine().get_run("job").tasks())
+
+
+def test_a_typed_conf_is_checked_against_the_stored_secrets_and_a_bad_one_is_not_quoted(home):
+    home.cli("connections", "add", "shop", "--conn-uri", "postgres://me:CANARY-connection@host/db")
+    home.write_dag("from tinyflow import Param\ndag = DAG('job', params={'password': Param('', maxLength=4)})")
+    conf = '{"dsn": "CANARY-connection", "tokenizer": "plain-words-1", "max_tokens": 4096}'
+    home.cli("dags", "trigger", "job", "--conf", conf)
+    assert home.engine().get_run("job").record.conf == {"dsn": "***", "tokenizer": "plain-words-1", "max_tokens": 4096}
+    refusal = home.cli("dags", "trigger", "job", "--conf", '{"password": "CANARY-long"}', status=1).stderr
+    assert "too long" in refusal and "CANARY" not in refusal

@@ -115,6 +115,13 @@ def test_a_run_that_is_stopped_before_its_setup_has_ended_owes_no_teardown(drive
     assert run.state == "failed" and driver.finish(run) == ["setup"]
 
 
+def test_a_clear_leaves_a_setup_that_still_stands_so_that_a_cancel_tears_it_down(driver):
+    run = driver.start(SCOPE.format(""), hold="first")
+    driver.engine.clear(run, preview := tasks_to_clear(run, ["first"]))
+    driver.engine.cancel(run)
+    assert labels(preview) == ["first"] and driver.finish(run) == ["setup", "first", "teardown"]
+
+
 def test_a_second_cancel_stops_the_teardown(driver):
     driver.home.raise_flag("hold teardown")
     run = driver.start(SCOPE.format(""), hold="first")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +11,15 @@ from tinyflow import Redactor, Settings, current_client, mask_text
 
 _WORDS = "api_key apikey authorization passphrase passwd password private_key secret token keyfile_dict service_account"
 _WORDS += " access_key account_key connection_string credential webhook"
+# In work with language, a token is a word.
+_COUNTS_OF_WORDS = r"tokeni[sz]|(?:^|_)(?:max|min|num|n|total)_(?:[a-z]+_)?tokens|token_(?:count|limit)"
 SHORTEST = 4  # Masking "1" or "true" would garble every log, and hide nothing.
 
 
 def is_sensitive(name: str, settings: Settings) -> bool:
     words = f"{_WORDS} {settings.get('core', 'sensitive_var_conn_names', '')}".replace(",", " ")
-    return any(word in name.lower().replace("-", "_") for word in words.lower().replace("-", "_").split())
+    name = re.sub(_COUNTS_OF_WORDS, "", name.lower().replace("-", "_"))
+    return any(word in name for word in words.lower().replace("-", "_").split())
 
 
 def spellings(secret: str) -> set[str]:
@@ -57,7 +61,6 @@ def _parsed(text: str) -> Any:
 
 def _passwords_in_urls(text: str) -> Iterator[str]:
     if "://" in text:
-        import re
         from urllib.parse import unquote
 
         for password in re.findall(r"://[^\s/:@\"]*:([^\s/\"]+)@", text):

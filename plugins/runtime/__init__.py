@@ -65,8 +65,8 @@ def tinyflow_import_libraries(names: Sequence[str], settings: Settings) -> str |
 
 
 @hookimpl(trylast=True)
-def tinyflow_wind_up(is_last: bool) -> None:
-    sys.modules[f"{__name__}.exiting"].wind_up(is_last)
+def tinyflow_wind_up(is_last: bool, patience: float) -> None:
+    sys.modules[f"{__name__}.exiting"].wind_up(is_last, patience)
 
 
 @hookimpl(trylast=True)

@@ -8,16 +8,17 @@ from __future__ import annotations
 import functools
 import os
 import random
+import re
 import stat
 import sys
 import time
 import uuid
 from collections.abc import Callable
-from types import FrameType
+from contextlib import suppress
+from types import CodeType, FrameType
 from typing import Any, ClassVar, Literal
 
 import tinyflow
-import tinyflow_hooks
 import tinyflow_plugins
 from tinyflow import ImportFindings, file_signature
 from tinyflow_plugins.runtime import forking
@@ -44,7 +45,13 @@ _READ_BY_THEMSELVES = frozenset(("pyarrow",))
 _PYTHON = os.path.dirname(os.__file__) + os.sep
 _PLUGINS = tinyflow_plugins.__path__[0] + os.sep
 # Connection hooks and secrets backends read on the DAG's behalf, so what they do counts.
-_FOR_THE_USER = (tinyflow_hooks.__path__[0] + os.sep, f"{_PLUGINS}connections{os.sep}backends.py")
+_FOR_THE_USER = (os.path.join(tinyflow.bundled_modules()[1].__path__[0], ""), f"{_PLUGINS}connections/backends.py")
+# What a library reads here while it is imported belongs to the machine, and is not its settings.
+_OF_THE_MACHINE = re.compile(
+    r"^/(usr|lib\w*|proc|sys|dev|System)/|^/etc/(ssl|localtime|timezone|mime|os-release|debian_version)|/\.cache/"
+)
+# Code that uses these names may change what a later import does.
+_CHANGES_IMPORTS = frozenset(("modules", "meta_path", "path_hooks", "patch", "patch_all", "monkey_patch"))
 _CHANGED_LATELY = [0, 0, 0]  # No file has this signature.
 
 
@@ -74,7 +81,7 @@ def _is_for_the_user(frame: FrameType | None) -> bool:
     through_library = False
     while frame:
         path = frame.f_code.co_filename
-        if path.startswith("<frozen importlib"):
+        if path.startswith("<frozen importlib") and frame.f_code.co_name != "get_data":  # pkgutil calls that too.
             return False
         if author_of(path) == "user":
             return True
@@ -93,7 +100,7 @@ class Spy:
 
     def __init__(self) -> None:
         self._descriptors = forking.open_descriptors()
-        self._has_seeded = self._has_resource = False
+        self._has_seeded = self._has_resource = self._has_unique_value = False
         self._originals: list[tuple[Any, str, Any]] = []
         for owner, name in (*_LOOKS, *_UNIQUE_VALUES, *_OTHER_CHANGING_VALUES, (random.Random, "seed")):
             if hasattr(owner, name):
@@ -108,11 +115,25 @@ class Spy:
         """Take in an event that comes from a library's own import."""
         self._has_seeded |= event in ("seed", "_urandom") and not is_seeded(event, arguments)
         self._has_resource |= event in _OWN_RESOURCES
+        is_token = event == "_urandom" and frame.f_code.co_name == "randbytes"
+        if (event in ("urandom", "uuid1") or is_token) and author_of(importing_file(frame)) == "library":
+            self._has_unique_value = True
+        is_read = event == "open" and not isinstance(arguments[0], int) and not arguments[2] & os.O_CREAT
+        if is_read and author_of(importing_file(frame)) == "library":
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            if author_of(path) == "user" and not _OF_THE_MACHINE.search(path) and os.path.isfile(path):
+                self.on_library_settings(path)
+
+    def on_library_settings(self, path: str) -> None:
+        """A library has read a file that is not its own while it was imported."""
+        raise NotImplementedError
 
     def fork_hazard(self) -> str | None:
         """What has been left behind, by anyone, that forks would trip over."""
         if self._has_resource or forking.open_descriptors() - self._descriptors:
             return "it leaves a file, a folder or a connection of its own"
+        if self._has_unique_value:
+            return "a library makes a unique value when it is imported"
         is_seeded_unseen = any(package in sys.modules for package in forking.NEVER_FORKED)
         if is_seeded_unseen or forking.has_used_numpy_random() or (self._has_seeded and forking.has_own_generator()):
             return "it leaves a random generator"
@@ -168,6 +189,7 @@ class ImportWatch(Spy):
         self._opaque: str | None = None
         self._has_set_up = False  # The user's code has changed what a library finds when it is imported.
         self._streams = sys.stdout, sys.stderr
+        self._module_path = tuple(os.path.join(os.path.abspath(folder), "") for folder in sys.path)
         self._randomness = random.getstate()
         super().__init__()
 
@@ -182,6 +204,8 @@ class ImportWatch(Spy):
             self._doubt = self._doubt or "it writes to a file"
         elif event in _READS or (os, event) in _LOOKS:
             self._on_read(event, arguments[0] if arguments else None)
+            if event == "os.scandir" and author_of(frame.f_code.co_filename) == "user":
+                self._on_scan(arguments[0])
         elif not (event == "getpid" and frame.f_globals.get("__name__") == "logging"):
             self._doubt = self._doubt or f"it calls {event}"
 
@@ -199,6 +223,15 @@ class ImportWatch(Spy):
         else:
             self._note_file(path)
 
+    def _on_scan(self, folder: Any) -> None:
+        """The entries that `os.scandir` gives tell their sizes and times unseen."""
+        with suppress(OSError, TypeError):
+            for entry in list(os.scandir(folder)):
+                self._note_file(os.path.abspath(os.fsdecode(entry.path)))
+
+    def on_library_settings(self, path: str) -> None:
+        self._note_file(path)
+
     def _note_file(self, path: str) -> None:
         signature = file_signature(path)
         if signature and abs(time.time_ns() - signature[0]) < 20_000_000:  # It could change again at the same time.
@@ -208,14 +241,25 @@ class ImportWatch(Spy):
     def _on_exec(self, code: Any, frame: FrameType) -> None:
         path = getattr(code, "co_filename", "<string>")
         author = author_of(path)
+        is_direct = author in ("user", "library") and author_of(importing_file(frame)) != "library"
         if author == "user":
-            self._has_user_code = True
-            imported = {name.partition(".")[0] for name in code.co_names}
-            self._opaque = self._opaque or min(imported & _READ_BY_THEMSELVES, default=None)
-            if frame.f_code.co_filename.startswith("<frozen importlib"):  # The DAG's own source is the run's to keep.
-                self._note_file(path)
-        elif author == "library" and author_of(importing_file(frame)) != "library":
+            self._on_user_code(code, frame)
+        elif author == "library" and is_direct:
             self._on_library(path)
+        is_shadow = (
+            not path.startswith(self._module_path) if author == "library" else author == "user" and not is_direct
+        )
+        if is_shadow and self._library_files:  # Without this file's `sys.path`, the library would find other modules.
+            self._library_files[next(reversed(self._library_files))] = False
+            self._has_set_up = True
+
+    def _on_user_code(self, code: CodeType, frame: FrameType) -> None:
+        self._has_user_code = True
+        names = {name.partition(".")[0] for name in code.co_names}
+        self._opaque = self._opaque or min(names & _READ_BY_THEMSELVES, default=None)
+        self._has_set_up |= not names.isdisjoint(_CHANGES_IMPORTS)
+        if frame.f_code.co_filename.startswith("<frozen importlib"):  # The DAG's own source is the run's to keep.
+            self._note_file(code.co_filename)
 
     def _on_library(self, path: str) -> None:
         """One that is imported after `os.environ["OMP_NUM_THREADS"] = "1"`, say, must not be imported ahead of that."""

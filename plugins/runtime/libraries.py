@@ -13,12 +13,15 @@ from tinyflow_plugins.runtime.import_watch import Spy, author_of
 
 
 class _LibraryWatch(Spy):
-    has_run_user_code = False  # That is imported afresh for each run, also if a library is what imports it.
+    is_users_own = False  # It has run the user's code or read the user's settings, which each run gets afresh.
+
+    def on_library_settings(self, path: str) -> None:
+        self.is_users_own = True
 
     def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         super().on_event(event, arguments, frame)
         if event == "exec" and author_of(getattr(arguments[0], "co_filename", "<string>")) == "user":
-            self.has_run_user_code = True
+            self.is_users_own = True
 
 
 def _refuse(question: str, arguments: Any) -> Any:
@@ -41,7 +44,7 @@ def import_libraries(names: Sequence[str], settings: Settings) -> str | None:
         finally:
             watch.stop()
         has_loaded_plugins = "plugins" in vars(settings)
-        if watch.has_run_user_code or has_loaded_plugins or watch.fork_hazard():
+        if watch.is_users_own or has_loaded_plugins or watch.fork_hazard():
             return name
     forking.opaque_package()  # Once, for all forks.
     return None
