@@ -23,12 +23,14 @@ NAMES = {
 
 def operators_in(package: str, names: dict[str, str]) -> list[type]:
     """The operator classes among a bundled package's `NAMES`."""
-    found = (
-        getattr(importlib.import_module(f"{package}.{module}"), name)
-        for module in names
-        for name in names[module].split()
-    )
-    return [kind for kind in found if isinstance(kind, type) and issubclass(kind, BaseOperator)]
+    operators = []
+    for module_name, exported in names.items():
+        module = importlib.import_module(f"{package}.{module_name}")
+        for name in exported.split():
+            found = getattr(module, name)
+            if isinstance(found, type) and issubclass(found, BaseOperator):
+                operators.append(found)
+    return operators
 
 
 @hookimpl
@@ -38,8 +40,10 @@ def tinyflow_operators() -> Iterable[type]:
 
 @hookimpl
 def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
-    usual = [] if dag else ["empty", "bash", "python", "branch", "wiring", "trigger_dagrun"]
-    return ["subprocess", "tempfile", *(f"{__name__}.{name}" for name in usual)]
+    modules = ["subprocess", "tempfile"]
+    if not dag:
+        modules += [f"{__name__}.{name}" for name in ("empty", "bash", "python", "branch", "wiring", "trigger_dagrun")]
+    return modules
 
 
 @hookimpl

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import AirflowException, AirflowSkipException, BaseOperator, Context, current_client
 from tinyflow_plugins.operators.shell import Finished, run_command
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import OperatorOptions
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
 
 
 def run_bash(script: str, env: Mapping[str, Any] | None, cwd: str | None = None, encoding: str = "utf-8") -> Finished:
+    """Run a script with Bash, with its output in the task's log."""
     import shutil
     import tempfile
 
@@ -20,7 +24,10 @@ def run_bash(script: str, env: Mapping[str, Any] | None, cwd: str | None = None,
         raise AirflowException(f"A Bash command must be text, not {script!r}.")
     if cwd is not None and not os.path.isdir(cwd):
         raise AirflowException(f"The working folder {cwd!r} does not exist.")
-    bash, variables = shutil.which("bash") or "bash", None if env is None else {k: str(v) for k, v in env.items()}
+    bash = shutil.which("bash") or "bash"
+    variables = None
+    if env is not None:
+        variables = {name: str(value) for name, value in env.items()}
     if len(script.encode(errors="replace")) < _LONGEST_ARGUMENT:
         return run_command([bash, "-c", script], variables, cwd, encoding)
     with tempfile.NamedTemporaryFile("w", suffix=".sh", encoding="utf-8") as file:
@@ -30,14 +37,18 @@ def run_bash(script: str, env: Mapping[str, Any] | None, cwd: str | None = None,
 
 def guard(task: BaseOperator, env: Mapping[str, Any] | None) -> None:
     """Refuse to start Bash if the run's conf would be code to it."""
-    if (runner := current_client().runner) and runner.request.run.conf:
+    runner = current_client().runner
+    if runner and runner.request.run.conf:
         from tinyflow_plugins.operators.shell_guard import check_start
 
         check_start(task, env, runner.context)
 
 
 def check_exit(finished: Finished, skip_codes: int | Container[int] | None, what: str) -> None:
-    if finished.exit_code in ([skip_codes] if isinstance(skip_codes, int) else skip_codes or ()):
+    """Skip or fail the task, if a command's exit status calls for that. `what` names the command in the message."""
+    if isinstance(skip_codes, int):
+        skip_codes = [skip_codes]
+    if skip_codes and finished.exit_code in skip_codes:
         raise AirflowSkipException(f"{what} exited with status {finished.exit_code}.")
     if finished.exit_code:
         raise AirflowException(f"{what} exited with status {finished.exit_code}.")
@@ -61,16 +72,24 @@ class BashOperator(BaseOperator):
         skip_exit_code: int | None = None,
         cwd: str | None = None,
         output_processor: Callable[[str], Any] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.bash_command, self.env, self.append_env, self.cwd = bash_command, env, append_env, cwd
-        self.output_encoding, self.output_processor = output_encoding, output_processor
+        self.bash_command = bash_command
+        self.env = env
+        self.append_env = append_env
+        self.cwd = cwd
+        self.output_encoding = output_encoding
+        self.output_processor = output_processor
         self.skip_on_exit_code = skip_on_exit_code if skip_exit_code is None else skip_exit_code
 
     def execute(self, context: Context) -> Any:
         guard(self, self.env)
-        env = {**os.environ, **self.env} if self.env is not None and self.append_env else self.env
+        env = self.env
+        if env is not None and self.append_env:
+            env = {**os.environ, **env}
         finished = run_bash(self.bash_command, env, self.cwd, self.output_encoding)
         check_exit(finished, self.skip_on_exit_code, "The command")
-        return self.output_processor(finished.output) if self.output_processor else finished.output
+        if self.output_processor:
+            return self.output_processor(finished.output)
+        return finished.output

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import (
+    DAG,
     AirflowException,
     BaseOperator,
     Context,
@@ -18,29 +19,48 @@ from tinyflow import (
 )
 from tinyflow_plugins.operators.python import PythonOperator
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import PythonOptions
+
 
 def skip(tasks: Iterable[BaseOperator]) -> None:
     """Have these tasks skipped once the running task succeeds."""
-    if runner := current_client().runner:
+    runner = current_client().runner
+    if runner:
         runner.skips.update(task.task_id for task in tasks)
+
+
+def _chosen_names(choice: Any) -> list[str]:
+    """What a branch has returned, as a list of ids."""
+    if choice is None:
+        return []
+    is_several = isinstance(choice, Iterable) and not isinstance(choice, str)
+    names = list(choice) if is_several else [choice]
+    if not all(isinstance(name, str) for name in names):
+        raise AirflowException(f"A branch must give a task id, a list of them or None, not {choice!r}.")
+    return names
+
+
+def _task_ids_for(name: str, dag: DAG) -> set[str]:
+    """The task with this id, or the roots of the group with it."""
+    if name in dag.task_dict:
+        return {name}
+    if name in dag.task_group_dict:
+        return {root.task_id for root in dag.task_group_dict[name].roots}
+    hint = did_you_mean(name, [*dag.task_dict, *dag.task_group_dict])
+    raise AirflowException(f"The branch chose {name!r}, which is no task or group of this DAG.{hint}")
 
 
 def follow(task: BaseOperator, choice: Any) -> Any:
     """Skip the children of `task`, except the chosen tasks, the roots of chosen groups and whatever follows those."""
-    dag, several = task.get_dag(), isinstance(choice, Iterable) and not isinstance(choice, str)
-    names = list(choice) if several else [] if choice is None else [choice]
-    if not all(isinstance(name, str) for name in names):
-        raise AirflowException(f"A branch must give a task id, a list of them or None, not {choice!r}.")
+    dag = task.get_dag()
     chosen: set[str] = set()
-    for name in names:
-        if name not in dag.task_dict and name not in dag.task_group_dict:
-            hint = did_you_mean(name, [*dag.task_dict, *dag.task_group_dict])
-            raise AirflowException(f"The branch chose {name!r}, which is no task or group of this DAG.{hint}")
-        chosen |= {name} if name in dag.task_dict else {root.task_id for root in dag.task_group_dict[name].roots}
-    chosen |= reach(
-        chosen & task.downstream_task_ids or chosen - {task.task_id},
-        lambda name: dag.task_dict[name].downstream_task_ids,
-    )
+    for name in _chosen_names(choice):
+        chosen |= _task_ids_for(name, dag)
+    starts = chosen & task.downstream_task_ids
+    if not starts:
+        starts = chosen - {task.task_id}
+    chosen |= reach(starts, lambda task_id: dag.task_dict[task_id].downstream_task_ids)
     skip(child for child in task.downstream_list if child.task_id not in chosen and not child.is_teardown)
     return choice
 
@@ -49,7 +69,9 @@ class SkipMixin:
     """Airflow's spelling of `skip` and `follow`, for operators that choose for themselves."""
 
     def skip(self, *arguments: Any, tasks: Iterable[BaseOperator] | None = None, **more: Any) -> None:
-        skip(next(one for one in reversed(arguments) if isinstance(one, Iterable)) if tasks is None else tasks)
+        if tasks is None:  # Their position differs between Airflow's versions.
+            tasks = next(argument for argument in reversed(arguments) if isinstance(argument, Iterable))
+        skip(tasks)
 
     def skip_all_except(self, ti: Any, branch_task_ids: Any) -> None:
         follow(ti.task, branch_task_ids)
@@ -69,6 +91,8 @@ class BaseBranchOperator(BaseOperator, SkipMixin):
 
 
 class BranchPythonOperator(PythonOperator, SkipMixin):
+    """Follows the tasks or groups whose ids its function returns, and skips its other children."""
+
     def execute(self, context: Context) -> Any:
         return follow(self, super().execute(context))
 
@@ -76,12 +100,13 @@ class BranchPythonOperator(PythonOperator, SkipMixin):
 class ShortCircuitOperator(PythonOperator, SkipMixin):
     """If the result is false, skips all that follows; or only its children, leaving the rest to their trigger rules."""
 
-    def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
+    def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Unpack[PythonOptions]) -> None:
         super().__init__(**kwargs)
         self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
 
     def execute(self, context: Context) -> Any:
-        if not (result := super().execute(context)):
+        result = super().execute(context)
+        if not result:
             skip(task for task in self._tasks_to_skip() if not task.is_teardown)
         return result
 
@@ -102,11 +127,14 @@ class LatestOnlyOperator(BaseBranchOperator):
     """Skips its children in a scheduled run that a later slot has overtaken."""
 
     def choose_branch(self, context: Context) -> list[str]:
-        run, children = context["dag_run"], sorted(self.downstream_task_ids)
+        run = context["dag_run"]
+        children = sorted(self.downstream_task_ids)
         if run.external_trigger or not run.data_interval_end:
             return children
         following = self.get_dag().timetable.next_dagrun_info(
             last_automated_data_interval=DataInterval(run.data_interval_start, run.data_interval_end),
             restriction=TimeRestriction(None, None, catchup=True),
         )
-        return [] if following and following.data_interval.end < datetime.now(UTC) else children
+        if following and following.data_interval.end < datetime.now(UTC):
+            return []
+        return children

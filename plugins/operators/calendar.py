@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from datetime import UTC, datetime, time
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import AirflowException, Context, to_aware
 from tinyflow_plugins.operators.branch import BaseBranchOperator
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import OperatorOptions, TimeBranchOptions
 
 
 class WeekDay(IntEnum):
@@ -32,7 +35,9 @@ class WeekDay(IntEnum):
 
 def moment_of(context: Context, use_logical_date: bool) -> datetime:
     """The run's logical date, or else now, in the DAG's time zone."""
-    moment = context.get("logical_date") or context["dag_run"].run_after if use_logical_date else datetime.now(UTC)
+    moment = datetime.now(UTC)
+    if use_logical_date:
+        moment = context.get("logical_date") or context["dag_run"].run_after
     return datetime.fromtimestamp(moment.timestamp(), context["dag"].timezone)
 
 
@@ -45,10 +50,11 @@ class _BranchOnTime(BaseBranchOperator):
         use_task_logical_date: bool = False,
         use_task_execution_date: bool = False,
         use_task_execution_day: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.follow_task_ids_if_true, self.follow_task_ids_if_false = follow_task_ids_if_true, follow_task_ids_if_false
+        self.follow_task_ids_if_true = follow_task_ids_if_true
+        self.follow_task_ids_if_false = follow_task_ids_if_false
         self.use_task_logical_date = use_task_logical_date or use_task_execution_date or use_task_execution_day
 
     def holds_at(self, moment: datetime) -> bool:
@@ -60,30 +66,41 @@ class _BranchOnTime(BaseBranchOperator):
 
 
 class BranchDayOfWeekOperator(_BranchOnTime):
-    def __init__(self, *, week_day: Any, **kwargs: Any) -> None:
+    def __init__(self, *, week_day: Any, **kwargs: Unpack[TimeBranchOptions]) -> None:
         super().__init__(**kwargs)
-        self.week_day, self._days = week_day, WeekDay.validate_week_day(week_day)
+        self.week_day = week_day
+        self._days = WeekDay.validate_week_day(week_day)
 
     def holds_at(self, moment: datetime) -> bool:
         return moment.isoweekday() in self._days
+
+
+def _target_near(moment: datetime, target: datetime | time | None) -> datetime:
+    """A target as a datetime to compare with `moment`. A time is on the same day, and no target is no limit."""
+    if isinstance(target, time):
+        target = datetime.combine(moment, target)
+    return to_aware(target or moment, moment.tzinfo)
 
 
 class BranchDateTimeOperator(_BranchOnTime):
     """True between the two targets. Times of day may wrap past midnight."""
 
     def __init__(
-        self, *, target_lower: datetime | time | None = None, target_upper: datetime | time | None = None, **kwargs: Any
+        self,
+        *,
+        target_lower: datetime | time | None = None,
+        target_upper: datetime | time | None = None,
+        **kwargs: Unpack[TimeBranchOptions],
     ) -> None:
         super().__init__(**kwargs)
         if target_lower is None and target_upper is None:
             raise AirflowException(f"Task {self.task_id!r} needs target_lower, target_upper or both.")
-        self.target_lower, self.target_upper = target_lower, target_upper
+        self.target_lower = target_lower
+        self.target_upper = target_upper
 
     def holds_at(self, moment: datetime) -> bool:
-        lower, upper = (
-            to_aware(datetime.combine(moment, target) if isinstance(target, time) else target, moment.tzinfo)
-            for target in (self.target_lower or moment, self.target_upper or moment)
-        )
+        lower = _target_near(moment, self.target_lower)
+        upper = _target_near(moment, self.target_upper)
         if isinstance(self.target_lower, time) and isinstance(self.target_upper, time) and upper < lower:
             return moment >= lower or moment <= upper
         return lower <= moment <= upper

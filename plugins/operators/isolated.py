@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import importlib
 import inspect
 import os
-import pickle
 import shutil
 import sys
 import tempfile
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import AirflowException, Context, Lock, MappedResults, current_settings
 from tinyflow_plugins.operators.bash import check_exit
 from tinyflow_plugins.operators.branch import follow
 from tinyflow_plugins.operators.python import PythonOperator, determine_kwargs
 from tinyflow_plugins.operators.shell import run_command
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import IsolatedOptions, PythonOptions
 
 # The arguments and the result pass as pickles, between this try and its own child, in a private folder.
 _SCRIPT = """from __future__ import annotations
@@ -42,7 +45,9 @@ def source_of(function: Any) -> str:
         source = inspect.getsource(function)
     except OSError as error:
         raise AirflowException(f"Cannot send {function.__name__} to another interpreter: {error}.") from None
-    definition = ast.parse("if 1:\n" * source[0].isspace() + source)  # Dedenting would change its strings.
+    if source[0].isspace():
+        source = f"if 1:\n{source}"  # Dedenting would change its strings.
+    definition = ast.parse(source)
     node = next(one for one in ast.walk(definition) if isinstance(one, ast.FunctionDef | ast.AsyncFunctionDef))
     node.decorator_list = []
     return ast.unparse(node)
@@ -52,9 +57,13 @@ def _portable(value: Any) -> Any:
     """The value without the types that only our own environment has."""
     if isinstance(value, datetime) and type(value) is not datetime:
         return datetime.fromisoformat(value.isoformat())
-    if isinstance(value, MappedResults) or type(value) in (list, tuple):
-        return (tuple if isinstance(value, tuple) else list)(map(_portable, value))
-    return {key: _portable(part) for key, part in value.items()} if type(value) is dict else value
+    if type(value) is list or isinstance(value, MappedResults):
+        return [_portable(item) for item in value]
+    if type(value) is tuple:
+        return tuple(_portable(item) for item in value)
+    if type(value) is dict:
+        return {key: _portable(item) for key, item in value.items()}
+    return value
 
 
 class _IsolatedPython(PythonOperator):
@@ -71,44 +80,62 @@ class _IsolatedPython(PythonOperator):
         inherit_env: bool = True,
         expect_airflow: bool = True,
         expect_pendulum: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[PythonOptions],
     ) -> None:
         super().__init__(**kwargs)
         if not inspect.isfunction(self.python_callable) or self.python_callable.__name__ == "<lambda>":
             raise AirflowException(
                 f"Task {self.task_id!r} runs in another interpreter, so it needs a function made with def."
             )
-        self.serializer = "dill" if use_dill else serializer or "pickle"
+        self.serializer = serializer or "pickle"
+        if use_dill:
+            self.serializer = "dill"
         if self.serializer not in ("pickle", "cloudpickle", "dill"):
             raise AirflowException(f"Bad serializer {serializer!r}. Use pickle, cloudpickle or dill.")
-        self.string_args, self.skip_on_exit_code = list(map(str, string_args or ())), skip_on_exit_code
-        self.env_vars, self.inherit_env = env_vars, inherit_env
+        self.string_args = list(map(str, string_args or ()))
+        self.skip_on_exit_code = skip_on_exit_code
+        self.env_vars = env_vars
+        self.inherit_env = inherit_env
 
     def interpreter(self, scratch: Path) -> str:
         raise NotImplementedError
 
+    def _keyword_arguments(self, context: Context) -> dict[str, Any]:
+        offered = {**context, "templates_dict": self.templates_dict, **self.op_kwargs}
+        wanted = determine_kwargs(self.python_callable, self.op_args, offered)
+        always_sent = {*self.op_kwargs, "params", "templates_dict"}
+        plain_data = str | int | float | datetime | None
+        return {name: value for name, value in wanted.items() if name in always_sent or isinstance(value, plain_data)}
+
+    def _script(self) -> str:
+        return _SCRIPT.format(
+            pickler=self.serializer,
+            string_args=self.string_args,
+            source=source_of(self.python_callable),
+            name=self.python_callable.__name__,
+        )
+
+    def _environment(self) -> dict[str, str]:
+        env = dict(os.environ) if self.inherit_env else {}
+        env.update(self.env_vars or {})
+        env["PYTHONUNBUFFERED"] = "1"
+        return env
+
     def call(self, context: Context) -> Any:
-        function, pickler = self.python_callable, pickle if self.serializer == "pickle" else __import__(self.serializer)
-        wanted = determine_kwargs(
-            function, self.op_args, {**context, "templates_dict": self.templates_dict, **self.op_kwargs}
-        )
-        plain = str | int | float | datetime | None
-        kwargs = {
-            name: value
-            for name, value in wanted.items()
-            if name in self.op_kwargs or name in ("params", "templates_dict") or isinstance(value, plain)
-        }
-        script = _SCRIPT.format(
-            pickler=self.serializer, string_args=self.string_args, source=source_of(function), name=function.__name__
-        )
+        pickler = importlib.import_module(self.serializer)
+        arguments = _portable((list(self.op_args), self._keyword_arguments(context)))
         with tempfile.TemporaryDirectory(prefix="tinyflow-") as scratch:
-            code, given, returned = (Path(scratch, name) for name in ("task.py", "arguments", "result"))
-            code.write_text(script, "utf-8")
-            given.write_bytes(pickler.dumps(_portable((list(self.op_args), kwargs)), protocol=4))
-            env = {**(os.environ if self.inherit_env else {}), **(self.env_vars or {}), "PYTHONUNBUFFERED": "1"}
-            command = [self.interpreter(Path(scratch)), *map(str, (code, given, returned))]
-            check_exit(run_command(command, env, os.getcwd()), self.skip_on_exit_code, "The function's interpreter")
-            return pickler.loads(returned.read_bytes()) if returned.exists() else None
+            script_file = Path(scratch, "task.py")
+            arguments_file = Path(scratch, "arguments")
+            result_file = Path(scratch, "result")
+            script_file.write_text(self._script(), "utf-8")
+            arguments_file.write_bytes(pickler.dumps(arguments, protocol=4))
+            command = [self.interpreter(Path(scratch)), str(script_file), str(arguments_file), str(result_file)]
+            finished = run_command(command, self._environment(), os.getcwd())
+            check_exit(finished, self.skip_on_exit_code, "The function's interpreter")
+            if not result_file.exists():
+                return None
+            return pickler.loads(result_file.read_bytes())
 
 
 class ExternalPythonOperator(_IsolatedPython):
@@ -116,12 +143,13 @@ class ExternalPythonOperator(_IsolatedPython):
 
     template_fields: Sequence[str] = (*PythonOperator.template_fields, "python")
 
-    def __init__(self, *, python: str, **kwargs: Any) -> None:
+    def __init__(self, *, python: str, **kwargs: Unpack[IsolatedOptions]) -> None:
         super().__init__(**kwargs)
         self.python = python
 
     def interpreter(self, scratch: Path) -> str:
-        if not (found := shutil.which(self.python)):
+        found = shutil.which(self.python)
+        if not found:
             raise AirflowException(f"There is no Python at {self.python!r}. Give the interpreter's full path.")
         return found
 
@@ -141,20 +169,28 @@ class PythonVirtualenvOperator(_IsolatedPython):
         pip_install_options: Sequence[str] | None = None,
         index_urls: str | Collection[str] | None = None,
         venv_cache_path: str | os.PathLike[str] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[IsolatedOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.requirements = [requirements] if isinstance(requirements, str) else list(requirements or ())
-        self.python_version, self.system_site_packages = python_version, system_site_packages
-        self.pip_install_options, self.venv_cache_path = list(pip_install_options or ()), venv_cache_path
+        self.python_version = python_version
+        self.system_site_packages = system_site_packages
+        self.pip_install_options = list(pip_install_options or ())
+        self.venv_cache_path = venv_cache_path
         self.index_urls = [index_urls] if isinstance(index_urls, str) else index_urls
 
     def interpreter(self, scratch: Path) -> str:
-        wanted = "\n".join([*self.requirements, *([self.serializer] if self.serializer != "pickle" else [])])
+        requirements = list(self.requirements)
+        if self.serializer != "pickle":
+            requirements.append(self.serializer)
+        wanted = "\n".join(requirements)
         recipe = (wanted, self.python_version, self.system_site_packages, self.pip_install_options, self.index_urls)
-        (parent := Path(self.venv_cache_path or scratch).absolute()).mkdir(parents=True, exist_ok=True)
-        folder = parent / f"venv-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
-        (lock := Lock(f"{folder}.lock")).acquire(wait=True)
+        digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
+        parent = Path(self.venv_cache_path or scratch).absolute()
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = parent / f"venv-{digest[:12]}"
+        lock = Lock(f"{folder}.lock")
+        lock.acquire(wait=True)
         try:
             if not (folder / "complete").exists():
                 shutil.rmtree(folder, ignore_errors=True)
@@ -168,17 +204,38 @@ class PythonVirtualenvOperator(_IsolatedPython):
         base = f"python{self.python_version}" if self.python_version else sys.executable
         if not shutil.which(base):
             raise AirflowException(f"python_version is {self.python_version}, but there is no {base} on the PATH.")
-        uv = current_settings().get("standard", "venv_install_method") != "pip" and shutil.which("uv")
-        options = ["--system-site-packages"] * self.system_site_packages + ["--without-pip"] * bool(uv or not wanted)
-        check_exit(run_command([base, "-m", "venv", *options, str(folder)]), None, "Making the virtual environment")
+        uv = _find_uv()
+        command = [base, "-m", "venv"]
+        if self.system_site_packages:
+            command.append("--system-site-packages")
+        if uv or not wanted:
+            command.append("--without-pip")
+        check_exit(run_command([*command, str(folder)]), None, "Making the virtual environment")
         if wanted:
-            (listed := folder / "requirements.txt").write_text(wanted, "utf-8")
-            python, urls = str(folder / "bin/python"), list(self.index_urls or ())
-            indexes = [f"--{'extra-' * bool(n)}index-url={url}" for n, url in enumerate(urls)]
-            indexes += ["--no-index"] * (self.index_urls is not None and not urls)
-            pip = [uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]
-            command = [*pip, *self.pip_install_options, *indexes, "-r", str(listed)]
-            check_exit(run_command(command, cwd=os.getcwd()), None, "Installing the requirements")
+            self._install(folder, wanted, uv)
+
+    def _install(self, folder: Path, wanted: str, uv: str | None) -> None:
+        requirements_file = folder / "requirements.txt"
+        requirements_file.write_text(wanted, "utf-8")
+        python = str(folder / "bin/python")
+        installer = [uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]
+        command = [*installer, *self.pip_install_options, *self._index_options(), "-r", str(requirements_file)]
+        check_exit(run_command(command, cwd=os.getcwd()), None, "Installing the requirements")
+
+    def _index_options(self) -> list[str]:
+        if self.index_urls is None:
+            return []
+        if not self.index_urls:
+            return ["--no-index"]
+        first, *others = self.index_urls
+        return [f"--index-url={first}", *(f"--extra-index-url={url}" for url in others)]
+
+
+def _find_uv() -> str | None:
+    """The path of uv, if it is installed and the settings do not ask for pip."""
+    if current_settings().get("standard", "venv_install_method") == "pip":
+        return None
+    return shutil.which("uv")
 
 
 class BranchExternalPythonOperator(ExternalPythonOperator):

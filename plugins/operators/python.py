@@ -3,54 +3,82 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from tinyflow import AirflowException, BaseOperator, Context
 from tinyflow_plugins.runtime.assets import Metadata
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import OperatorOptions
 
-def _parameters(function: Callable[..., Any]) -> tuple[Sequence[str], Sequence[str], bool]:
-    """The names that it takes by position, those that it takes by keyword, and whether it takes any keyword."""
+
+class _Parameters(NamedTuple):
+    """The ways in which a function can be given arguments."""
+
+    by_position: Sequence[str]
+    by_keyword: Sequence[str]
+    takes_any_keyword: bool
+
+
+def _parameters(function: Callable[..., Any]) -> _Parameters:
     if inspect.isfunction(function) and not vars(function):  # Ten times as fast as a signature, on each task's path.
         code = function.__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        return names[: code.co_argcount], names[code.co_posonlyargcount :], bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        return _Parameters(
+            by_position=names[: code.co_argcount],
+            by_keyword=names[code.co_posonlyargcount :],
+            takes_any_keyword=bool(code.co_flags & inspect.CO_VARKEYWORDS),
+        )
     try:
         found = inspect.signature(function).parameters.values()
-    except ValueError:  # Some built-in functions have none.
-        return (), (), False
-    positional = [one.name for one in found if one.kind <= one.POSITIONAL_OR_KEYWORD]
-    named = [one.name for one in found if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
-    return positional, named, any(one.kind == one.VAR_KEYWORD for one in found)
+    except ValueError:  # Some built-in functions have no signature.
+        return _Parameters((), (), False)
+    return _Parameters(
+        by_position=[one.name for one in found if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)],
+        by_keyword=[one.name for one in found if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)],
+        takes_any_keyword=any(one.kind == one.VAR_KEYWORD for one in found),
+    )
 
 
 def determine_kwargs(function: Callable[..., Any], args: Collection[Any], offered: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the offered keywords that a function takes, besides what `args` fills."""
-    positional, named, takes_any = _parameters(function)
-    filled = positional[: len(args)]
-    if clash := [name for name in filled if name in offered]:
+    parameters = _parameters(function)
+    filled = parameters.by_position[: len(args)]
+    clashes = [name for name in filled if name in offered]
+    if clashes:
         dag = offered.get("dag")
         if dag and dag.dialect.name != "tinyflow":
             raise ValueError(
-                f"The argument {clash[0]!r} is passed by position, but its name is a context key. Rename it."
+                f"The argument {clashes[0]!r} is passed by position, but its name is a context key. Rename it."
             )
-    return {name: offered[name] for name in (offered if takes_any else named) if name in offered and name not in filled}
+    wanted = offered if parameters.takes_any_keyword else parameters.by_keyword
+    return {name: offered[name] for name in wanted if name in offered and name not in filled}
 
 
 def finish(result: Any, context: Context) -> Any:
-    """What a call comes to: a coroutine is run, and the `Metadata` that a generator yields is recorded."""
+    """The final value of a call, which may have given a coroutine or a generator that has yet to run."""
     if inspect.iscoroutine(result):
         return _run_coroutine(result)
-    if not inspect.isgenerator(result):
-        return result
+    if inspect.isgenerator(result):
+        return _run_generator(result, context)
+    return result
+
+
+def _run_generator(generator: Iterator[Any], context: Context) -> Any:
+    """Record the `Metadata` that a generator yields. Gives what it returns, or else whatever else it has yielded."""
     yielded: list[Any] = []
     while True:
         try:
-            item = next(result)
+            item = next(generator)
         except StopIteration as end:
-            return yielded or None if end.value is None else end.value
-        item.record(context["outlet_events"]) if isinstance(item, Metadata) else yielded.append(item)
+            if end.value is not None:
+                return end.value
+            return yielded or None
+        if isinstance(item, Metadata):
+            item.record(context["outlet_events"])
+        else:
+            yielded.append(item)
 
 
 def _run_coroutine(coroutine: Any) -> Any:
@@ -67,8 +95,10 @@ class CallsPython:
     def set_call(self, function: Callable[..., Any], op_args: Any, op_kwargs: Any, templates_dict: Any = None) -> None:
         if not callable(function):
             raise AirflowException(f"python_callable must be a function, not {function!r}. Pass it without calling it.")
-        self.python_callable, self.templates_dict = function, templates_dict
-        self.op_args, self.op_kwargs = op_args or (), op_kwargs or {}
+        self.python_callable = function
+        self.templates_dict = templates_dict
+        self.op_args = op_args or ()
+        self.op_kwargs = op_kwargs or {}
 
     def call(self, context: Context) -> Any:
         context.update(self.op_kwargs, templates_dict=self.templates_dict)
@@ -79,6 +109,8 @@ class CallsPython:
 
 
 class PythonOperator(CallsPython, BaseOperator):
+    """Calls a function, and returns what that returns."""
+
     def __init__(
         self,
         *,
@@ -89,7 +121,7 @@ class PythonOperator(CallsPython, BaseOperator):
         templates_exts: Sequence[str] | None = None,
         show_return_value_in_logs: bool = True,
         provide_context: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.set_call(python_callable, op_args, op_kwargs, templates_dict)

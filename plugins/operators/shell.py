@@ -38,10 +38,20 @@ def run_command(
     import tempfile
 
     with ExitStack() as stack:
-        folder = cwd or stack.enter_context(tempfile.TemporaryDirectory(prefix="tinyflow-", ignore_cleanup_errors=True))
-        variables = {**(os.environ if env is None else env), **try_environment()}
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        process = stack.enter_context(subprocess.Popen(command, cwd=folder, env=variables, process_group=0, **pipes))  # type: ignore[call-overload]
+        if not cwd:
+            cwd = stack.enter_context(tempfile.TemporaryDirectory(prefix="tinyflow-", ignore_cleanup_errors=True))
+        variables = dict(os.environ if env is None else env)
+        variables.update(try_environment())
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=variables,
+            process_group=0,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        stack.enter_context(process)
         try:
             last_line = _copy_output(process, encoding)
             return Finished(process.wait(), last_line)
@@ -55,22 +65,28 @@ def _copy_output(process: subprocess.Popen[bytes], encoding: str) -> str:
     import codecs
 
     assert process.stdout
-    fd, tail, explained = process.stdout.fileno(), "", False
-    decoder, poll = codecs.getincrementaldecoder(encoding)("backslashreplace"), select.poll()
+    fd = process.stdout.fileno()
+    tail = ""
+    explained = False
+    decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
+    poll = select.poll()
     poll.register(fd, select.POLLIN)
     while True:
         if not poll.poll(None if explained else 1000):
-            if explained := process.poll() is not None:
+            if process.poll() is not None:
+                explained = True
                 print("The command has ended, but a process that it left in the background holds its output open.")
                 print("Waiting for that process. To leave it running, redirect it: cmd >/dev/null 2>&1 &", flush=True)
             continue
         data = os.read(fd, 1 << 16)
-        sys.stdout.write(text := decoder.decode(data, final=not data))
+        text = decoder.decode(data, final=not data)
+        sys.stdout.write(text)
         sys.stdout.flush()
         if not data:
             return tail.rstrip()
         tail += text
-        tail = tail[tail.rfind("\n", 0, -1) + 1 :][-_LONGEST_LINE:]
+        last_line_start = tail.rfind("\n", 0, -1) + 1
+        tail = tail[last_line_start:][-_LONGEST_LINE:]
 
 
 def stop_command(process: subprocess.Popen[bytes]) -> None:

@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import (
     NOTSET,
@@ -21,9 +21,12 @@ from tinyflow import (
     to_aware,
 )
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import OperatorOptions
+
 
 class TriggerDagRunOperator(BaseOperator):
-    """While it waits for the run it holds no slot and no process, whether or not it is `deferrable`."""
+    """Starts a run of another DAG. Waiting for that run takes no slot and no process, `deferrable` or not."""
 
     template_fields: Sequence[str] = ("trigger_dag_id", "trigger_run_id", "logical_date", "conf", "wait_for_completion")
 
@@ -45,43 +48,62 @@ class TriggerDagRunOperator(BaseOperator):
         deferrable: bool = False,
         note: str | None = None,
         openlineage_inject_parent_info: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.trigger_dag_id, self.trigger_run_id, self.conf = trigger_dag_id, trigger_run_id, conf
+        self.trigger_dag_id = trigger_dag_id
+        self.trigger_run_id = trigger_run_id
+        self.conf = conf
         self.logical_date = execution_date or logical_date
-        self.reset_dag_run, self.skip_when_already_exists = reset_dag_run, skip_when_already_exists
-        self.wait_for_completion, self.poke_interval = wait_for_completion, poke_interval
+        self.reset_dag_run = reset_dag_run
+        self.skip_when_already_exists = skip_when_already_exists
+        self.wait_for_completion = wait_for_completion
+        self.poke_interval = poke_interval
         self.allowed_states = allowed_states or ["success"]
         self.failed_states = ["failed"] if failed_states is None else failed_states
         self.fail_when_dag_is_paused = fail_when_dag_is_paused
 
     def execute(self, context: Context) -> None:
-        client, legacy = current_client(), self.get_dag().dialect.legacy
-        if client.request("dag", dag_id=self.trigger_dag_id)["paused"]:
-            paused = (
-                f"DAG {self.trigger_dag_id} is paused. Unpause it with: tinyflow dags unpause {self.trigger_dag_id}"
-            )
-            if self.fail_when_dag_is_paused:
-                raise AirflowException(paused)
-            self.log.warning("The run will wait: %s", paused)
-        undated = self.logical_date is NOTSET or (legacy and not self.logical_date)
-        date: Any = time.time() if undated else self.logical_date
+        self._check_paused()
         try:
-            run = client.request(
-                "trigger",
-                dag_id=self.trigger_dag_id,
-                run_id=self.trigger_run_id and str(self.trigger_run_id),
-                conf=json.loads(self.conf) if isinstance(self.conf, str) else self.conf,
-                logical_date=to_aware(date).timestamp() if isinstance(date, str | datetime) else date,
-                run_type="manual" if legacy else "operator_triggered",
-                reset=self.reset_dag_run,
-            )
+            run_id = self._trigger()
         except DagRunAlreadyExists as error:
-            raise AirflowSkipException(str(error)) if self.skip_when_already_exists else error from None
-        context["ti"].xcom_push("trigger_run_id", run["run_id"])
+            if self.skip_when_already_exists:
+                raise AirflowSkipException(str(error)) from None
+            raise
+        context["ti"].xcom_push("trigger_run_id", run_id)
         if self.wait_for_completion:
-            self.wait(context, run["run_id"], time.time())
+            self.wait(context, run_id, time.time())
+
+    def _check_paused(self) -> None:
+        if not current_client().request("dag", dag_id=self.trigger_dag_id)["paused"]:
+            return
+        message = f"DAG {self.trigger_dag_id} is paused. Unpause it with: tinyflow dags unpause {self.trigger_dag_id}"
+        if self.fail_when_dag_is_paused:
+            raise AirflowException(message)
+        self.log.warning("The run will wait: %s", message)
+
+    def _logical_timestamp(self) -> float | None:
+        """The new run's logical date. It is now unless one is given; from Airflow 3 on, None means no date."""
+        date = self.logical_date
+        if date is NOTSET or (not date and self.get_dag().dialect.legacy):
+            return time.time()
+        if isinstance(date, str | datetime):
+            return to_aware(date).timestamp()
+        return date
+
+    def _trigger(self) -> str:
+        """Start the run, and give its id."""
+        run = current_client().request(
+            "trigger",
+            dag_id=self.trigger_dag_id,
+            run_id=str(self.trigger_run_id) if self.trigger_run_id else self.trigger_run_id,
+            conf=json.loads(self.conf) if isinstance(self.conf, str) else self.conf,
+            logical_date=self._logical_timestamp(),
+            run_type="manual" if self.get_dag().dialect.legacy else "operator_triggered",
+            reset=self.reset_dag_run,
+        )
+        return str(run["run_id"])
 
     def wait(self, context: Context, run_id: str, since: float) -> None:
         state = context["ti"].get_dagrun_state(self.trigger_dag_id, run_id)

@@ -19,7 +19,9 @@ NAMES = {
 
 @hookimpl
 def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
-    return [] if dag else [f"{__name__}.{name}" for name in NAMES]
+    if dag:
+        return []
+    return [f"{__name__}.{name}" for name in NAMES]
 
 
 @hookimpl

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import (
     AirflowException,
@@ -23,12 +23,17 @@ from tinyflow import (
 )
 from tinyflow_plugins.operators.branch import SkipMixin
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import OperatorOptions
+    from tinyflow_plugins.sensors.options import SensorOptions
+
 
 class PokeReturnValue:
     """What `poke` can return to push a value once it is done."""
 
     def __init__(self, is_done: bool, xcom_value: Any = None) -> None:
-        self.is_done, self.xcom_value = is_done, xcom_value
+        self.is_done = is_done
+        self.xcom_value = xcom_value
 
     def __bool__(self) -> bool:
         return bool(self.is_done)
@@ -58,15 +63,19 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         max_wait: float | timedelta | None = None,
         silent_fail: bool = False,
         never_fail: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
         if mode not in ("poke", "reschedule"):
             raise AirflowException(f"Bad mode {mode!r} for task {self.task_id!r}. Use 'poke' or 'reschedule'.")
-        self.poke_interval, self.timeout = _seconds("poke_interval", poke_interval), _seconds("timeout", timeout)
-        self.mode, self.exponential_backoff = mode, exponential_backoff
+        self.poke_interval = _seconds("poke_interval", poke_interval)
+        self.timeout = _seconds("timeout", timeout)
+        self.mode = mode
+        self.exponential_backoff = exponential_backoff
         self.max_wait = None if max_wait is None else timedelta(seconds=_seconds("max_wait", max_wait))
-        self.soft_fail, self.silent_fail, self.never_fail = soft_fail, silent_fail, never_fail
+        self.soft_fail = soft_fail
+        self.silent_fail = silent_fail
+        self.never_fail = never_fail
 
     @property
     def reschedule(self) -> bool:
@@ -77,26 +86,42 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
 
     def next_wait(self, pokes: int, context: Context) -> float:
         """The seconds until the next poke."""
-        wait = self.poke_interval * 2 ** min(pokes - 1, 32) if self.exponential_backoff else self.poke_interval
-        return float(min(wait, self.max_wait.total_seconds()) if self.max_wait and self.exponential_backoff else wait)
+        if not self.exponential_backoff:
+            return float(self.poke_interval)
+        wait = self.poke_interval * 2 ** min(pokes - 1, 32)
+        if self.max_wait:
+            wait = min(wait, self.max_wait.total_seconds())
+        return float(wait)
 
     def execute(self, context: Context) -> Any:
-        client = current_client()
-        began = client.runner.request.start_date if client.runner else None
+        runner = current_client().runner
+        began = runner.request.start_date if runner else None
         deadline = (began or time.time()) + self.timeout
         pokes = context.get("task_reschedule_count", 0)
-        while not (result := self._poke_once(context)):
-            if (now := time.time()) > deadline:
+        while True:
+            result = self._poke_once(context)
+            if result:
+                return result.xcom_value if isinstance(result, PokeReturnValue) else None
+            now = time.time()
+            if now > deadline:
                 raise self._soften(AirflowSensorTimeout(f"The sensor gave up after its timeout of {self.timeout:g} s."))
             pokes += 1
             wait = min(self.next_wait(pokes, context), deadline - now + 0.001)
-            if client.runner and (self.reschedule or not client.request("wait")):
+            if runner and not self._may_wait_in_process():
                 raise AirflowRescheduleException(from_timestamp(now + wait), keep_operator=not self.reschedule)
             time.sleep(wait)
-        return result.xcom_value if isinstance(result, PokeReturnValue) else None
+
+    def _may_wait_in_process(self) -> bool:
+        """In "poke" mode, ask the scheduler to take back this task's slot while its process sleeps."""
+        if self.reschedule:
+            return False
+        return bool(current_client().request("wait"))
 
     def _soften(self, error: BaseException) -> BaseException:
-        return AirflowSkipException(f"{error} (soft_fail)") if self.soft_fail else error
+        """The exception to raise for a failure, which with `soft_fail` is a skip."""
+        if self.soft_fail:
+            return AirflowSkipException(f"{error} (soft_fail)")
+        return error
 
     def _poke_once(self, context: Context) -> bool | PokeReturnValue:
         try:
@@ -148,18 +173,20 @@ class DeferrableSensor(BaseSensorOperator):
         start_from_trigger: bool = False,
         end_from_trigger: bool = False,
         trigger_kwargs: Any = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SensorOptions],
     ) -> None:
         super().__init__(**kwargs)
         by_default = current_client().settings.getboolean("operators", "default_deferrable", False)
         self.deferrable = by_default if deferrable is None else deferrable
 
     def trigger(self, context: Context) -> Any:
-        """What fires when `poke` is worth calling again."""
+        """A trigger that fires when `poke` is worth calling again."""
         raise NotImplementedError
 
     def execute(self, context: Context) -> Any:
-        return self.execute_complete(context) if self.deferrable else super().execute(context)
+        if self.deferrable:
+            return self.execute_complete(context)
+        return super().execute(context)
 
     def execute_complete(self, context: Context, event: Any = None) -> None:
         if not self._poke_once(context):

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import AirflowFailException, Context
 from tinyflow_plugins.operators.bash import guard, run_bash
 from tinyflow_plugins.operators.python import CallsPython
 from tinyflow_plugins.sensors.base import BaseSensorOperator, PokeReturnValue
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.sensors.options import SensorOptions
+
 
 class PythonSensor(CallsPython, BaseSensorOperator):
+    """Done when its function returns a true value."""
+
     def __init__(
         self,
         *,
@@ -19,7 +24,7 @@ class PythonSensor(CallsPython, BaseSensorOperator):
         op_args: Any = None,
         op_kwargs: Any = None,
         templates_dict: dict[str, Any] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SensorOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.set_call(python_callable, op_args, op_kwargs, templates_dict)
@@ -42,11 +47,13 @@ class BashSensor(BaseSensorOperator):
         env: Mapping[str, str] | None = None,
         output_encoding: str = "utf-8",
         retry_exit_code: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SensorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.bash_command, self.env = bash_command, env
-        self.output_encoding, self.retry_exit_code = output_encoding, retry_exit_code
+        self.bash_command = bash_command
+        self.env = env
+        self.output_encoding = output_encoding
+        self.retry_exit_code = retry_exit_code
 
     def poke(self, context: Context) -> bool:
         guard(self, self.env)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from tinyflow import (
     AirflowException,
@@ -21,6 +21,29 @@ from tinyflow_plugins.operators.python import determine_kwargs
 from tinyflow_plugins.runtime.instances import DagRun
 from tinyflow_plugins.sensors.base import DeferrableSensor
 from tinyflow_plugins.sensors.times import TimeDeltaTrigger
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import OperatorOptions
+    from tinyflow_plugins.sensors.options import DeferrableOptions
+
+
+class _Found(NamedTuple):
+    """The states of the runs or task instances that a sensor waits for."""
+
+    states: Sequence[str | None]
+    is_complete: bool  # Whether they all exist yet.
+
+
+def _tasks_in_group(
+    group_id: str, group_parents: Mapping[str, str | None], task_parents: Mapping[str, str | None]
+) -> list[str]:
+    """The ids of the tasks in a group, at any depth."""
+
+    def subgroups(outer: str) -> list[str]:
+        return [inner for inner, parent in group_parents.items() if parent == outer]
+
+    groups = {group_id} | reach([group_id], subgroups)
+    return [task_id for task_id, parent in task_parents.items() if parent in groups]
 
 
 class ExternalTaskSensor(DeferrableSensor):
@@ -47,25 +70,34 @@ class ExternalTaskSensor(DeferrableSensor):
         execution_date_fn: Callable[..., Any] | None = None,
         check_existence: bool = False,
         poll_interval: float | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[DeferrableOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.external_dag_id, self.external_task_group_id = external_dag_id, external_task_group_id
-        self.external_task_id, self.external_task_ids = external_task_id, external_task_ids
+        self.external_dag_id = external_dag_id
+        self.external_task_group_id = external_task_group_id
+        self.external_task_id = external_task_id
+        self.external_task_ids = external_task_ids
         self.allowed_states = list(allowed_states or ["success"])
-        self.skipped_states, self.failed_states = list(skipped_states or ()), list(failed_states or ())
-        self.execution_delta, self.execution_date_fn = execution_delta, execution_date_fn
-        self.check_existence, self.poll_interval = check_existence, poll_interval or min(self.poke_interval, 10)
-        targets = sum(map(bool, (external_task_id, external_task_ids, external_task_group_id)))
-        states = self.allowed_states + self.skipped_states + self.failed_states
-        if targets > 1 or (execution_delta is not None and execution_date_fn):
+        self.skipped_states = list(skipped_states or ())
+        self.failed_states = list(failed_states or ())
+        self.execution_delta = execution_delta
+        self.execution_date_fn = execution_date_fn
+        self.check_existence = check_existence
+        self.poll_interval = poll_interval or min(self.poke_interval, 10)
+        self._check_targets_and_states()
+
+    def _check_targets_and_states(self) -> None:
+        targets = [one for one in (self.external_task_id, self.external_task_ids, self.external_task_group_id) if one]
+        has_two_dates = self.execution_delta is not None and self.execution_date_fn
+        if len(targets) > 1 or has_two_dates:
             raise ValueError(
                 f"Task {self.task_id!r}: give one kind of target, and one way to find its date, not several."
             )
-        if len(set(states)) < len(states) or not {*states} <= {None, *(TaskState if targets else RunState)}:
-            raise ValueError(
-                f"Task {self.task_id!r}: {states} must be different states of a {'task' if targets else 'run'}."
-            )
+        states = self.allowed_states + self.skipped_states + self.failed_states
+        possible = {None, *TaskState} if targets else {None, *RunState}
+        if len(set(states)) < len(states) or not possible.issuperset(states):
+            subject = "task" if targets else "run"
+            raise ValueError(f"Task {self.task_id!r}: {states} must be different states of a {subject}.")
 
     def _dates(self, context: Context) -> list[datetime]:
         date = context.get("logical_date") or context["dag_run"].run_after
@@ -86,34 +118,48 @@ class ExternalTaskSensor(DeferrableSensor):
             if self.check_existence:
                 raise
             return []
-        if group := self.external_task_group_id:
-            inside = {group} | reach(
-                [group], lambda one: [name for name, parent in dag["groups"].items() if parent == one]
-            )
-            named = [task_id for task_id, parent in dag["tasks"].items() if parent in inside]
-        missing = [name for name in named or () if name not in dag["tasks"]] or ([group] if group and not named else [])
-        if self.check_existence and missing:
-            raise AirflowException(f"DAG {self.external_dag_id!r} has no task or group {missing[0]!r}.")
-        return named if named or group else None
+        group_id = self.external_task_group_id
+        if group_id:
+            in_group = _tasks_in_group(group_id, dag["groups"], dag["tasks"])
+            if not in_group:
+                self._report_missing(group_id)
+            return in_group
+        for task_id in named or ():
+            if task_id not in dag["tasks"]:
+                self._report_missing(task_id)
+        return named or None
+
+    def _report_missing(self, name: str) -> None:
+        if self.check_existence:
+            raise AirflowException(f"DAG {self.external_dag_id!r} has no task or group {name!r}.")
+
+    def _find_states(self, dates: list[datetime], task_ids: Collection[str] | None) -> _Found:
+        runs = DagRun.find(self.external_dag_id, logical_date=dates) if dates else []
+        expected_runs = len(set(dates))
+        if task_ids is None:
+            return _Found([run.state for run in runs], is_complete=len(runs) == expected_runs)
+        instances = [one for run in runs for one in run.get_task_instances() if one.task_id in task_ids]
+        states = [one.state for one in instances if one.state != TaskState.REMOVED]
+        tasks = {(one.run_id, one.task_id) for one in instances}
+        return _Found(states, is_complete=len(tasks) == expected_runs * max(len(task_ids), 1))
 
     def poke(self, context: Context) -> bool:
-        dates, task_ids = self._dates(context), self._task_ids()
-        runs = DagRun.find(self.external_dag_id, logical_date=dates) if dates else []
-        if task_ids is None:
-            states: list[Any] = [run.state for run in runs]
-            complete = len(runs) == len(set(dates))
-        else:
-            tasks = [one for run in runs for one in run.get_task_instances() if one.task_id in task_ids]
-            states = [one.state for one in tasks if one.state != TaskState.REMOVED]
-            complete = len({(one.run_id, one.task_id) for one in tasks}) == len(set(dates)) * max(len(task_ids), 1)
-        target = f"{', '.join(task_ids or ['the run'])} of DAG {self.external_dag_id}"
-        if found := [state for state in states if state in self.failed_states]:
-            raise (AirflowSkipException if self.soft_fail else AirflowException)(f"Found {target} {found[0]}.")
-        if found := [state for state in states if state in self.skipped_states]:
-            raise AirflowSkipException(f"Found {target} {found[0]}.")
-        if not (done := complete and all(state in self.allowed_states for state in states)):
-            self.log.info("Waiting for %s at %s.", target, ", ".join(date.isoformat() for date in dates))
-        return done
+        dates = self._dates(context)
+        task_ids = self._task_ids()
+        found = self._find_states(dates, task_ids)
+        subject = ", ".join(task_ids) if task_ids else "the run"
+        target = f"{subject} of DAG {self.external_dag_id}"
+        for state in found.states:
+            if state in self.failed_states:
+                error_class = AirflowSkipException if self.soft_fail else AirflowException
+                raise error_class(f"Found {target} {state}.")
+        for state in found.states:
+            if state in self.skipped_states:
+                raise AirflowSkipException(f"Found {target} {state}.")
+        if found.is_complete and all(state in self.allowed_states for state in found.states):
+            return True
+        self.log.info("Waiting for %s at %s.", target, ", ".join(date.isoformat() for date in dates))
+        return False
 
     def trigger(self, context: Context) -> TimeDeltaTrigger:
         return TimeDeltaTrigger(timedelta(seconds=self.poll_interval))
@@ -130,7 +176,8 @@ class ExternalTaskMarker(EmptyOperator):
         execution_date: Any = None,
         logical_date: Any = None,
         recursion_depth: int = 10,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.external_dag_id, self.external_task_id = external_dag_id, external_task_id
+        self.external_dag_id = external_dag_id
+        self.external_task_id = external_task_id

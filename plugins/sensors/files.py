@@ -5,32 +5,37 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import Context
-from tinyflow_hooks.files import FSHook
+from tinyflow_plugins.operators.filesystems import DEFAULT_CONN_ID, base_path, has_files
 from tinyflow_plugins.runtime.triggers import BaseTrigger, TriggerEvent
 from tinyflow_plugins.sensors.base import DeferrableSensor
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.sensors.options import DeferrableOptions
 
 
 def _exists(pattern: str, recursive: bool) -> bool:
     """Whether the pattern matches a file, or a folder with a file somewhere in it."""
     if "://" in pattern:
-        from tinyflow_hooks.storage import has_files
-
         return has_files(pattern)
-    matches = glob.iglob(pattern, recursive=recursive)
-    return any(os.path.isfile(path) or any(files for _, _, files in os.walk(path)) for path in matches)
+    return any(_is_or_holds_file(path) for path in glob.iglob(pattern, recursive=recursive))
+
+
+def _is_or_holds_file(path: str) -> bool:
+    return os.path.isfile(path) or any(files for _, _, files in os.walk(path))
 
 
 class FileTrigger(BaseTrigger):
     def __init__(self, filepath: str, recursive: bool = False, poke_interval: float = 5.0) -> None:
-        self.filepath, self.recursive, self.poke_interval = filepath, recursive, poke_interval
+        self.filepath = filepath
+        self.recursive = recursive
+        self.poke_interval = poke_interval
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{__name__}.FileTrigger", {
-            name: getattr(self, name) for name in ("filepath", "recursive", "poke_interval")
-        }
+        arguments = {"filepath": self.filepath, "recursive": self.recursive, "poke_interval": self.poke_interval}
+        return f"{__name__}.FileTrigger", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         import asyncio
@@ -46,14 +51,22 @@ class FileSensor(DeferrableSensor):
     template_fields: Sequence[str] = ("filepath",)
 
     def __init__(
-        self, *, filepath: Any, fs_conn_id: str = "fs_default", recursive: bool = False, **kwargs: Any
+        self,
+        *,
+        filepath: Any,
+        fs_conn_id: str = DEFAULT_CONN_ID,
+        recursive: bool = False,
+        **kwargs: Unpack[DeferrableOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.filepath, self.fs_conn_id, self.recursive = filepath, fs_conn_id, recursive
+        self.filepath = filepath
+        self.fs_conn_id = fs_conn_id
+        self.recursive = recursive
 
     @property
     def path(self) -> str:
-        base, path = FSHook(self.fs_conn_id).get_path(), str(self.filepath)
+        base = base_path(self.fs_conn_id)
+        path = str(self.filepath)
         return path if "://" in path else os.path.join(base, path)
 
     def poke(self, context: Context) -> bool:
@@ -61,4 +74,6 @@ class FileSensor(DeferrableSensor):
 
     def trigger(self, context: Context) -> FileTrigger:
         path = self.path
-        return FileTrigger(path if "://" in path else os.path.abspath(path), self.recursive, self.poke_interval)
+        if "://" not in path:
+            path = os.path.abspath(path)
+        return FileTrigger(path, self.recursive, self.poke_interval)

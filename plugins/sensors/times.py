@@ -5,12 +5,15 @@ from __future__ import annotations
 import time as clock
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime, time, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import Context, to_aware, to_pendulum
 from tinyflow_plugins.operators.calendar import WeekDay, moment_of
 from tinyflow_plugins.runtime.triggers import BaseTrigger, TriggerEvent
 from tinyflow_plugins.sensors.base import BaseSensorOperator, DeferrableSensor
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.sensors.options import DeferrableOptions, SensorOptions
 
 
 class DateTimeTrigger(BaseTrigger):
@@ -23,7 +26,10 @@ class DateTimeTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         import asyncio
 
-        while (left := self.moment.timestamp() - clock.time()) > 0:
+        while True:
+            left = self.moment.timestamp() - clock.time()
+            if left <= 0:
+                break
             await asyncio.sleep(min(left, 30))  # The machine may sleep, or its clock be set, meanwhile.
         yield TriggerEvent(to_pendulum(self.moment))
 
@@ -41,7 +47,8 @@ class _MomentSensor(DeferrableSensor):
         return clock.time() >= self.moment(context).timestamp()
 
     def next_wait(self, pokes: int, context: Context) -> float:
-        return max(0, min(super().next_wait(pokes, context), self.moment(context).timestamp() - clock.time()))
+        left = self.moment(context).timestamp() - clock.time()
+        return max(0, min(super().next_wait(pokes, context), left))
 
     def trigger(self, context: Context) -> DateTimeTrigger:
         return DateTimeTrigger(self.moment(context))
@@ -50,7 +57,7 @@ class _MomentSensor(DeferrableSensor):
 class DateTimeSensor(_MomentSensor):
     template_fields: Sequence[str] = ("target_time",)
 
-    def __init__(self, *, target_time: datetime | str, **kwargs: Any) -> None:
+    def __init__(self, *, target_time: datetime | str, **kwargs: Unpack[DeferrableOptions]) -> None:
         super().__init__(**kwargs)
         self.target_time = target_time
 
@@ -61,7 +68,7 @@ class DateTimeSensor(_MomentSensor):
 class TimeSensor(_MomentSensor):
     """Waits for a time of the day on which its try began, in the DAG's time zone."""
 
-    def __init__(self, *, target_time: time, **kwargs: Any) -> None:
+    def __init__(self, *, target_time: time, **kwargs: Unpack[DeferrableOptions]) -> None:
         super().__init__(**kwargs)
         self.target_time = target_time
 
@@ -74,28 +81,31 @@ class TimeSensor(_MomentSensor):
 class TimeDeltaSensor(_MomentSensor):
     """Waits until `delta` after the end of the run's data interval."""
 
-    def __init__(self, *, delta: timedelta, **kwargs: Any) -> None:
+    def __init__(self, *, delta: timedelta, **kwargs: Unpack[DeferrableOptions]) -> None:
         super().__init__(**kwargs)
         self.delta = delta
 
     def moment(self, context: Context) -> datetime:
-        return (context.get("data_interval_end") or context["dag_run"].run_after) + self.delta  # type: ignore[no-any-return]
+        end: datetime = context.get("data_interval_end") or context["dag_run"].run_after
+        return end + self.delta
 
 
 class WaitSensor(_MomentSensor):
     """Waits for a length of time, given as a timedelta or in minutes."""
 
-    def __init__(self, *, time_to_wait: timedelta | int, **kwargs: Any) -> None:
+    def __init__(self, *, time_to_wait: timedelta | int, **kwargs: Unpack[DeferrableOptions]) -> None:
         super().__init__(**kwargs)
         self.time_to_wait = time_to_wait if isinstance(time_to_wait, timedelta) else timedelta(minutes=time_to_wait)
 
     def moment(self, context: Context) -> datetime:
-        return context["ti"].start_date + self.time_to_wait  # type: ignore[no-any-return]
+        began: datetime = context["ti"].start_date
+        return began + self.time_to_wait
 
 
 class _Deferred(_MomentSensor):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"deferrable": True})
+    def __init__(self, **kwargs: Unpack[DeferrableOptions]) -> None:
+        kwargs["deferrable"] = True
+        super().__init__(**kwargs)
 
 
 class DateTimeSensorAsync(DateTimeSensor, _Deferred):
@@ -112,10 +122,16 @@ class TimeDeltaSensorAsync(TimeDeltaSensor, _Deferred):
 
 class DayOfWeekSensor(BaseSensorOperator):
     def __init__(
-        self, *, week_day: Any, use_task_logical_date: bool = False, use_task_execution_day: bool = False, **kwargs: Any
+        self,
+        *,
+        week_day: Any,
+        use_task_logical_date: bool = False,
+        use_task_execution_day: bool = False,
+        **kwargs: Unpack[SensorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.week_day, self._days = week_day, WeekDay.validate_week_day(week_day)
+        self.week_day = week_day
+        self._days = WeekDay.validate_week_day(week_day)
         self.use_task_logical_date = use_task_logical_date or use_task_execution_day
 
     def poke(self, context: Context) -> bool:
