@@ -1,5 +1,7 @@
 """For type checkers: the names that `tinyflow` loads on first use. A test keeps it in step with the `NAMES` tables."""
 
+import typing as _typing
+
 from tinyflow_plugins.airflow_compat.dagbag import DagBag as DagBag
 from tinyflow_plugins.airflow_compat.dialects import (
     Dataset as Dataset,
@@ -100,3 +102,13 @@ from tinyflow_plugins.taskflow.tasks import (
     task_decorator_factory as task_decorator_factory,
     teardown as teardown,
 )
+
+if _typing.TYPE_CHECKING:  # These are for annotations alone: `tinyflow` does not have them at run time.
+    from tinyflow_plugins.operators.options import (
+        DagAttributes as DagAttributes,
+        DagOptions as DagOptions,
+        OperatorAttributes as OperatorAttributes,
+        OperatorOptions as OperatorOptions,
+    )
+    from tinyflow_plugins.sensors.options import SensorOptions as SensorOptions
+    from tinyflow_plugins.taskflow.signatures import TaskOutput as TaskOutput

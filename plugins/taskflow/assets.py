@@ -4,53 +4,65 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from tinyflow import DAG, Asset, AssetAll, AssetAny, AssetCondition, Context
+from tinyflow import DAG, Asset, AssetAll, AssetAny, AssetCondition, AssetRef, Context
 from tinyflow_plugins.operators.python import PythonOperator, finish
 from tinyflow_plugins.taskflow.tasks import TaskDecorator
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import DagOptions
+
 
 class _AssetOperator(PythonOperator):
-    """Its function can take `self`, `context`, and any other asset by that asset's name."""
+    """Calls an asset's function, which can take `self`, `context`, and any other asset by that asset's name."""
 
     custom_operator_name = "@asset"
 
     def call(self, context: Context) -> Any:
-        given = {"self": self.outlets[0], "context": context}
-        names = inspect.signature(self.python_callable).parameters
-        arguments = {
-            name: given[name] if name in given else _latest(name, context)
-            for name in names
-            if name in given or Asset.ref(name=name) in self.inlets
-        }
+        arguments: dict[str, Any] = {}
+        for name in inspect.signature(self.python_callable).parameters:
+            if name == "self":
+                arguments[name] = self.outlets[0]
+            elif name == "context":
+                arguments[name] = context
+            elif Asset.ref(name=name) in self.inlets:
+                arguments[name] = _latest_asset(name, context)
         return finish(self.python_callable(**arguments), context)
 
 
-def _latest(name: str, context: Context) -> Asset:
+def _latest_asset(name: str, context: Context) -> Asset:
     events = context["inlet_events"][Asset.ref(name=name)]
     return events[-1].asset if events else Asset(name)
 
 
+def _inlets_of(function: Callable[..., Any]) -> list[AssetRef]:
+    """The assets that a function's required parameters name."""
+    inlets = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name not in ("self", "context") and parameter.default is parameter.empty:
+            inlets.append(Asset.ref(name=name))
+    return inlets
+
+
 class AssetDefinition:
-    """Stands for its asset in schedules, inlets and outlets."""
+    """What `@asset` makes of a function. It stands for its asset in schedules, inlets and outlets."""
 
     def __init__(self, function: Any, outlets: list[Asset], dag: DAG) -> None:
-        self.asset, self.dag = outlets[0], dag
-        self.name, self.uri = self.asset.name, self.asset.uri
+        self.dag = dag
+        self.asset = outlets[0]
+        self.name = self.asset.name
+        self.uri = self.asset.uri
         self.condition: AssetCondition = AssetAll(*outlets)
-        options: dict[str, Any] = (
-            function.kwargs if isinstance(function, TaskDecorator) else {"task_id": function.__name__}
-        )
-        self.function = function.function if isinstance(function, TaskDecorator) else function
-        parameters = inspect.signature(self.function).parameters.values()
-        inlets = [
-            Asset.ref(name=one.name)
-            for one in parameters
-            if one.name not in ("self", "context") and one.default is one.empty
-        ]
+        if isinstance(function, TaskDecorator):
+            self.function = function.function
+            options = dict(function.kwargs)
+        else:
+            self.function = function
+            options = {"task_id": function.__name__}
+        options.update(inlets=_inlets_of(self.function), outlets=outlets)
         with dag:
-            _AssetOperator(**{**options, "inlets": inlets, "outlets": outlets}, python_callable=self.function)
+            _AssetOperator(**options, python_callable=self.function)
 
     def __and__(self, other: Any) -> AssetCondition:
         return AssetAll(self, other)
@@ -73,19 +85,27 @@ class AssetDecorator:
         uri: str = "",
         group: str = "asset",
         extra: Any = None,
-        **options: Any,
+        dag_id: str | None = None,
+        **options: Unpack[DagOptions],
     ) -> Any:
-        def decorate(function: Any) -> Any:
-            made = Asset(name or function.__name__, uri, group=group, extra=extra)
-            return self.multi(outlets=[made], **{"dag_id": made.name} | options)(function)
+        def decorate(function: Any) -> AssetDefinition:
+            outlet = Asset(name or function.__name__, uri, group=group, extra=extra)
+            define = self.multi(outlets=[outlet], dag_id=outlet.name if dag_id is None else dag_id, **options)
+            return define(function)
 
         return decorate(function) if function else decorate
 
-    def multi(self, *, outlets: Collection[Asset], dag_id: str = "", schedule: Any = None, **options: Any) -> Any:
-        """For a function that updates several assets."""
-        return lambda function: AssetDefinition(
-            function, list(outlets), self._dag_class(dag_id or function.__name__, schedule=schedule, **options)
-        )
+    def multi(
+        self, *, outlets: Collection[Asset], dag_id: str = "", **options: Unpack[DagOptions]
+    ) -> Callable[[Any], AssetDefinition]:
+        """The decorator for a function that updates several assets."""
+        options.setdefault("schedule", None)
+
+        def decorate(function: Any) -> AssetDefinition:
+            dag = self._dag_class(dag_id or function.__name__, **options)
+            return AssetDefinition(function, list(outlets), dag)
+
+        return decorate
 
 
 asset = AssetDecorator(DAG)

@@ -5,44 +5,59 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Unpack, overload
 
 from tinyflow import DAG, NOTSET, Context, Expansion, Lazy, TaskGroup, XComArg
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.taskflow.signatures import DagDecorator, GroupOptions
+
+P = ParamSpec("P")
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def _replace_with_params(call: inspect.BoundArguments, dag: DAG) -> None:
+    """Make each named argument of a call a param of the DAG, with the given value as its default."""
+    for name, value in call.arguments.items():
+        if call.signature.parameters[name].kind not in _VARIADIC:
+            call.arguments[name] = dag.param(name, value)
 
 
 def dag_decorator(dag_class: type[DAG]) -> Callable[..., Any]:
     """`@dag` for one dialect. The function's arguments become params."""
 
     def dag(dag_id: Any = "", *arguments: Any, **options: Any) -> Any:
+        if callable(dag_id):  # The decorator is written without brackets.
+            return dag()(dag_id)
+
         def decorate(function: Callable[..., Any]) -> Callable[..., DAG]:
             @functools.wraps(function)
             def build(*args: Any, **kwargs: Any) -> DAG:
                 call = inspect.signature(function).bind(*args, **kwargs)
                 call.apply_defaults()
-                settings: dict[str, Any] = {"doc_md": function.__doc__} | options
-                with dag_class(dag_id or function.__name__, *arguments, **settings) as made:
-                    for name, value in call.arguments.items():
-                        if call.signature.parameters[name].kind not in _VARIADIC:
-                            call.arguments[name] = made.param(name, value)
+                settings: dict[str, Any] = {"doc_md": function.__doc__, **options}
+                with dag_class(dag_id or function.__name__, *arguments, **settings) as new_dag:
+                    _replace_with_params(call, new_dag)
                     function(*call.args, **call.kwargs)
-                return made
+                return new_dag
 
             return build
 
-        return dag()(dag_id) if callable(dag_id) else decorate
+        return decorate
 
     return dag
 
 
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-dag = dag_decorator(DAG)
+dag: DagDecorator = dag_decorator(DAG)
 
 
 class _MappedArgument(Lazy):
-    """What an argument of a mapped group is for the instance that asks."""
+    """An argument of a mapped group, which has another value in each instance."""
 
     def __init__(self, expansion: Expansion, name: str, default: Any) -> None:
-        self._expansion, self._name, self._default = expansion, name, default
+        self._expansion = expansion
+        self._name = name
+        self._default = default
 
     def references(self) -> Iterable[XComArg]:
         return self._expansion.references()
@@ -50,51 +65,69 @@ class _MappedArgument(Lazy):
     def resolve(self, context: Context) -> Any:
         computed: set[int] = set()
         picked = self._expansion.pick(context, computed)
-        value = picked[self._name] if self._default is NOTSET else picked.get(self._name, self._default)
-        return context["task"].render_template(value, context, seen_oids=computed)
+        if self._default is not NOTSET:
+            picked.setdefault(self._name, self._default)
+        return context["task"].render_template(picked[self._name], context, seen_oids=computed)
 
 
-class TaskGroupDecorator:
+class TaskGroupDecorator(Generic[P]):
+    """A function that has become a kind of task group. The plain function is in `function`."""
+
     def __init__(
-        self, function: Callable[..., Any], options: dict[str, Any], fixed: dict[str, Any] | None = None
+        self, function: Callable[P, Any], options: dict[str, Any], fixed: dict[str, Any] | None = None
     ) -> None:
         functools.update_wrapper(self, function)
-        self.function, self._fixed = function, fixed or {}
+        self.function: Callable[..., Any] = function
+        self._fixed = fixed or {}
         self._options: dict[str, Any] = {
             "group_id": function.__name__,
             "tooltip": function.__doc__ or "",
             "add_suffix_on_collision": True,
-        } | options
+            **options,
+        }
 
-    def override(self, **options: Any) -> TaskGroupDecorator:
+    def override(self, **options: Any) -> TaskGroupDecorator[P]:
+        """The same function with other arguments for the group."""
         return TaskGroupDecorator(self.function, self._options | options, self._fixed)
 
-    def partial(self, **kwargs: Any) -> TaskGroupDecorator:
+    def partial(self, **kwargs: Any) -> TaskGroupDecorator[...]:
+        """Fix some arguments, before `expand`."""
         return TaskGroupDecorator(self.function, self._options, self._fixed | kwargs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """What the function returns, or else the group."""
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Make the group. Gives what the function returns, or else the group."""
         with TaskGroup(**self._options) as group:
             result = self.function(*args, **self._fixed, **kwargs)
         return group if result is None else result
 
     def expand(self, **named: Any) -> Any:
+        """One instance for each combination of the elements of these lists, dicts or results."""
         return self._expand(Expansion(named), dict.fromkeys(named, NOTSET))
 
     def expand_kwargs(self, rows: Any) -> Any:
-        free = (one for one in inspect.signature(self.function).parameters.values() if one.name not in self._fixed)
-        defaults = {
-            one.name: NOTSET if one.default is one.empty else one.default for one in free if one.kind not in _VARIADIC
-        }
+        """One instance for each dict of arguments."""
+        defaults = {}
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if name not in self._fixed and parameter.kind not in _VARIADIC:
+                defaults[name] = NOTSET if parameter.default is parameter.empty else parameter.default
         return self._expand(Expansion(rows=rows), defaults)
 
     def _expand(self, expansion: Expansion, defaults: dict[str, Any]) -> Any:
         arguments = {name: _MappedArgument(expansion, name, default) for name, default in defaults.items()}
-        return self.override(expansion=expansion)(**arguments)
+        make_group: Callable[..., Any] = self.override(expansion=expansion)
+        return make_group(**arguments)
 
 
+@overload
+def task_group(group_id: Callable[P, Any], **options: Unpack[GroupOptions]) -> TaskGroupDecorator[P]: ...
+@overload
+def task_group(
+    group_id: str | None = None, **options: Unpack[GroupOptions]
+) -> Callable[[Callable[P, Any]], TaskGroupDecorator[P]]: ...
 def task_group(group_id: Any = None, **options: Any) -> Any:
-    """Takes the arguments of `TaskGroup`."""
+    """Make a function a kind of task group. This takes the arguments of `TaskGroup`."""
     if callable(group_id):
         return TaskGroupDecorator(group_id, options)
-    return lambda function: TaskGroupDecorator(function, options | ({"group_id": group_id} if group_id else {}))
+    if group_id:
+        options["group_id"] = group_id
+    return lambda function: TaskGroupDecorator(function, options)

@@ -1,4 +1,4 @@
-"""`@task` and its kin: calling the function makes a task, and gives its result to pass to others."""
+"""`@task` and its variants: calling the function makes a task, and gives its result to pass to others."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 import tinyflow
 from tinyflow import (
@@ -25,6 +25,30 @@ from tinyflow import (
 from tinyflow_plugins.operators.bash import BashOperator
 from tinyflow_plugins.operators.python import CallsPython, PythonOperator
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import PythonTaskOptions
+    from tinyflow_plugins.taskflow.signatures import (
+        AnyTaskOptions,
+        BashKind,
+        ExternalKind,
+        MakesTask,
+        PythonKind,
+        SensorKind,
+        ShortCircuitKind,
+        TaskOutput,
+        Unannotated,
+        VirtualenvKind,
+    )
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def _map_to_function(cls: type, partial: dict[str, Any], picked: dict[str, Any]) -> dict[str, Any]:
+    """`mapped_arguments` for a decorated task: `expand` varies the function's arguments, not the operator's."""
+    return partial | {"op_kwargs": partial["op_kwargs"] | picked}
+
 
 class DecoratedOperator(BaseOperator):
     """The first base of an operator that a decorator makes: its mapped arguments are the function's."""
@@ -40,12 +64,14 @@ class DecoratedOperator(BaseOperator):
         kwargs_to_upstream: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        self.python_callable, self.op_args, self.op_kwargs = python_callable, op_args or (), op_kwargs or {}
+        self.python_callable = python_callable
+        self.op_args = op_args or ()
+        self.op_kwargs = op_kwargs or {}
         super().__init__(**(kwargs_to_upstream or {}), **kwargs)
 
     @classmethod
     def mapped_arguments(cls, partial: dict[str, Any], picked: dict[str, Any]) -> dict[str, Any]:
-        return partial | {"op_kwargs": partial["op_kwargs"] | picked}
+        return _map_to_function(cls, partial, picked)
 
     def get_python_source(self) -> str:
         """For decorators that send the function elsewhere, such as `@task.docker`."""
@@ -66,55 +92,70 @@ class _BashFunction(BashOperator, CallsPython):
     def execute(self, context: Context) -> Any:
         from tinyflow_plugins.operators.shell_guard import check_field, check_returned
 
-        if not isinstance(template := self.call(context), str) or not template.strip():
+        template = self.call(context)
+        if not isinstance(template, str) or not template.strip():
             raise TypeError(f"A @task.bash function must return the command as text, not {template!r}.")
         check_returned(template, context)
-        self.bash_command = context.runner.rendered["bash_command"] = self.render_template(template, context)
+        self.bash_command = self.render_template(template, context)
+        context.runner.rendered["bash_command"] = self.bash_command
         check_field(self, "bash_command", template, context)
         return super().execute(context)
 
 
 class _PythonDecoratedOperator(PythonOperator):
-    """The usual one is written out, so that it is sent to other processes by name."""
+    """The operator of a plain `@task`. Unlike the other kinds it is written out, so that it is pickled by name."""
 
     custom_operator_name = "@task"
-    mapped_arguments = vars(DecoratedOperator)["mapped_arguments"]
+
+    @classmethod
+    def mapped_arguments(cls, partial: dict[str, Any], picked: dict[str, Any]) -> dict[str, Any]:
+        return _map_to_function(cls, partial, picked)
 
 
 @functools.cache
 def _decorated_class(kind: str, operator: str) -> type[BaseOperator]:
-    """The operator, with a name of its own and with `expand` going to the function's arguments."""
+    """A subclass of the named operator, with a name of its own and with `expand` going to the function's arguments."""
     if kind == "python":
         return _PythonDecoratedOperator
     base = _BashFunction if kind == "bash" else getattr(tinyflow, operator)
-    members: dict[str, Any] = {"custom_operator_name": f"@task.{kind}"}
-    members |= {"__module__": __name__, "mapped_arguments": vars(DecoratedOperator)["mapped_arguments"]}
-    return type(f"_{kind.title().replace('_', '')}DecoratedOperator", (base,), members)
+    members = {
+        "__module__": __name__,
+        "custom_operator_name": f"@task.{kind}",
+        "mapped_arguments": classmethod(_map_to_function),
+    }
+    title = kind.title().replace("_", "")
+    return type(f"_{title}DecoratedOperator", (base,), members)
 
 
 def _returns_mapping(function: Callable[..., Any]) -> bool:
-    """Whether it is annotated to return a dict, which in Airflow implies `multiple_outputs`."""
+    """Whether a function is annotated to return a dict, which in Airflow implies `multiple_outputs`."""
     annotation = getattr(function, "__annotations__", {}).get("return")
     if isinstance(annotation, str):
-        head = re.split(r"[\[|]", annotation)[0].strip()
-        if "|" in re.sub(r"\[.*\]", "", annotation):
+        is_union = "|" in re.sub(r"\[.*\]", "", annotation)
+        if is_union:
             return False
-        named = getattr(function, "__globals__", {}).get(head)
-        annotation = dict if head.rpartition(".")[2] in ("dict", "Dict", "Mapping") else named
+        name = re.split(r"[\[|]", annotation)[0].strip()
+        if name.rpartition(".")[2] in ("dict", "Dict", "Mapping"):
+            return True
+        annotation = getattr(function, "__globals__", {}).get(name)
     kind = getattr(annotation, "__origin__", annotation)
     return isinstance(kind, type) and issubclass(kind, Mapping)
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
-    variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    return parameter.default is parameter.empty and not variadic
+    return parameter.default is parameter.empty and parameter.kind not in _VARIADIC
 
 
-def _fills(function: Callable[..., Any], count: int) -> bool:
-    """Whether so many positional arguments plainly fit, as they mostly do. A signature is slow to make."""
-    if not inspect.isfunction(function) or vars(function) or (code := function.__code__).co_kwonlyargcount:
+def _takes_positional(function: Callable[..., Any], count: int) -> bool:
+    """Whether so many positional arguments plainly fit, as they mostly do. This spares making a slow signature."""
+    if not inspect.isfunction(function) or vars(function):
         return False
-    return count == code.co_argcount or (count > code.co_argcount and bool(code.co_flags & inspect.CO_VARARGS))
+    code = function.__code__
+    if code.co_kwonlyargcount:
+        return False
+    if code.co_flags & inspect.CO_VARARGS:
+        return count >= code.co_argcount
+    return count == code.co_argcount
 
 
 def _is_context_key(name: str) -> bool:
@@ -122,81 +163,94 @@ def _is_context_key(name: str) -> bool:
     return name == "templates_dict" or any(name in makers(dialect, True) for dialect in DIALECTS.values())
 
 
-class TaskDecorator:
+class TaskDecorator(Generic[P, R]):
     """A function that has become a kind of task. The plain function is in `function`."""
 
-    def __init__(self, function: Callable[..., Any], operator_class: type[BaseOperator], **options: Any) -> None:
+    def __init__(self, function: Callable[P, R], operator_class: type[BaseOperator], **options: Any) -> None:
         if not callable(function):
             raise TypeError(f"A task decorator takes a function, and keyword arguments only; not {function!r}.")
         functools.update_wrapper(self, function)
-        self.function, self.operator_class = function, operator_class
-        self.kwargs: dict[str, Any] = {
-            "task_id": getattr(function, "__name__", type(function).__name__).strip("<>")
-        } | options
+        self.function: Callable[P, R] = function
+        self.operator_class = operator_class
+        name = getattr(function, "__name__", type(function).__name__)
+        self.kwargs: dict[str, Any] = {"task_id": name.strip("<>"), **options}
         if self.kwargs.get("multiple_outputs") is None:
-            self.kwargs["multiple_outputs"] = _returns_mapping(function) or None
+            self.kwargs["multiple_outputs"] = True if _returns_mapping(function) else None
         self.op_kwargs: dict[str, Any] = {}
-        self.finishers: tuple[Callable[[BaseOperator], Any], ...] = ()
+        self.adjustments: tuple[Callable[[BaseOperator], Any], ...] = ()
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
-    def _with(self, **changes: Any) -> TaskDecorator:
-        vars(twin := object.__new__(type(self))).update(vars(self), **changes)
-        return twin
+    def _replace(self, **changes: Any) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
 
-    def override(self, **options: Any) -> TaskDecorator:
+    def override(self, **options: Unpack[AnyTaskOptions]) -> Self:
         """The same function with other operator arguments."""
-        return self._with(kwargs=self.kwargs | options)
+        return self._replace(kwargs={**self.kwargs, **options})
 
-    def then(self, finisher: Callable[[BaseOperator], Any]) -> TaskDecorator:
-        """The same function, with something done to each task that it makes."""
-        return self._with(finishers=(*self.finishers, finisher))
+    def adjusted(self, adjust: Callable[[BaseOperator], Any]) -> Self:
+        """The same function, with `adjust` called on each task that it makes."""
+        return self._replace(adjustments=(*self.adjustments, adjust))
 
-    def _make(self, build: Callable[..., BaseOperator], **arguments: Any) -> XComArg:
+    def _make_task(self, build: Callable[..., BaseOperator], **arguments: Any) -> XComArg:
         options = {name: value for name, value in self.kwargs.items() if value is not None}
-        if group := options.get("task_group") or current_group(options.get("dag")):
+        group = options.get("task_group") or current_group(options.get("dag"))
+        if group:
             options["task_id"] = group.free_id(options["task_id"])
         if self.function.__doc__ and not any(name.startswith("doc") for name in options):
             options["doc_md"] = self.function.__doc__
-        made = build(**options | arguments, python_callable=self.function)
-        for finish in self.finishers:
-            finish(made)
-        return made.output
+        options.update(arguments)
+        operator = build(**options, python_callable=self.function)
+        for adjust in self.adjustments:
+            adjust(operator)
+        return operator.output
 
-    def _check(self, args: Sequence[Any], kwargs: Mapping[str, Any], complete: bool) -> None:
-        """Report a bad call when the DAG is written, not when the task runs."""
-        if not kwargs and _fills(self.function, len(args)):
-            return
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
         try:
-            given = self.signature.bind_partial(*args, **kwargs).arguments
+            return self.signature.bind_partial(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.kwargs['task_id']}(): {error}") from None
-        for name, one in self.signature.parameters.items() if complete else ():
-            if name not in given and _is_required(one) and not _is_context_key(name):
+
+    def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Report a bad call when the DAG is written, not when the task runs."""
+        if not kwargs and _takes_positional(self.function, len(args)):
+            return
+        given = self._bind(args, kwargs).arguments
+        for name, parameter in self.signature.parameters.items():
+            if name not in given and _is_required(parameter) and not _is_context_key(name):
                 raise TypeError(f"{self.kwargs['task_id']}(): missing a required argument: {name!r}")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
-        self._check(args, kwargs := self.op_kwargs | kwargs, complete=True)
-        return self._make(self.operator_class, op_args=args, op_kwargs=kwargs)
+    @overload
+    def __call__(self: Unannotated[R], *args: Any, **kwargs: Any) -> TaskOutput[R]: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> TaskOutput[R]: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        kwargs = self.op_kwargs | kwargs
+        self._check_call(args, kwargs)
+        return self._make_task(self.operator_class, op_args=args, op_kwargs=kwargs)
 
-    def partial(self, **kwargs: Any) -> TaskDecorator:
+    def partial(self, **kwargs: Any) -> TaskDecorator[..., R]:
         """Fix some arguments, before `expand`."""
-        self._check((), kwargs, complete=False)
-        return self._with(op_kwargs=self.op_kwargs | kwargs)
+        self._bind((), kwargs)
+        return self._replace(op_kwargs=self.op_kwargs | kwargs)
 
-    def expand(self, **named: Any) -> XComArg:
+    def expand(self, **named: Any) -> TaskOutput[Sequence[R]]:
         """One instance for each combination of the elements of these lists, dicts or results."""
-        self._check((), self.op_kwargs | named, complete=True)
+        self._check_call((), self.op_kwargs | named)
         return self._expand(Expansion(named))
 
-    def expand_kwargs(self, rows: Any, *, strict: bool = True) -> XComArg:
+    def expand_kwargs(self, rows: Any, *, strict: bool = True) -> TaskOutput[Sequence[R]]:
         """One instance for each dict of arguments."""
-        return self._expand(Expansion(rows=rows, fixed=self.op_kwargs if strict else ()))
+        fixed = self.op_kwargs if strict else ()
+        return self._expand(Expansion(rows=rows, fixed=fixed))
 
-    def _expand(self, expansion: Expansion) -> XComArg:
-        return self._make(functools.partial(MappedOperator, self.operator_class, expansion), op_kwargs=self.op_kwargs)
+    def _expand(self, expansion: Expansion) -> TaskOutput[Sequence[R]]:
+        build = functools.partial(MappedOperator, self.operator_class, expansion)
+        return self._make_task(build, op_kwargs=self.op_kwargs)
 
 
 def task_decorator_factory(
@@ -209,73 +263,113 @@ def task_decorator_factory(
 
 
 def bundled_decorator(kind: str, operator: str) -> Callable[..., Any]:
+    """The decorator `@task.<kind>`. The operator is given by name, so that it is imported only on use."""
+
     def decorate(python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
-        return task_decorator_factory(
-            python_callable, decorated_operator_class=_decorated_class(kind, operator), **options
-        )
+        operator_class = _decorated_class(kind, operator)
+        return task_decorator_factory(python_callable, decorated_operator_class=operator_class, **options)
 
     return decorate
 
 
-def _skip_when(
-    condition: Callable[[Context], Any], answer: bool, message: str
-) -> Callable[[TaskDecorator], TaskDecorator]:
-    def guard(made: BaseOperator) -> None:
-        def check(context: Context, earlier: Any = made._pre_execute_hook) -> None:
-            if bool(condition(context)) == answer:
-                raise AirflowSkipException(message)
-            if earlier:
-                earlier(context)
+class _SkipWhen:
+    """A decorator above `@task`, whose tasks are skipped when a condition gives `answer`."""
 
-        made._pre_execute_hook = check
-        if isinstance(made, MappedOperator):
-            made.partial_kwargs["pre_execute"] = check
+    def __init__(self, condition: Callable[[Context], Any], answer: bool, message: str) -> None:
+        self._condition = condition
+        self._answer = answer
+        self._message = message
 
-    def decorate(decorated: TaskDecorator) -> TaskDecorator:
+    def __call__(self, decorated: TaskDecorator[P, R]) -> TaskDecorator[P, R]:
         if not isinstance(decorated, TaskDecorator):
             raise TypeError("@task.run_if and @task.skip_if go above a @task decorator.")
-        return decorated.then(guard)
+        return decorated.adjusted(self._add_check)
 
-    return decorate
+    def _add_check(self, operator: BaseOperator) -> None:
+        earlier_hook = operator._pre_execute_hook
+
+        def check(context: Context) -> None:
+            if bool(self._condition(context)) == self._answer:
+                raise AirflowSkipException(self._message)
+            if earlier_hook:
+                earlier_hook(context)
+
+        operator._pre_execute_hook = check
+        if isinstance(operator, MappedOperator):
+            operator.partial_kwargs["pre_execute"] = check
 
 
 class _Task:
     """`@task` makes a Python task, and `@task.x` one of the kind that a plugin has registered as "x"."""
 
+    # The bundled kinds, for type checkers. Like any other, they come from `__getattr__`.
+    python: PythonKind
+    branch: PythonKind
+    short_circuit: ShortCircuitKind
+    sensor: SensorKind
+    virtualenv: VirtualenvKind
+    external_python: ExternalKind
+    branch_virtualenv: VirtualenvKind
+    branch_external_python: ExternalKind
+    bash: BashKind
+
+    @overload
+    def __call__(
+        self, python_callable: Callable[P, R], **options: Unpack[PythonTaskOptions]
+    ) -> TaskDecorator[P, R]: ...
+    @overload
+    def __call__(self, **options: Unpack[PythonTaskOptions]) -> MakesTask: ...
     def __call__(self, python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
-        return bundled_decorator("python", PythonOperator.__name__)(python_callable, **options)
+        return task_decorator_factory(python_callable, decorated_operator_class=_PythonDecoratedOperator, **options)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name not in (known := current_settings().merge("tinyflow_task_decorators")):
+        known: dict[str, Callable[..., Any]] = current_settings().merge("tinyflow_task_decorators")
+        if name not in known:
             hint = did_you_mean(name, known) or " Install the plugin or provider that has it."
             raise AttributeError(f"There is no @task.{name}.{hint}")
-        return known[name]  # type: ignore[no-any-return]
+        return known[name]
 
-    def run_if(self, condition: Callable[[Context], Any], skip_message: str | None = None) -> Any:
-        return _skip_when(condition, False, skip_message or "Its run_if condition is false.")
+    def run_if(self, condition: Callable[[Context], Any], skip_message: str | None = None) -> _SkipWhen:
+        return _SkipWhen(condition, False, skip_message or "Its run_if condition is false.")
 
-    def skip_if(self, condition: Callable[[Context], Any], skip_message: str | None = None) -> Any:
-        return _skip_when(condition, True, skip_message or "Its skip_if condition is true.")
+    def skip_if(self, condition: Callable[[Context], Any], skip_message: str | None = None) -> _SkipWhen:
+        return _SkipWhen(condition, True, skip_message or "Its skip_if condition is true.")
 
 
 task = _Task()
 
 
-def _as_task(function: Any) -> TaskDecorator:
-    if hasattr(function, "expand") and not isinstance(function, TaskDecorator):
+def _as_task(function: Callable[..., Any]) -> TaskDecorator[..., Any]:
+    if isinstance(function, TaskDecorator):
+        return function
+    if hasattr(function, "expand"):
         raise AirflowException("A task group cannot be a setup or teardown. Mark tasks inside it.")
-    return function if isinstance(function, TaskDecorator) else task(function)
+    return task(function)
 
 
-def setup(function: Any) -> TaskDecorator:
+@overload
+def setup(function: TaskDecorator[P, R]) -> TaskDecorator[P, R]: ...
+@overload
+def setup(function: Callable[P, R]) -> TaskDecorator[P, R]: ...
+def setup(function: Any) -> Any:
     """A task that makes something which a teardown later removes."""
-    return _as_task(function).then(BaseOperator.as_setup)
+    return _as_task(function).adjusted(BaseOperator.as_setup)
 
 
+@overload
+def teardown(function: TaskDecorator[P, R], *, on_failure_fail_dagrun: bool = False) -> TaskDecorator[P, R]: ...
+@overload
+def teardown(function: Callable[P, R], *, on_failure_fail_dagrun: bool = False) -> TaskDecorator[P, R]: ...
+@overload
+def teardown(*, on_failure_fail_dagrun: bool = False) -> MakesTask: ...
 def teardown(function: Any = None, *, on_failure_fail_dagrun: bool = False) -> Any:
     """A task that runs once the work is over, however that went, if one of its setups succeeded."""
     if function is None:
         return functools.partial(teardown, on_failure_fail_dagrun=on_failure_fail_dagrun)
-    return _as_task(function).then(lambda made: made.as_teardown(on_failure_fail_dagrun=on_failure_fail_dagrun))
+
+    def mark(operator: BaseOperator) -> None:
+        operator.as_teardown(on_failure_fail_dagrun=on_failure_fail_dagrun)
+
+    return _as_task(function).adjusted(mark)
