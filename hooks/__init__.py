@@ -42,26 +42,44 @@ def hook_class(conn_type: str) -> Any:
     return _load(_BY_TYPE[conn_type]) if conn_type in _BY_TYPE else None
 
 
+def _is_storage_path(value: Any) -> bool:
+    if f"{__name__}.storage" not in sys.modules:  # Until that is imported, there can be no such value.
+        return False
+    return isinstance(value, _load("storage:ObjectStoragePath"))
+
+
+def _encode_storage_path(path: Any) -> list[Any]:
+    from tinyflow_plugins.connections.sensitive import mask_sensitive
+
+    parts = [path.url, {"conn_id": path.conn_id, **path.storage_options}]
+    mask_sensitive(parts)  # So that the XCom is stored encrypted.
+    return parts
+
+
+def _decode_storage_path(parts: list[Any]) -> Any:
+    from tinyflow_hooks.storage import ObjectStoragePath
+
+    url, options = parts
+    return ObjectStoragePath(url, **options)
+
+
 @hookimpl
 def tinyflow_serializers() -> Iterable[Serializer]:
-    def accepts(value: Any) -> bool:
-        return f"{__name__}.storage" in sys.modules and isinstance(value, _load("storage:ObjectStoragePath"))
-
-    def encode(path: Any) -> list[Any]:
-        from tinyflow_plugins.connections.sensitive import mask_sensitive
-
-        parts = [path.url, {"conn_id": path.conn_id, **path.storage_options}]
-        mask_sensitive(parts)  # So that the XCom is stored encrypted.
-        return parts
-
-    return [Serializer("storage", accepts, encode, lambda data: _load("storage:ObjectStoragePath")(data[0], **data[1]))]
+    return [Serializer("storage", _is_storage_path, _encode_storage_path, _decode_storage_path)]
 
 
 @hookimpl
 def tinyflow_callbacks(owner: BaseOperator | DAG, kind: str) -> Iterable[Callable[[Context], Any]] | None:
-    if not (isinstance(owner, BaseOperator) and owner.email and getattr(owner, f"email_on_{kind}", False)):
+    if not isinstance(owner, BaseOperator) or not owner.email:
+        return None
+    if kind not in ("failure", "retry"):
+        return None
+    option = f"email_on_{kind}"
+    if not getattr(owner, option):
+        return None
+    by_default = current_settings().getboolean("email", f"default_{option}", True)
+    if option not in vars(owner) and not by_default:
         return None
     from tinyflow_hooks.failure_mail import mail_outcome
 
-    by_default = current_settings().getboolean("email", f"default_email_on_{kind}", True)
-    return [functools.partial(mail_outcome, kind=kind)] if vars(owner).get(f"email_on_{kind}", by_default) else None
+    return [functools.partial(mail_outcome, kind=kind)]

@@ -92,9 +92,11 @@ def _read_entry(entry: str) -> list[Mailbox]:
 
 def read_addresses(addresses: Addresses) -> AddressList:
     """Every entry of a list, or of text with commas or semicolons, either as mailboxes or as unreadable."""
+    if addresses is None:
+        addresses = []
     texts = [addresses] if isinstance(addresses, str) else addresses
     found = AddressList([], [])
-    for text in () if texts is None else texts:
+    for text in texts:
         for entry in _ENTRY.findall(text):
             try:
                 found.mailboxes.extend(_read_entry(entry.strip()))

@@ -45,7 +45,8 @@ class BaseHook:
 
     @property
     def log(self) -> logging.Logger:
-        return logging.getLogger(f"airflow.task.hooks.{getattr(self, '_logger_name', None) or type(self).__name__}")
+        name = getattr(self, "_logger_name", None) or type(self).__name__  # A subclass may skip our `__init__`.
+        return logging.getLogger(f"airflow.task.hooks.{name}")
 
     @classmethod
     def get_connection(cls, conn_id: str) -> Connection:
@@ -60,8 +61,9 @@ class BaseHook:
     @classmethod
     def connection_or_blank(cls, conn_id: str) -> Connection:
         """As `get_connection`, but the `default_conn_name` need not exist."""
-        is_default = conn_id == getattr(cls, "default_conn_name", None)
-        return (Connection.find(conn_id) or Connection(conn_id)) if is_default else cls.get_connection(conn_id)
+        if conn_id == getattr(cls, "default_conn_name", None):
+            return Connection.find(conn_id) or Connection(conn_id)
+        return cls.get_connection(conn_id)
 
     @classmethod
     def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> Any:

@@ -19,6 +19,7 @@ from tinyflow import AirflowException
 from tinyflow_hooks.base import extra_switch
 from tinyflow_hooks.sql import COMMENT, SqlHook
 from tinyflow_hooks.sql_values import json_text
+from tinyflow_plugins.connections.connection import Connection
 
 _CONNECT_SECONDS = 30
 _MYSQL_SWITCHES = "autocommit binary_prefix local_infile ssl_disabled ssl_verify_cert ssl_verify_identity use_unicode"
@@ -34,21 +35,24 @@ def _driver(module: str, requirement: str) -> Any:
 class SqliteHook(SqlHook):
     """The file at the connection's host, or at the path of a URI such as `sqlite:///data/shop.db`."""
 
-    conn_type, conn_name_attr, default_conn_name = "sqlite", "sqlite_conn_id", "sqlite_default"
+    conn_type = "sqlite"
+    conn_name_attr = "sqlite_conn_id"
+    default_conn_name = "sqlite_default"
     placeholder = "?"
     quoted = rf"{SqlHook.quoted}|`[^`]*`|\[[^\]]*\]"
 
     def get_conn(self, **options: str) -> sqlite3.Connection:
-        given = self.get_connection(self.conn_id)
-        path = self.database or (given.host or "") + (f"/{given.schema.lstrip('/')}" if given.schema else "")
+        connection = self.get_connection(self.conn_id)
+        path = self.database or _sqlite_path(connection)
         if not path:
             raise AirflowException(
                 f"Connection {self.conn_id!r} names no file. Give a URI like sqlite:///data/shop.db."
             )
         location = path if path.startswith("file:") else f"file:{quote(path)}"
-        query = urlencode(options | given.extra_dejson)
+        query = urlencode(options | connection.extra_dejson)
+        separator = "&" if "?" in location else "?"
         try:
-            return sqlite3.connect(location + "?&"["?" in location] + query, timeout=_CONNECT_SECONDS, uri=True)
+            return sqlite3.connect(location + separator + query, timeout=_CONNECT_SECONDS, uri=True)
         except sqlite3.OperationalError as error:
             raise AirflowException(f"Cannot open {path} for connection {self.conn_id!r}: {error}.") from None
 
@@ -93,6 +97,14 @@ class SqliteHook(SqlHook):
             conn.execute("SELECT count(*) FROM sqlite_master")
 
 
+def _sqlite_path(connection: Connection) -> str:
+    """The file's path, which a URI splits into a host and a schema."""
+    path = connection.host or ""
+    if connection.schema:
+        path += "/" + connection.schema.lstrip("/")
+    return path
+
+
 def _sqlite_number(value: Decimal) -> int | float | str:
     """A number if one can hold it, because in `sum(price) > ?` text would be greater than any sum."""
     if value.is_finite() and value == value.to_integral_value() and abs(value) < 2**63:
@@ -105,15 +117,22 @@ def _sqlite_number(value: Decimal) -> int | float | str:
 class PostgresHook(SqlHook):
     """Through psycopg 3. The connection's extra holds further libpq options, such as `sslmode`."""
 
-    conn_type, conn_name_attr, default_conn_name = "postgres", "postgres_conn_id", "postgres_default"
+    conn_type = "postgres"
+    conn_name_attr = "postgres_conn_id"
+    default_conn_name = "postgres_default"
     quoted = rf"\b[eE]'(?:[^'\\]|\\.|'')*'|{SqlHook.quoted}|(?<!\w)(?P<tag>\$\w*\$).*?(?P=tag)"
 
     def get_conn(self) -> Any:
-        psycopg, given = _driver("psycopg", "'psycopg[binary]'"), self.get_connection(self.conn_id)
-        place = {"host": given.host, "port": given.port, "dbname": self.database or given.schema}
-        options = place | {"user": given.login, "password": given.password, "connect_timeout": _CONNECT_SECONDS}
-        options = {name: value for name, value in options.items() if value} | given.extra_dejson
-        options["autocommit"] = extra_switch(given, "autocommit")
+        psycopg = _driver("psycopg", "'psycopg[binary]'")
+        connection = self.get_connection(self.conn_id)
+        place = {"host": connection.host, "port": connection.port, "dbname": self.database or connection.schema}
+        options = place | {
+            "user": connection.login,
+            "password": connection.password,
+            "connect_timeout": _CONNECT_SECONDS,
+        }
+        options = {name: value for name, value in options.items() if value} | connection.extra_dejson
+        options["autocommit"] = extra_switch(connection, "autocommit")
         # Binding in the client, as psycopg2 does, lets any statement have parameters, and a script have many.
         return psycopg.connect(cursor_factory=psycopg.ClientCursor, **options)
 
@@ -126,7 +145,8 @@ class PostgresHook(SqlHook):
         if not (columns and key):
             raise AirflowException("To replace rows in PostgreSQL, give target_fields and replace_index.")
         changes = ", ".join(f"{name} = excluded.{name}" for name in columns if name not in key)
-        return f"{insert} ON CONFLICT ({', '.join(key)}) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}"
+        action = f"UPDATE SET {changes}" if changes else "NOTHING"
+        return f"{insert} ON CONFLICT ({', '.join(key)}) DO {action}"
 
     def copy_expert(self, sql: str, filename: str) -> None:
         """Run `COPY ... FROM STDIN` on the file, or `COPY ... TO STDOUT` into it."""
@@ -143,19 +163,22 @@ class PostgresHook(SqlHook):
 class MySqlHook(SqlHook):
     """MySQL and MariaDB, through PyMySQL. The connection's extra holds further arguments of `pymysql.connect`."""
 
-    conn_type, conn_name_attr, default_conn_name = "mysql", "mysql_conn_id", "mysql_default"
+    conn_type = "mysql"
+    conn_name_attr = "mysql_conn_id"
+    default_conn_name = "mysql_default"
     name_quote = "`"
     comment = r"(?:--(?=\s)|#)[^\n]*|/\*.*?\*/"
     quoted = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|`[^`]*`"
 
     def get_conn(self) -> Any:
-        pymysql, given = _driver("pymysql", "pymysql"), self.get_connection(self.conn_id)
-        place = {"host": given.host, "port": given.port, "database": self.database or given.schema}
-        options: dict[str, Any] = place | {"user": given.login, "password": (given.password or "").encode()}
+        pymysql = _driver("pymysql", "pymysql")
+        connection = self.get_connection(self.conn_id)
+        place = {"host": connection.host, "port": connection.port, "database": self.database or connection.schema}
+        options: dict[str, Any] = place | {"user": connection.login, "password": (connection.password or "").encode()}
         options = {name: value for name, value in options.items() if value} | {"connect_timeout": _CONNECT_SECONDS}
-        for name, value in given.extra_dejson.items():  # A URI gives every value as text.
+        for name, value in connection.extra_dejson.items():  # A URI gives every value as text.
             if name in _MYSQL_SWITCHES.split():
-                options[name] = extra_switch(given, name)
+                options[name] = extra_switch(connection, name)
             elif name == "ssl" or name.endswith("_timeout"):
                 options[name] = json.loads(value) if isinstance(value, str) else value
             elif name != "client":  # The provider's choice of driver.

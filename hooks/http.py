@@ -7,12 +7,13 @@ import copy
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import parse_qsl, urlsplit
 
 from tinyflow import AirflowException, BaseOperator, Context, mask_secret
 from tinyflow_hooks.base import BaseHook
 from tinyflow_hooks.http_options import check_headers, read_headers, read_options, without_options
+from tinyflow_plugins.connections.connection import Connection
 from tinyflow_plugins.connections.sensitive import mask_sensitive, masked
 from tinyflow_plugins.operators.python import determine_kwargs
 from tinyflow_plugins.sensors.base import DeferrableSensor, PokeReturnValue
@@ -21,7 +22,11 @@ from tinyflow_plugins.sensors.times import TimeDeltaTrigger
 if TYPE_CHECKING:
     import requests
 
-TIMEOUT, RETRIES = 60.0, 3
+    from tinyflow_hooks.options import HttpSensorOptions, RequestOptions
+    from tinyflow_plugins.operators.options import OperatorOptions
+
+TIMEOUT = 60.0
+RETRIES = 3
 _BUSY = (429, 502, 503, 504)
 # Any other header may be a credential, whatever its name.
 _HARMLESS_HEADER = re.compile(
@@ -77,12 +82,12 @@ def _session(private_headers: Collection[str], retries: int) -> requests.Session
             hooks = request.hooks["response"]
             request.hooks = {"response": [hook for hook in hooks if not _belongs_to_auth(hook)]}
 
-    class Patience(Retry):
+    class BoundedRetry(Retry):
         def get_retry_after(self, response: Any) -> float | None:
             return min(super().get_retry_after(response) or 0, TIMEOUT)
 
     # Once a request is sent, urllib3 repeats it only if its method is idempotent.
-    policy = Patience(retries, other=0, backoff_factor=0.25, status_forcelist=_BUSY, raise_on_status=False)
+    policy = BoundedRetry(retries, other=0, backoff_factor=0.25, status_forcelist=_BUSY, raise_on_status=False)
     session = Session()
     for prefix in ("http://", "https://"):
         session.mount(prefix, requests.adapters.HTTPAdapter(max_retries=policy))
@@ -92,11 +97,15 @@ def _session(private_headers: Collection[str], retries: int) -> requests.Session
 class HttpHook(BaseHook):
     """Requests to the connection's host. With no `http_default` connection, an endpoint is a whole URL."""
 
-    conn_type, conn_name_attr, default_conn_name = "http", "http_conn_id", "http_default"
+    conn_type = "http"
+    conn_name_attr = "http_conn_id"
+    default_conn_name = "http_default"
 
     def __init__(self, method: str = "POST", http_conn_id: str = "http_default", auth_type: Any = None) -> None:
         super().__init__()
-        self.method, self.http_conn_id, self.auth_type = method.upper(), http_conn_id, auth_type
+        self.method = method.upper()
+        self.http_conn_id = http_conn_id
+        self.auth_type = auth_type
         self.base_url = ""
         self.options: dict[str, Any] = {}
 
@@ -104,12 +113,12 @@ class HttpHook(BaseHook):
         self, headers: Mapping[str, Any] | None = None, extra_options: Mapping[str, Any] | None = None
     ) -> requests.Session:
         """A session with the connection's login and headers. This also sets `base_url` and `options`."""
-        given = self.connection_or_blank(self.http_conn_id)
+        connection = self.connection_or_blank(self.http_conn_id)
         extra_options = extra_options or {}
-        self.base_url = _base_url(given)
-        self.options = {"timeout": TIMEOUT} | read_options(given.extra_dejson)
+        self.base_url = _base_url(connection)
+        self.options = {"timeout": TIMEOUT} | read_options(connection.extra_dejson)
         self.options |= read_options(extra_options) | without_options(extra_options)
-        own_headers = read_headers(given.extra_dejson)
+        own_headers = read_headers(connection.extra_dejson)
         session = _session(own_headers, self.options.pop("retries", RETRIES))
         session.headers.update(own_headers)
         session.headers.update(headers or {})
@@ -119,8 +128,8 @@ class HttpHook(BaseHook):
         # The others are also given with each request, or requests would let the environment override them.
         self.options.pop("max_redirects", None)
         self.options.pop("trust_env", None)
-        if given.login:
-            login = (given.login, given.password or "")
+        if connection.login:
+            login = (connection.login, connection.password or "")
             session.auth = self.auth_type(*login) if self.auth_type else login
             mask_secret(base64.b64encode(":".join(login).encode()).decode())
         elif self.auth_type:
@@ -133,8 +142,9 @@ class HttpHook(BaseHook):
                 f"The connection {self.http_conn_id!r} gives no host for {endpoint!r}. Give a whole URL, or run: "
                 f"tinyflow connections add {self.http_conn_id} --conn-uri https://HOST"
             )
-        both = self.base_url and endpoint
-        return f"{self.base_url.rstrip('/')}/{str(endpoint).lstrip('/')}" if both else self.base_url or str(endpoint)
+        if self.base_url and endpoint:
+            return f"{self.base_url.rstrip('/')}/{str(endpoint).lstrip('/')}"
+        return self.base_url or str(endpoint)
 
     def run(
         self,
@@ -185,18 +195,26 @@ def _with_query(url: str, query: Any) -> str:
     return str(request.url)
 
 
-def _base_url(given: Any) -> str:
-    """Airflow reads `schema` as the scheme. In https://host/api it is plainly a path."""
-    if not given.host:
+def _base_url(connection: Connection) -> str:
+    """The URL that a connection's endpoints are under."""
+    if not connection.host:
         return ""
-    is_scheme = (given.schema or "").lower() in ("http", "https")
-    scheme, _, rest = given.host.rpartition("://")
-    scheme = scheme or (
-        given.schema.lower() if is_scheme else "https" if str(given.conn_type).lower() == "https" else "http"
-    )
+    scheme, _, rest = connection.host.rpartition("://")
     host, slash, path = rest.partition("/")
-    place = (f"[{host}]" if host.count(":") > 1 and "[" not in host else host) + f":{given.port}" * bool(given.port)
-    return f"{scheme}://{place}{slash}{path}" + (f"/{given.schema}" if given.schema and not is_scheme else "")
+    if host.count(":") > 1 and "[" not in host:  # An IPv6 address.
+        host = f"[{host}]"
+    if connection.port:
+        host = f"{host}:{connection.port}"
+    # Airflow reads `schema` as the scheme. In https://host/api it is plainly a path.
+    schema = connection.schema or ""
+    address = f"{host}{slash}{path}"
+    if schema.lower() in ("http", "https"):
+        scheme = scheme or schema.lower()
+    elif schema:
+        address = f"{address}/{schema}"
+    if not scheme:
+        scheme = "https" if str(connection.conn_type).lower() == "https" else "http"
+    return f"{scheme}://{address}"
 
 
 def _call(function: Callable[..., Any], response: Any, context: Context) -> Any:
@@ -216,16 +234,27 @@ class _Request(BaseOperator):
         extra_options: Mapping[str, Any] | None = None,
         request_kwargs: Mapping[str, Any] | None = None,
         auth_type: Any = None,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.endpoint, self.http_conn_id, self.headers, self.auth_type = endpoint, http_conn_id, headers, auth_type
-        self.response_check, self.extra_options, self.request_kwargs = response_check, extra_options, request_kwargs
+        self.endpoint = endpoint
+        self.http_conn_id = http_conn_id
+        self.headers = headers
+        self.auth_type = auth_type
+        self.response_check = response_check
+        self.extra_options = extra_options
+        self.request_kwargs = request_kwargs
 
     def _send(self, method: str, **changes: Any) -> requests.Response:
-        arguments = {"endpoint": self.endpoint, "headers": self.headers, "extra_options": self.extra_options}
+        arguments: dict[str, Any] = {
+            "endpoint": self.endpoint,
+            "headers": self.headers,
+            "extra_options": self.extra_options,
+        }
         hook = HttpHook(method, self.http_conn_id, self.auth_type)
-        return hook.run(**{**arguments, **(self.request_kwargs or {}), **changes})
+        arguments.update(self.request_kwargs or {})
+        arguments.update(changes)
+        return hook.run(**arguments)
 
 
 class HttpOperator(_Request):
@@ -245,27 +274,46 @@ class HttpOperator(_Request):
         response_filter: Callable[..., Any] | None = None,
         pagination_function: Callable[..., Any] | None = None,
         log_response: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[RequestOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.method, self.data, self.log_response = method, data, log_response
-        self.response_filter, self.pagination_function = response_filter, pagination_function
+        self.method = method
+        self.data = data
+        self.log_response = log_response
+        self.response_filter = response_filter
+        self.pagination_function = pagination_function
+
+    def _fetch_pages(self) -> list[requests.Response]:
+        pages = [self._send(self.method, data=self.data)]
+        while self.pagination_function:
+            changes = self.pagination_function(pages[-1])
+            if not changes:
+                break
+            pages.append(self._send(self.method, **self._page_arguments(changes)))
+        return pages
+
+    def _page_arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments for a later page. A dict among the changes is merged into that of the first page."""
+        arguments = {"data": self.data, **changes}
+        first_page = {"data": self.data, "headers": self.headers, "extra_options": self.extra_options}
+        for name, first in first_page.items():
+            if isinstance(first, Mapping) and isinstance(changes.get(name), Mapping):
+                arguments[name] = {**first, **changes[name]}
+        return arguments
 
     def execute(self, context: Context) -> Any:
-        pages = [self._send(self.method, data=self.data)]
-        while self.pagination_function and (changes := self.pagination_function(pages[-1])):
-            for name in changes.keys() & {"data", "headers", "extra_options"}:
-                if isinstance(first := getattr(self, name), Mapping) and isinstance(changes[name], Mapping):
-                    changes = changes | {name: {**first, **changes[name]}}
-            pages.append(self._send(self.method, **{"data": self.data} | changes))
+        pages = self._fetch_pages()
         response = pages if self.pagination_function else pages[0]
-        for page in pages if self.log_response else ():
-            self.log.info("%s", page.text)
+        if self.log_response:
+            for page in pages:
+                self.log.info("%s", page.text)
         if self.response_check and not _call(self.response_check, response, context):
             raise AirflowException("The response did not pass response_check.")
         if self.response_filter:
             return _call(self.response_filter, response, context)
-        return [page.text for page in pages] if self.pagination_function else pages[0].text
+        if self.pagination_function:
+            return [page.text for page in pages]
+        return pages[0].text
 
 
 class HttpSensor(DeferrableSensor, _Request):
@@ -279,10 +327,11 @@ class HttpSensor(DeferrableSensor, _Request):
         method: str = "GET",
         request_params: Any = None,
         response_error_codes_allowlist: Collection[str | int] = (404,),
-        **kwargs: Any,
+        **kwargs: Unpack[HttpSensorOptions],
     ) -> None:
-        super().__init__(**kwargs)
-        self.method, self.request_params = method, request_params
+        super().__init__(**kwargs)  # type: ignore[misc]  # The first base hands the rest to the second.
+        self.method = method
+        self.request_params = request_params
         self.response_error_codes_allowlist = [int(code) for code in response_error_codes_allowlist]
 
     def poke(self, context: Context) -> bool | PokeReturnValue:
@@ -299,7 +348,10 @@ class HttpSensor(DeferrableSensor, _Request):
                 raise
             self.log.info("No answer yet: %s", error)
             return False
-        return _call(self.response_check, response, context) if self.response_check else True
+        if not self.response_check:
+            return True
+        verdict: bool | PokeReturnValue = _call(self.response_check, response, context)
+        return verdict
 
     def trigger(self, context: Context) -> TimeDeltaTrigger:
         return TimeDeltaTrigger(timedelta(seconds=self.poke_interval))

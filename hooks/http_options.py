@@ -113,7 +113,8 @@ def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     aliases_first = sorted(given, key=lambda key: key in _OPTIONS)  # So that the proper name wins.
     for key in aliases_first:
-        name, value = _option_name(key), given[key]
+        name = _option_name(key)
+        value = given[key]
         if name == "timeout" and value is None:
             options[name] = None
         elif name and value not in (None, ""):  # To requests, a blank `verify` would mean false.

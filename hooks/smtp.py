@@ -14,11 +14,14 @@ from email.message import EmailMessage, Message
 from email.utils import formatdate, make_msgid
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 from tinyflow import AirflowException, BaseOperator, Context, current_settings, mask_secret
 from tinyflow_hooks.addresses import Addresses, mailboxes, read_addresses, sender_mailbox
 from tinyflow_hooks.base import BaseHook, extra_switch
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.operators.options import OperatorOptions
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
@@ -34,6 +37,14 @@ class PartlyDelivered(AirflowException):
 def get_email_address_list(addresses: Addresses) -> list[str]:
     """The bare addresses in a list, or in text that separates them with commas or semicolons."""
     return [mailbox.address for mailbox in mailboxes(addresses)]
+
+
+def _attach(message: EmailMessage, path: Path) -> None:
+    content_type, compression = mimetypes.guess_type(path)
+    if compression or not content_type:
+        content_type = "application/octet-stream"
+    main_type, _, subtype = content_type.partition("/")
+    message.add_attachment(path.read_bytes(), main_type, subtype, filename=path.name, cid=f"<{path.name}>")
 
 
 def build_mime_message(
@@ -53,15 +64,18 @@ def build_mime_message(
     shown = {"To": mailboxes(to), "Cc": mailboxes(cc)}
     recipients = [mailbox.address for mailbox in (*shown["To"], *shown["Cc"], *mailboxes(bcc))]
     message.set_content(html_content, subtype="html", charset=mime_charset, cte="quoted-printable")
-    for path in map(Path, [files] if isinstance(files, str | os.PathLike) else files or ()):
-        kind, compression = mimetypes.guess_type(path)
-        main, _, sub = (kind if kind and not compression else "application/octet-stream").partition("/")
-        message.add_attachment(path.read_bytes(), main, sub, filename=path.name, cid=f"<{path.name}>")
+    if isinstance(files, str | os.PathLike):
+        files = [files]
+    for file in files or ():
+        _attach(message, Path(file))
     if message.is_multipart():
         message.replace_header("Content-Type", f"multipart/{mime_subtype}")
     headers = {"From": mail_from, "Subject": " ".join(subject.split()), "Date": formatdate(localtime=True)}
-    headers |= {name: ", ".join(map(str, listed)) for name, listed in shown.items()}
-    for name, value in {**headers, "Message-ID": make_msgid(domain="tinyflow"), **(custom_headers or {})}.items():
+    for name, listed in shown.items():
+        headers[name] = ", ".join(map(str, listed))
+    headers["Message-ID"] = make_msgid(domain="tinyflow")
+    headers.update(custom_headers or {})
+    for name, value in headers.items():
         if value:
             del message[name]
             message[name] = str(sender_mailbox(str(value)) if name.lower() == "from" else value)
@@ -102,7 +116,8 @@ class MailServer(NamedTuple):
     def connect(self) -> smtplib.SMTP:
         context = ssl.create_default_context()
         if not self.verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
         options: dict[str, Any] = {"timeout": self.timeout, "local_hostname": socket.gethostname()}
         if self.ssl:
             client: smtplib.SMTP = smtplib.SMTP_SSL(self.host, self.port, context=context, **options)
@@ -125,7 +140,9 @@ class SmtpHook(BaseHook):
     As in Airflow, `smtp_default` gives only the login and password if `[smtp] smtp_host` is set.
     """
 
-    conn_type, conn_name_attr, default_conn_name = "smtp", "smtp_conn_id", "smtp_default"
+    conn_type = "smtp"
+    conn_name_attr = "smtp_conn_id"
+    default_conn_name = "smtp_default"
 
     def __init__(self, smtp_conn_id: str | None = None) -> None:
         super().__init__()
@@ -138,19 +155,25 @@ class SmtpHook(BaseHook):
         """Each message has a session of its own, so nothing is left to close."""
 
     def server(self) -> MailServer:
-        settings, given = current_settings(), self.connection_or_blank(self.smtp_conn_id)
-        extra, host = given.extra_dejson, settings.get("smtp", "smtp_host")
-        if given.host and not (host and self.smtp_conn_id == self.default_conn_name):
-            host, starttls = given.host, not extra_switch(given, "disable_tls")
-            wrapped = not extra_switch(given, "disable_ssl", default=given.port not in (None, 465))
-            port = given.port or (465 if wrapped else 587)
-            login, password = given.login, given.password  # Those in the settings are another server's.
+        settings = current_settings()
+        connection = self.connection_or_blank(self.smtp_conn_id)
+        extra = connection.extra_dejson
+        host = settings.get("smtp", "smtp_host")
+        if connection.host and not (host and self.smtp_conn_id == self.default_conn_name):
+            host = connection.host
+            starttls = not extra_switch(connection, "disable_tls")
+            use_ssl = not extra_switch(connection, "disable_ssl", default=connection.port not in (None, 465))
+            port = connection.port or (465 if use_ssl else 587)
+            # Those in the settings are another server's.
+            login = connection.login
+            password = connection.password
         elif host or settings.get("smtp", "smtp_port"):
-            wrapped = settings.getboolean("smtp", "smtp_ssl", False)
+            use_ssl = settings.getboolean("smtp", "smtp_ssl", False)
             starttls = settings.getboolean("smtp", "smtp_starttls", True)
-            port = settings.getint("smtp", "smtp_port", 465 if wrapped else 25)
-            login = given.login or settings.get("smtp", "smtp_user")
-            mask_secret(password := given.password or settings.get("smtp", "smtp_password"))
+            port = settings.getint("smtp", "smtp_port", 465 if use_ssl else 25)
+            login = connection.login or settings.get("smtp", "smtp_user")
+            password = connection.password or settings.get("smtp", "smtp_password")
+            mask_secret(password)
         else:
             raise AirflowException(
                 f"No mail server is set. Set [smtp] smtp_host in tinyflow.cfg, or add a connection {self.smtp_conn_id}."
@@ -158,22 +181,25 @@ class SmtpHook(BaseHook):
         sender = (
             extra.get("from_email") or settings.get("email", "from_email") or settings.get("smtp", "smtp_mail_from")
         )
+        if not sender:
+            sender = login if login and "@" in login else f"tinyflow@{socket.gethostname()}"
         return MailServer(
             host or "localhost",
             port,
-            wrapped,
+            use_ssl,
             starttls,
             verify=(extra.get("ssl_context") or settings.get("email", "ssl_context")) != "none",
             login=login,
             password=password,
-            sender=sender or (login if "@" in (login or "") else None) or f"tinyflow@{socket.gethostname()}",
+            sender=sender,
             timeout=float(extra.get("timeout") or settings.getfloat("smtp", "smtp_timeout", 30)),
             attempts=max(1, int(extra.get("retry_limit", settings.getint("smtp", "smtp_retry_limit", 5)))),
         )
 
     def get_conn(self) -> smtplib.SMTP:
         """A session that is logged in. Only getting this far is retried, so that no message is sent twice."""
-        server, attempt = self.server(), 1
+        server = self.server()
+        attempt = 1
         while True:
             try:
                 return server.connect()
@@ -196,7 +222,7 @@ class SmtpHook(BaseHook):
         from_address = sender_mailbox(sender).address
         with closing(self.get_conn()) as client:
             refused = _send(client, message, from_address, list(recipients))
-            with suppress(OSError):  # The message is accepted, however the server takes its leave.
+            with suppress(OSError):  # The message is accepted, even if the server now hangs up.
                 client.quit()
         self.log.info("Sent mail to %s.", ", ".join(address for address in recipients if address not in refused))
         if refused:
@@ -266,14 +292,27 @@ def send_email(
     from_email: str | None = None,
 ) -> None:
     """Send one HTML message through `[email] email_backend`, which is SMTP unless it is set."""
-    settings, backend = current_settings(), send_email_smtp
-    if (name := settings.get("email", "email_backend")) not in (None, "airflow.utils.email.send_email_smtp"):
+    settings = current_settings()
+    backend = send_email_smtp
+    name = settings.get("email", "email_backend")
+    if name not in (None, "airflow.utils.email.send_email_smtp"):
         backend = resolve_name(name)
         conn_id = conn_id or settings.get("email", "email_conn_id")
         from_email = from_email or settings.get("email", "from_email")
-    parts = {"files": files, "cc": cc, "bcc": bcc, "mime_subtype": mime_subtype, "mime_charset": mime_charset}
-    options: dict[str, Any] = {"dryrun": dryrun, "conn_id": conn_id, "from_email": from_email} | parts
-    backend(to, subject, html_content, custom_headers=custom_headers, **options)
+    backend(
+        to,
+        subject,
+        html_content,
+        files=files,
+        dryrun=dryrun,
+        cc=cc,
+        bcc=bcc,
+        mime_subtype=mime_subtype,
+        mime_charset=mime_charset,
+        conn_id=conn_id,
+        custom_headers=custom_headers,
+        from_email=from_email,
+    )
 
 
 def send_notice(to: Addresses, subject: str, html_content: str, **parts: Any) -> None:
@@ -309,14 +348,32 @@ class EmailOperator(BaseOperator):
         mime_charset: str = "utf-8",
         conn_id: str | None = None,
         custom_headers: Mapping[str, Any] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.to, self.cc, self.bcc, self.from_email = to, cc, bcc, from_email
-        self.subject, self.html_content, self.files = subject, html_content, files
-        self.mime_subtype, self.mime_charset = mime_subtype, mime_charset
-        self.conn_id, self.custom_headers = conn_id, custom_headers
+        self.to = to
+        self.cc = cc
+        self.bcc = bcc
+        self.from_email = from_email
+        self.subject = subject
+        self.html_content = html_content
+        self.files = files
+        self.mime_subtype = mime_subtype
+        self.mime_charset = mime_charset
+        self.conn_id = conn_id
+        self.custom_headers = custom_headers
 
     def execute(self, context: Context) -> None:
-        names = (*EmailOperator.template_fields, "mime_subtype", "mime_charset", "conn_id", "custom_headers")
-        send_email(**{name: getattr(self, name) for name in names})
+        send_email(
+            to=self.to,
+            subject=self.subject,
+            html_content=self.html_content,
+            files=self.files,
+            cc=self.cc,
+            bcc=self.bcc,
+            mime_subtype=self.mime_subtype,
+            mime_charset=self.mime_charset,
+            conn_id=self.conn_id,
+            custom_headers=self.custom_headers,
+            from_email=self.from_email,
+        )

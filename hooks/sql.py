@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tinyflow import AirflowException, AirflowFailException, BaseOperator, Context
 from tinyflow_hooks.base import BaseHook
@@ -16,6 +16,10 @@ from tinyflow_hooks.sql_values import json_text, plain_row, plain_value, rows_of
 from tinyflow_plugins.connections.connection import Connection
 from tinyflow_plugins.sensors.base import DeferrableSensor
 from tinyflow_plugins.sensors.times import TimeDeltaTrigger
+
+if TYPE_CHECKING:
+    from tinyflow_hooks.options import QueryOptions, SqlSensorOptions
+    from tinyflow_plugins.operators.options import OperatorOptions
 
 Handler = Callable[[Any], Any]
 COMMENT = r"--[^\n]*|/\*.*?\*/"
@@ -32,8 +36,10 @@ def fetch_one_handler(cursor: Any) -> Any:
 class SqlHook(BaseHook):
     """A database. A subclass implements `get_conn`, and sets what is different in its dialect."""
 
-    conn_name_attr, default_conn_name = "conn_id", "default"
-    placeholder, name_quote = "%s", '"'
+    conn_name_attr = "conn_id"
+    default_conn_name = "default"
+    placeholder = "%s"
+    name_quote = '"'
     comment = COMMENT
     quoted = r"'[^']*'|\"[^\"]*\""  # Text in which a semicolon ends nothing.
 
@@ -41,7 +47,8 @@ class SqlHook(BaseHook):
         self, conn_id: str | None = None, *, database: str | None = None, schema: str | None = None, **named_id: str
     ) -> None:
         super().__init__()
-        if unknown := named_id.keys() - {self.conn_name_attr}:
+        unknown = named_id.keys() - {self.conn_name_attr}
+        if unknown:
             raise TypeError(f"{type(self).__name__} has no argument {min(unknown)!r}.")
         self.conn_id = conn_id or named_id.get(self.conn_name_attr) or self.default_conn_name
         self.database = database or schema
@@ -54,7 +61,10 @@ class SqlHook(BaseHook):
         """Open a transaction, if the driver does not."""
 
     def execute(self, cursor: Any, statement: str, parameters: Any) -> None:
-        cursor.execute(*[statement, parameters] if parameters else [statement])
+        if parameters:
+            cursor.execute(statement, parameters)
+        else:
+            cursor.execute(statement)
 
     def adapt(self, value: Any) -> Any:
         """A value of a built-in type, as the driver needs it for a placeholder."""
@@ -82,13 +92,20 @@ class SqlHook(BaseHook):
 
     def split(self, sql: str) -> list[str]:
         """The statements in a script. Those that are only comments are left out."""
-        statements, start = [], 0
+        statements = []
+        start = 0
         for token in re.finditer(f"{self.comment}|{self.quoted}|;", sql, re.DOTALL):
             if token[0] == ";" and self.is_complete(sql[start : token.end()]):
                 statements.append(sql[start : token.start()])
                 start = token.end()
         blank = re.compile(rf"(?:\s|(?!/\*!)(?>{self.comment}))*+", re.DOTALL)
         return [text.strip() for text in (*statements, sql[start:]) if not blank.fullmatch(text)]
+
+    def _statements(self, sql: str | Iterable[str], split_statements: bool) -> list[str]:
+        texts = [sql] if isinstance(sql, str) else list(sql)
+        if split_statements:
+            texts = [statement for text in texts for statement in self.split(text)]
+        return [text for text in texts if text.strip()]
 
     def run(
         self,
@@ -100,16 +117,16 @@ class SqlHook(BaseHook):
         return_last: bool = True,
     ) -> Any:
         """Run statements. `handler(cursor)` makes the result of each; for one text, only the last is returned."""
-        texts = [sql] if isinstance(sql, str) else list(sql)
-        statements = [
-            one for text in texts for one in (self.split(text) if split_statements else [text]) if one.strip()
-        ]
+        statements = self._statements(sql, split_statements)
         if not statements:
             raise AirflowException("There is no SQL statement to run.")
         parameters = self._adapt_parameters(parameters)
         results = []
         with closing(self.get_conn()) as conn:  # Closing without a commit rolls back.
-            self.set_autocommit(conn, True) if autocommit else self.begin(conn, statements)
+            if autocommit:
+                self.set_autocommit(conn, True)
+            else:
+                self.begin(conn, statements)
             with closing(conn.cursor()) as cursor:
                 for statement in statements:
                     self.log.info("Running: %s", statement)
@@ -118,7 +135,9 @@ class SqlHook(BaseHook):
             conn.commit()
         if not handler:
             return None
-        return results[-1] if isinstance(sql, str) and (return_last or not split_statements) else results
+        if isinstance(sql, str) and (return_last or not split_statements):
+            return results[-1]
+        return results
 
     def get_records(self, sql: str | Iterable[str], parameters: Any = None) -> Any:
         return self.run(sql, parameters=parameters, handler=fetch_all_handler)
@@ -162,13 +181,20 @@ class SqlHook(BaseHook):
     ) -> int:
         """Insert rows and give their number: all or none of them, unless `commit_every` is given."""
         columns = [] if target_fields is None else [self.quote(name) for name in target_fields]
+        if isinstance(replace_index, str):
+            replace_index = [replace_index]
+        key = [self.quote(name) for name in replace_index]
+        target = ".".join(self.quote(part) for part in table.split("."))
+        if columns:
+            target += f" ({', '.join(columns)})"
         count = 0
-        key = [self.quote(name) for name in ([replace_index] if isinstance(replace_index, str) else replace_index)]
-        target = ".".join(map(self.quote, table.split("."))) + (f" ({', '.join(columns)})" if columns else "")
         with closing(self.get_conn()) as conn, closing(conn.cursor()) as cursor:
             for batch in self._batches(rows, commit_every or 1000):
-                insert = f"INSERT INTO {target} VALUES ({', '.join([self.placeholder] * len(batch[0]))})"
-                cursor.executemany(self.upsert(insert, columns, key) if replace else insert, batch)
+                placeholders = ", ".join([self.placeholder] * len(batch[0]))
+                statement = f"INSERT INTO {target} VALUES ({placeholders})"
+                if replace:
+                    statement = self.upsert(statement, columns, key)
+                cursor.executemany(statement, batch)
                 count += len(batch)
                 if commit_every:
                     conn.commit()
@@ -199,16 +225,21 @@ class _Query(BaseOperator):
         parameters: Any = None,
         database: str | None = None,
         hook_params: Mapping[str, Any] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.sql, self.conn_id, self.parameters = sql, conn_id, parameters
-        self.database, self.hook_params = database, hook_params
+        self.sql = sql
+        self.conn_id = conn_id
+        self.parameters = parameters
+        self.database = database
+        self.hook_params = hook_params
 
     def get_db_hook(self) -> Any:
-        """Ours for the databases that we have one for, and otherwise a plugin's or a provider's."""
-        options = {**({"database": self.database} if self.database else {}), **(self.hook_params or {})}
-        hook = (connection := Connection.get(self.conn_id)).get_hook(hook_params=options, prefer_bundled=True)
+        """The connection hook: the bundled one if this database has one, and otherwise a plugin's or a provider's."""
+        options = {"database": self.database} if self.database else {}
+        options.update(self.hook_params or {})
+        connection = Connection.get(self.conn_id)
+        hook = connection.get_hook(hook_params=options, prefer_bundled=True)
         if not hasattr(hook, "get_records"):
             raise AirflowException(
                 f"Connection {self.conn_id!r} has the type {connection.conn_type}, not a database's."
@@ -227,18 +258,25 @@ class SQLExecuteQueryOperator(_Query):
         split_statements: bool = False,
         return_last: bool = True,
         show_return_value_in_logs: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[QueryOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.autocommit, self.handler, self.split_statements = autocommit, handler, split_statements
-        self.return_last, self.show_return_value_in_logs = return_last, show_return_value_in_logs
+        self.autocommit = autocommit
+        self.handler = handler
+        self.split_statements = split_statements
+        self.return_last = return_last
+        self.show_return_value_in_logs = show_return_value_in_logs
 
     def execute(self, context: Context) -> Any:
-        options = {
-            name: getattr(self, name) for name in ("autocommit", "parameters", "split_statements", "return_last")
-        }
         is_wanted = self.do_xcom_push or self.handler is not fetch_all_handler or self.show_return_value_in_logs
-        result = self.get_db_hook().run(self.sql, handler=self.handler if is_wanted else None, **options)
+        result = self.get_db_hook().run(
+            self.sql,
+            handler=self.handler if is_wanted else None,
+            autocommit=self.autocommit,
+            parameters=self.parameters,
+            split_statements=self.split_statements,
+            return_last=self.return_last,
+        )
         if self.show_return_value_in_logs:
             self.log.info("The result: %s", result)
         return result
@@ -247,7 +285,8 @@ class SQLExecuteQueryOperator(_Query):
 class SqlSensor(DeferrableSensor, _Query):
     """Waits until the first cell of a query is true, or passes `success`. It fails if that passes `failure`."""
 
-    template_fields, template_ext = _Query.template_fields, _Query.template_ext
+    template_fields = _Query.template_fields
+    template_ext = _Query.template_ext
 
     def __init__(
         self,
@@ -256,13 +295,17 @@ class SqlSensor(DeferrableSensor, _Query):
         failure: Callable[[Any], Any] | None = None,
         selector: Callable[[Any], Any] = operator.itemgetter(0),
         fail_on_empty: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[SqlSensorOptions],
     ) -> None:
-        super().__init__(**kwargs)
-        self.success, self.failure, self.selector, self.fail_on_empty = success, failure, selector, fail_on_empty
+        super().__init__(**kwargs)  # type: ignore[misc]  # The first base hands the rest to the second.
+        self.success = success
+        self.failure = failure
+        self.selector = selector
+        self.fail_on_empty = fail_on_empty
 
     def poke(self, context: Context) -> bool:
-        if not (row := self.get_db_hook().get_first(self.sql, self.parameters)):
+        row = self.get_db_hook().get_first(self.sql, self.parameters)
+        if not row:
             if self.fail_on_empty:
                 raise AirflowFailException("The query gave no rows, and fail_on_empty is set.")
             return False

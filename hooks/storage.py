@@ -4,49 +4,15 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from tinyflow import AirflowException, Lazy
-from tinyflow_plugins.connections.connection import Connection
+from tinyflow import Lazy
 from tinyflow_plugins.connections.sensitive import mask_sensitive
-
-
-def _typed(value: Any) -> Any:
-    """A URI gives every value as text, and to a file system the text "false" is true."""
-    if isinstance(value, str) and value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    return value
-
-
-def _storage_options(protocol: str, conn_id: str) -> dict[str, Any]:
-    """A connection as the arguments of a file system. Clouds have ambient credentials, so a default may be missing."""
-    is_default = conn_id in ("aws_default", "google_cloud_default")
-    given = Connection.find(conn_id) or Connection() if is_default else Connection.get(conn_id)
-    extra = given.extra_dejson
-    if protocol in ("s3", "s3a"):
-        options = {
-            "key": given.login or extra.get("aws_access_key_id"),
-            "secret": given.password or extra.get("aws_secret_access_key"),
-            "token": extra.get("aws_session_token"),
-            "endpoint_url": extra.get("endpoint_url"),
-            "profile": extra.get("profile_name"),
-            "client_kwargs": extra.get("region_name") and {"region_name": extra["region_name"]},
-        }
-        if "role_arn" in extra:
-            raise AirflowException(f"Connection {conn_id!r}: a path cannot assume a role_arn. Use a profile_name.")
-    elif protocol in ("gs", "gcs"):
-        key = extra.get("keyfile_dict")
-        key = Connection(extra=key).extra_dejson if key else extra.get("key_path")
-        options = {"token": key, "project": extra.get("project")}
-    else:
-        options = {"username": given.login, "password": given.password, "port": given.port}
-        options |= {name: _typed(value) for name, value in extra.items()}
-    return {name: value for name, value in options.items() if value not in (None, "")}
+from tinyflow_plugins.operators.filesystems import LOCAL_PROTOCOLS, Location, without_final_slash
 
 
 class ObjectStoragePath(Lazy):
@@ -56,23 +22,29 @@ class ObjectStoragePath(Lazy):
     """
 
     def __init__(self, *parts: Any, protocol: str | None = None, conn_id: str | None = None, **options: Any) -> None:
-        if parts and isinstance(first := parts[0], ObjectStoragePath):
-            conn_id, options = conn_id or first.conn_id, first.storage_options | options
-        text = posixpath.join(*map(str, parts or ["."]))
-        url = re.fullmatch(r"([a-zA-Z][\w+.-]*)://(?:([^/@:]*)@)?(.*)", text, re.DOTALL)
-        self.protocol: str = url[1] if url else protocol or ""
-        self.conn_id: str | None = conn_id or (url[2] if url else None) or None
-        self.path: str = (rest := url[3] if url else text).rstrip("/") or rest
+        if parts and isinstance(parts[0], ObjectStoragePath):
+            conn_id = conn_id or parts[0].conn_id
+            options = parts[0].storage_options | options
+        location = Location.parse(posixpath.join(*map(str, parts)) if parts else ".")
+        self.protocol: str = location.protocol or protocol or ""
+        self.conn_id: str | None = conn_id or location.conn_id
+        self.path: str = location.path
         self.storage_options: dict[str, Any] = options
         mask_sensitive([options, self.url])
 
     @property
+    def _location(self) -> Location:
+        return Location(self.protocol, self.conn_id, self.path)
+
+    @property
     def url(self) -> str:
-        """As other libraries take it: without the connection."""
-        return f"{self.protocol}://{self.path}" if self.protocol else self.path
+        """The URL as other libraries take it: without the connection."""
+        return self._location.url
 
     def __str__(self) -> str:
-        return f"{self.protocol}://{self.conn_id}@{self.path}" if self.conn_id and self.protocol else self.url
+        if self.conn_id and self.protocol:
+            return f"{self.protocol}://{self.conn_id}@{self.path}"
+        return self.url
 
     def __repr__(self) -> str:
         return f"ObjectStoragePath({str(self)!r})"
@@ -93,23 +65,27 @@ class ObjectStoragePath(Lazy):
 
     def resolve(self, context: Any = None) -> ObjectStoragePath:
         """In a template field, the path is rendered."""
-        return self._at(str(context["task"].render_template(self.path + " ", context))[:-1]) if context else self
+        if not context:
+            return self
+        # The space keeps a path that ends in ".sql" or the like from being read as a template file.
+        rendered = str(context["task"].render_template(self.path + " ", context))
+        return self._with_path(rendered[:-1])
 
     # Names
 
-    def _at(self, path: str) -> ObjectStoragePath:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), path=path.rstrip("/") or path)
-        return twin
+    def _with_path(self, path: str) -> ObjectStoragePath:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), path=without_final_slash(path))
+        return other
 
     def joinpath(self, *parts: Any) -> ObjectStoragePath:
-        return self._at(posixpath.join(self.path, *map(str, parts)))
+        return self._with_path(posixpath.join(self.path, *map(str, parts)))
 
     __truediv__ = joinpath
 
     @property
     def _is_local(self) -> bool:
-        return self.protocol in ("", "file", "local")
+        return self.protocol in LOCAL_PROTOCOLS
 
     @property
     def bucket(self) -> str:
@@ -135,7 +111,7 @@ class ObjectStoragePath(Lazy):
 
     @property
     def parent(self) -> ObjectStoragePath:
-        return self._at(posixpath.dirname(self.path) or self.bucket or ".")
+        return self._with_path(posixpath.dirname(self.path) or self.bucket or ".")
 
     def with_name(self, name: str) -> ObjectStoragePath:
         return self.parent / name
@@ -146,22 +122,18 @@ class ObjectStoragePath(Lazy):
         return self.with_name(self.stem + suffix)
 
     def relative_to(self, other: Any) -> str:
-        if not self.path.startswith(prefix := posixpath.join(ObjectStoragePath(other).path, "")):
+        prefix = posixpath.join(ObjectStoragePath(other).path, "")
+        if not self.path.startswith(prefix):
             raise ValueError(f"{self} is not under {other}.")
         return self.path.removeprefix(prefix)
 
     # Contents
 
     def _locate(self) -> tuple[Any, str]:
-        from fsspec.core import url_to_fs
-        from fsspec.implementations.local import LocalFileSystem, make_path_posix
+        return self._location.open_filesystem(self.storage_options)
 
-        if self._is_local:  # fsspec would read "::" in a file's name as a chain of URLs.
-            return LocalFileSystem(), make_path_posix(self.path)
-        options = _storage_options(self.protocol, self.conn_id) if self.conn_id else {}
-        return url_to_fs(self.url, **options | self.storage_options)  # type: ignore[no-any-return]
-
-    def _ask(self, method: str, *arguments: Any, **options: Any) -> Any:
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """Call a method of the file system on this path."""
         system, path = self._locate()
         return getattr(system, method)(path, *arguments, **options)
 
@@ -173,7 +145,7 @@ class ObjectStoragePath(Lazy):
     def open(self, mode: str = "r", **options: Any) -> Any:
         if "b" not in mode:
             options["encoding"] = options.get("encoding") or "utf-8"
-        return self._ask("open", mode, **options)
+        return self._call("open", mode, **options)
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
@@ -193,22 +165,22 @@ class ObjectStoragePath(Lazy):
         return len(data)
 
     def exists(self) -> bool:
-        return bool(self._ask("exists"))
+        return bool(self._call("exists"))
 
     def is_file(self) -> bool:
-        return bool(self._ask("isfile"))
+        return bool(self._call("isfile"))
 
     def is_dir(self) -> bool:
-        return bool(self._ask("isdir"))
+        return bool(self._call("isdir"))
 
     def size(self) -> int:
-        return int(self._ask("size"))
+        return int(self._call("size"))
 
     def checksum(self) -> int:
-        return int(self._ask("checksum"))
+        return int(self._call("checksum"))
 
     def sign(self, expiration: int = 100, **options: Any) -> str:
-        return str(self._ask("sign", expiration, **options))
+        return str(self._call("sign", expiration, **options))
 
     def stat(self) -> Any:
         """fsspec's `info`, which also has `st_size` and `st_mtime`."""
@@ -239,7 +211,7 @@ class ObjectStoragePath(Lazy):
 
             pathlib.Path(self._locate()[1]).mkdir(mode, parents, exist_ok)
         else:
-            self._ask("makedirs", exist_ok=exist_ok)
+            self._call("makedirs", exist_ok=exist_ok)
 
     def touch(self) -> None:
         if not self.exists():
@@ -247,7 +219,7 @@ class ObjectStoragePath(Lazy):
 
     def unlink(self, missing_ok: bool = False) -> None:
         if not missing_ok or self.exists():
-            self._ask("rm_file")
+            self._call("rm_file")
 
     def rmdir(self, recursive: bool = False) -> None:
         if recursive and self._is_local and os.path.islink(self._locate()[1]):
@@ -255,9 +227,15 @@ class ObjectStoragePath(Lazy):
             return
         if recursive:
             for inner in list(self.iterdir()):
-                inner.rmdir(recursive=True) if inner.is_dir() else inner.unlink()
+                inner._remove()
         if self.exists() or not recursive:  # In a bucket, a folder goes with its last file.
-            self._ask("rmdir")
+            self._call("rmdir")
+
+    def _remove(self) -> None:
+        if self.is_dir():
+            self.rmdir(recursive=True)
+        else:
+            self.unlink()
 
     def copy(self, dst: Any, recursive: bool = False) -> ObjectStoragePath:
         """Copy to a path, or into a folder, in any store. A file never shows there half written."""
@@ -271,14 +249,17 @@ class ObjectStoragePath(Lazy):
             for inner in list(self.iterdir()):
                 inner.copy(target / inner.name, recursive=True)
         else:
-            target = target / self.name if str(dst).endswith("/") or target.is_dir() else target
+            if str(dst).endswith("/") or target.is_dir():
+                target = target / self.name
             self._copy_file(target)
         return target
 
     def _is_within(self, other: ObjectStoragePath) -> bool:
-        (ours, inner), (theirs, outer) = self._locate(), other._locate()
+        ours, inner = self._locate()
+        theirs, outer = other._locate()
         if self._is_local and other._is_local:
-            inner, outer = os.path.realpath(inner), os.path.realpath(outer)
+            inner = os.path.realpath(inner)
+            outer = os.path.realpath(outer)
         return type(ours) is type(theirs) and self.bucket == other.bucket and f"{inner}/".startswith(f"{outer}/")
 
     def _copy_file(self, target: ObjectStoragePath) -> None:
@@ -289,8 +270,8 @@ class ObjectStoragePath(Lazy):
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with draft.open("wb") as sink:
-                    if draft._is_local and (model := next(filter(_is_local_file, (target, self)), None)):
-                        shutil.copymode(model, draft)
+                    if draft._is_local:
+                        _copy_mode(draft, models=[target, self])
                     shutil.copyfileobj(source, sink, 1 << 22)
                 draft._rename(target)
             except BaseException:
@@ -302,35 +283,33 @@ class ObjectStoragePath(Lazy):
         from fsspec import AbstractFileSystem
 
         if type(self.fs).mv is AbstractFileSystem.mv:  # That one would read the names as globs.
-            self._ask("cp_file", target._locate()[1])
+            self._call("cp_file", target._locate()[1])
             self.unlink()
         else:
-            self._ask("mv", target._locate()[1])
+            self._call("mv", target._locate()[1])
 
     def move(self, path: Any, recursive: bool = False) -> ObjectStoragePath:
         target = self.copy(path, recursive)
-        self.rmdir(recursive=True) if self.is_dir() else self.unlink()
+        self._remove()
         return target
 
     rename = replace = move
 
 
-def _is_local_file(path: ObjectStoragePath) -> bool:
-    return path._is_local and path.is_file()
+def _copy_mode(path: ObjectStoragePath, models: Sequence[ObjectStoragePath]) -> None:
+    """Give a local file the permissions of the first model that is a local file too."""
+    for model in models:
+        if model._is_local and model.is_file():
+            shutil.copymode(model, path)
+            return
 
 
 class _Status(dict[str, Any]):
     def __init__(self, path: ObjectStoragePath) -> None:
-        super().__init__(path._ask("info"))
-        self._path, self.st_size = path, self["size"]
+        super().__init__(path._call("info"))
+        self._path = path
+        self.st_size = self["size"]
 
     @property
     def st_mtime(self) -> float:
-        return float(self._path._ask("modified").timestamp())
-
-
-def has_files(pattern: str) -> bool:
-    """Whether a URL, which may be a glob, names a file, or a folder with a file somewhere in it."""
-    system, path = ObjectStoragePath(pattern)._locate()
-    system.invalidate_cache()
-    return any(system.isfile(found) or system.find(found) for found in system.glob(path))
+        return float(self._path._call("modified").timestamp())
