@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tinyflow import DAG, EmptyOperator, Graph, Label, Settings, TaskGroup, describe
-from tinyflow_plugins.display.layout import Item, Layout
+from tinyflow_plugins.display.geometry import Edge, Item
+from tinyflow_plugins.display.layout import Layout
 from tinyflow_plugins.display.svg import draw, status
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -30,7 +31,7 @@ def test_nothing_overlaps_and_no_edge_runs_through_a_box(seed):
             frames.append(parent := Item(rng.randint(20, 200), parent=parent))
         boxes.append(Item(rng.randint(50, 150), 44, parent))
     pairs = (itertools.combinations if seed % 3 else itertools.permutations)(boxes, 2)  # Some have cycles.
-    edges = {pair: rng.choice([0, 0, 80]) for pair in pairs if rng.random() < 2 / len(boxes)}
+    edges = {Edge(*pair): rng.choice([0, 0, 80]) for pair in pairs if rng.random() < 2 / len(boxes)}
     layout = Layout(frames[0], edges)
     for a, b in itertools.combinations(boxes + frames[1:], 2):
         assert overlap(a, b) == (a in b.ancestors() or b in a.ancestors())
@@ -48,7 +49,7 @@ def test_a_shuffled_tree_has_no_crossings(step):
     rng, root = random.Random(1), Item()
     boxes = [Item(100, 44, root) for _ in range(63)]
     rng.shuffle(boxes)
-    edges = [(boxes[(index - 1) // 2], boxes[index])[::step] for index in range(1, 63)]
+    edges = [Edge(*(boxes[(index - 1) // 2], boxes[index])[::step]) for index in range(1, 63)]
     Layout(root, dict.fromkeys(edges, 0))
     assert not [
         1 for (a, b), (c, d) in itertools.combinations(edges, 2) if a.x == c.x and (a.y - c.y) * (b.y - d.y) < 0
@@ -58,7 +59,8 @@ def test_a_shuffled_tree_has_no_crossings(step):
 def test_a_thousand_long_edges_to_one_task_share_a_lane():
     root = Item()
     *chain, end = [Item(100, 44, root) for _ in range(1000)]
-    Layout(root, dict.fromkeys([*itertools.pairwise(chain), *((box, end) for box in chain)], 0))
+    pairs = [*itertools.pairwise(chain), *((box, end) for box in chain)]
+    Layout(root, {Edge(*pair): 0 for pair in pairs})
     assert root.height < 200
 
 

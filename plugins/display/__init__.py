@@ -9,8 +9,10 @@ from tinyflow import DAG, Engine, Run, Watcher, hookimpl
 
 
 def kernel_shell() -> Any:
-    """IPython's shell, if this process is a notebook's kernel."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    """IPython's shell if this process is a notebook's kernel, or else None."""
+    if "IPython" not in sys.modules:
+        return None
+    shell = sys.modules["IPython"].get_ipython()
     return shell if hasattr(shell, "kernel") else None
 
 
@@ -20,15 +22,19 @@ def tinyflow_watcher(engine: Engine, run: Run | None) -> Watcher | None:
 
     if not engine.settings.getboolean("core", "show_progress", True):
         return None
-    if run and kernel_shell():
+    if run is None:
+        return SchedulerLog()
+    if kernel_shell():
         from tinyflow_plugins.display.notebook import NotebookProgress
 
         return NotebookProgress(run)
-    return TextProgress(run) if run else SchedulerLog()
+    return TextProgress(run)
 
 
 def mimebundle(subject: DAG | Run) -> dict[str, str]:
-    """How a notebook shows a DAG or a run."""
+    """What a notebook shows for a DAG or a run, by media type."""
     from tinyflow_plugins.display import notebook
 
-    return notebook.of_dag(subject) if isinstance(subject, DAG) else notebook.of_run(subject)
+    if isinstance(subject, DAG):
+        return notebook.dag_bundle(subject)
+    return notebook.run_bundle(subject)

@@ -1,289 +1,266 @@
 """Places boxes, nested frames and edges in columns, from left to right, with few crossings.
 
-Everything is an `Item` that spans a range of columns: a box spans one, a frame those of its members, and a lane those
-that a long edge passes over. Edges bend only in the gutters between columns, so none runs through a box.
+Edges bend only in the gutters between columns, so none runs through a box.
 """
 
 from __future__ import annotations
 
-import bisect
 import graphlib
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-GAP, GUTTER, PADDING, TITLE = 14, 44, 10, 26
+from tinyflow_plugins.display.geometry import Column, Edge, Item, Point, Side, sides_in
+from tinyflow_plugins.display.ordering import assign_columns, order_columns
 
-
-@dataclass(eq=False)
-class Item:
-    """A box or, if it has members, a frame. `Layout` sets `x` and `y`, its top left corner, and a frame's size."""
-
-    width: float = 0
-    height: float = 0
-    parent: Item | None = None
-    members: list[Item] = field(default_factory=list)
-    x: float = 0
-    y: float = 0
-    first: int = 0
-    last: int = 0
-
-    def __post_init__(self) -> None:
-        if self.parent:
-            self.parent.members.append(self)
-
-    @property
-    def middle(self) -> float:
-        return self.y + self.height / 2
-
-    def ancestors(self) -> list[Item]:
-        """The frames around it, outermost first."""
-        return [*self.parent.ancestors(), self.parent] if self.parent else []
-
-    def walk(self) -> Iterator[Item]:
-        """Itself and all that it holds, each frame before its members."""
-        yield self
-        for member in self.members:
-            yield from member.walk()
+_GAP = 14  # Between an item and the one below it.
+_MIN_GUTTER = 44
+_MAX_GUTTER = 4 * _MIN_GUTTER
+_PADDING = 10  # Between a frame and its members.
+_TITLE_HEIGHT = 26
 
 
-Edge = tuple[Item, Item]
-Point = tuple[float, float]
-Tree = dict[Item, list[Item]]  # One column: for each frame that reaches it, the members that do, from the top.
-Side = tuple[Item, bool]  # A box or lane, or a frame's top; with True, a frame's bottom.
+class _Gutter(NamedTuple):
+    """The space to the right of a column."""
+
+    left: float
+    right: float
+
+
+class _LabelAnchor(NamedTuple):
+    """The end of an edge at which its label stands."""
+
+    box: Item
+    is_before: bool  # The label is to the left of the box.
+
+
+@dataclass
+class _ColumnWidths:
+    """The parts of a column's width, from left to right."""
+
+    before: float = 0  # Room for labels, and for the frames that open here.
+    boxes: float = 0
+    after: float = 0  # Room for labels, and for the frames that close here.
+    gutter: float = _MIN_GUTTER
 
 
 class Layout:
-    """Lays out what `root` holds. `edges` gives the width of each edge's label, or 0."""
+    """Lays out what `root` holds. `label_widths` has each edge, with the width of its label or 0."""
 
-    def __init__(self, root: Item, edges: Mapping[Edge, float]) -> None:
-        self.root, self.lanes = root, dict[Edge, Item]()
+    def __init__(self, root: Item, label_widths: Mapping[Edge, float]) -> None:
+        self.root = root
         self.frames = [item for item in root.walk() if item.members]
         self.boxes = [item for item in root.walk() if not item.members]
-        _assign_columns(self.boxes, list(edges))
+        self._label_widths = label_widths
+        self._lanes: dict[Edge, Item] = {}  # By the edge from left to right.
+        self._gutters: list[_Gutter] = []
+
+        assign_columns(self.boxes, label_widths)
         for frame in reversed(self.frames):
-            frame.first, frame.last = min(one.first for one in frame.members), max(one.last for one in frame.members)
-        self._add_lanes(edges)
-        self.links: list[dict[Edge, None]] = [{} for _ in range(root.last)]  # For each gutter, what crosses it.
-        for left, right in map(_forwards, edges):
-            lane = self.lanes.get((left, right))
-            self.links[left.first][left, lane or right] = self.links[right.first - 1][lane or left, right] = None
-        self._place_down(self._order())
-        self._label_ends = _label_ends([edge for edge, width in edges.items() if width])
-        self._place_across(edges)
+            frame.first = min(member.first for member in frame.members)
+            frame.last = max(member.last for member in frame.members)
+        self._add_lanes()
+        self._links = self._links_by_gutter()
+        self._label_anchors = _label_anchors([edge for edge, width in label_widths.items() if width])
+        self._place_vertically(order_columns(root, self._links))
+        self._place_horizontally()
 
     def route(self, edge: Edge) -> list[Point]:
-        """Points from left to right. The steps between them are level and bent by turns, starting and ending level."""
-        left, right = _forwards(edge)
-        points = [(left.x + left.width, left.middle), (self.gutters[left.first][0], left.middle)]
-        if lane := self.lanes.get((left, right)):
-            points += [(self.gutters[left.first][1], lane.middle), (self.gutters[right.first - 1][0], lane.middle)]
-        return [*points, (self.gutters[right.first - 1][1], right.middle), (right.x, right.middle)]
+        """An edge's points from left to right. Its segments are level and curved by turns, and level at both ends."""
+        edge = edge.left_to_right()
+        left, right = edge
+        first_gutter = self._gutters[left.first]
+        last_gutter = self._gutters[right.first - 1]
+        points = [Point(left.right, left.middle), Point(first_gutter.left, left.middle)]
+        if edge in self._lanes:
+            lane = self._lanes[edge]
+            points += [Point(first_gutter.right, lane.middle), Point(last_gutter.left, lane.middle)]
+        return [*points, Point(last_gutter.right, right.middle), Point(right.x, right.middle)]
 
-    def label_places(self) -> dict[Edge, Point]:
+    def label_positions(self) -> dict[Edge, Point]:
         """The middle of each label's baseline: above a level end of its edge, and above any label already there."""
-        places, stacked = {}, Counter[tuple[Item, bool]]()
-        for edge, (box, is_before) in self._label_ends.items():
-            frames = PADDING * sum(box.first == (one.first if is_before else one.last) for one in box.ancestors()[1:])
-            near = box.x - frames if is_before else box.x + box.width + frames
-            far = self.gutters[box.first - 1][1] if is_before else self.gutters[box.first][0]
-            places[edge] = (near + far) / 2, box.middle - 6 - 12 * stacked[box, is_before]
-            stacked[box, is_before] += 1
-        return places
+        positions = {}
+        labels_at: Counter[_LabelAnchor] = Counter()
+        for edge, anchor in self._label_anchors.items():
+            box = anchor.box
+            frames = box.ancestors()[1:]  # The outermost is not drawn.
+            if anchor.is_before:
+                left = self._gutters[box.first - 1].right
+                right = box.x - _padding_before(box, frames)
+            else:
+                left = box.right + _padding_after(box, frames)
+                right = self._gutters[box.first].left
+            positions[edge] = Point((left + right) / 2, box.middle - 6 - 12 * labels_at[anchor])
+            labels_at[anchor] += 1
+        return positions
 
-    def _add_lanes(self, edges: Mapping[Edge, float]) -> None:
-        """Long edges from one box, or to one, share a lane: it reads the same, and the picture stays small."""
-        long = [edge for edge in edges if abs(edge[1].first - edge[0].first) > 1]
-        leaving, arriving = Counter(edge[0] for edge in long), Counter(edge[1] for edge in long)
-        bundles: dict[object, list[Edge]] = defaultdict(list)
-        for edge in long:
-            shared = (edge[0], None) if leaving[edge[0]] > arriving[edge[1]] else (None, edge[1])
-            bundles[edge if edges[edge] or edge != _forwards(edge) else shared].append(_forwards(edge))
-        for bundle in bundles.values():
-            ends = [end for edge in bundle for end in edge]
-            around = [frames[0] for frames in zip(*map(Item.ancestors, ends), strict=False) if len(set(frames)) == 1]
-            first, last = min(end.first for end in ends), max(end.first for end in ends)
-            self.lanes |= dict.fromkeys(bundle, Item(parent=around[-1], first=first + 1, last=last - 1))
+    def _add_lanes(self) -> None:
+        for bundle in self._bundles():
+            ends = list(itertools.chain.from_iterable(bundle))
+            columns = [end.first for end in ends]
+            lane = Item(parent=_innermost_common_frame(ends), first=min(columns) + 1, last=max(columns) - 1)
+            for edge in bundle:
+                self._lanes[edge.left_to_right()] = lane
 
-    def _order(self) -> list[Tree]:
-        """Sweep to and fro, and keep the order with the fewest crossings."""
-        columns: list[Tree] = [defaultdict(list) for _ in range(self.root.last + 1)]
-        for frame in self.frames:
-            for member in frame.members:
-                for column in columns[member.first : member.last + 1]:
-                    column[frame].append(member)
-        best, fewest = columns, None
-        for sweep in range(1, 8 if sum(map(len, self.links)) < 5000 else 4):
-            columns = self._sweep(columns, step=1 if sweep % 2 else -1)
-            places = [self._places(column) for column in columns]
-            count = sum(map(_crossings, self.links, places, places[1:]))
-            if fewest is None or count < fewest:
-                best, fewest = columns, count
-            if not count:
-                break
-        return best
+    def _bundles(self) -> Iterable[list[Edge]]:
+        """The long edges, grouped by lane. Those from one box, or to one, share a lane to keep the picture small."""
+        long_edges = [edge for edge in self._label_widths if abs(edge.target.first - edge.source.first) > 1]
+        leaving = Counter(edge.source for edge in long_edges)
+        arriving = Counter(edge.target for edge in long_edges)
+        bundles: dict[tuple[Item | None, Item | None], list[Edge]] = defaultdict(list)  # By the ends that they share.
+        for edge in long_edges:
+            if self._label_widths[edge] or edge != edge.left_to_right():
+                bundles[edge].append(edge)
+            elif leaving[edge.source] > arriving[edge.target]:
+                bundles[edge.source, None].append(edge)
+            else:
+                bundles[None, edge.target].append(edge)
+        return bundles.values()
 
-    def _sweep(self, columns: list[Tree], step: int) -> list[Tree]:
-        """Sort each column by where its items' neighbours are in the column before."""
-        done = columns[::step][:1]
-        for column, links in zip(columns[::step][1:], self.links[::step], strict=True):
-            before = self._places(done[-1])
-            pulls: dict[Item, list[float]] = defaultdict(list)
-            for near, far in (link[::step] for link in links):
-                for item in (far, *far.ancestors()):
-                    pulls[item].append(before[near])
-            done.append({frame: _sorted(members, before, pulls) for frame, members in column.items()})
-        return done[::step]
+    def _links_by_gutter(self) -> list[list[Edge]]:
+        """For each gutter, the distinct lines that cross it from a box or lane to a box or lane."""
+        links: list[list[Edge]] = [[] for _ in range(self.root.last)]
+        for edge in self._label_widths:
+            edge = edge.left_to_right()
+            left, right = edge
+            if edge in self._lanes:
+                links[left.first].append(Edge(left, self._lanes[edge]))
+                links[right.first - 1].append(Edge(self._lanes[edge], right))
+            else:
+                links[left.first].append(edge)
+        return [list(dict.fromkeys(gutter)) for gutter in links]
 
-    def _sides(self, column: Tree, item: Item) -> Iterator[Side]:
-        yield item, False
-        if item.members:
-            for member in column.get(item, ()):
-                yield from self._sides(column, member)
-            yield item, True
-
-    def _places(self, column: Tree) -> dict[Item, float]:
-        """How far down a column each item is. For a frame that is its middle."""
-        places: dict[Item, float] = {}
-        for place, (item, _) in enumerate(self._sides(column, self.root)):
-            places[item] = (places.get(item, place) + place) / 2
-        return places
-
-    def _place_down(self, columns: list[Tree]) -> None:
+    def _place_vertically(self, columns: list[Column]) -> None:
         """Pull each item level with its neighbours, again and again, as far as those above and below it allow."""
-        stack = _Stack([list(self._sides(column, self.root)) for column in columns])
-        before, after = defaultdict(list), defaultdict(list)
-        for left, right in itertools.chain(*self.links):
-            before[right].append(left)
-            after[left].append(right)
-        across = sorted({**before, **after}, key=lambda item: item.first)
-        for _ in range(8 if len(stack.order) < 500 else 3):
-            for items, neighbours in ((across[::-1], after), (across, before)):
-                for item in (item for item in items if neighbours[item]):
-                    item.y = statistics.median(other.middle for other in neighbours[item]) - item.height / 2
-                self._fit_frames()
-                stack.separate()
+        spacing = _Spacing([list(sides_in(column, self.root)) for column in columns])
+        spacing.enforce()
+        to_the_left: dict[Item, list[Item]] = defaultdict(list)
+        to_the_right: dict[Item, list[Item]] = defaultdict(list)
+        for left, right in itertools.chain.from_iterable(self._links):
+            to_the_left[right].append(left)
+            to_the_right[left].append(right)
+        linked = sorted(to_the_left | to_the_right, key=lambda item: item.first)
+        rounds = 8 if len(spacing.order) < 500 else 3
+        for _ in range(rounds):
+            self._align(reversed(linked), to_the_right)
+            spacing.enforce()
+            self._align(linked, to_the_left)
+            spacing.enforce()
         self._fit_frames()
-        top = self.root.y + TITLE - PADDING  # The outermost frame has no title.
+        top = self.root.y + _TITLE_HEIGHT - _PADDING  # The outermost frame has no title.
         for item in self.root.walk():
             item.y -= top
         self.root.height += self.root.y
 
+    def _align(self, items: Iterable[Item], neighbours: Mapping[Item, list[Item]]) -> None:
+        for item in items:
+            if item in neighbours:
+                item.y = statistics.median(other.middle for other in neighbours[item]) - item.height / 2
+        self._fit_frames()
+
     def _fit_frames(self) -> None:
         for frame in reversed(self.frames):
-            frame.y = min(member.y for member in frame.members) - TITLE
-            frame.height = max(member.y + member.height for member in frame.members) + PADDING - frame.y
+            frame.y = min(member.y for member in frame.members) - _TITLE_HEIGHT
+            frame.height = max(member.bottom for member in frame.members) + _PADDING - frame.y
 
-    def _place_across(self, edges: Mapping[Edge, float]) -> None:
-        count = self.root.last + 1
-        widths, gutters = [0.0] * count, [float(GUTTER)] * count
-        opening, closing = [0.0] * count, [0.0] * count  # The room for frames and labels on each side of each column.
+    def _measure_columns(self) -> list[_ColumnWidths]:
+        columns = [_ColumnWidths() for _ in range(self.root.last + 1)]
         for box in self.boxes:
-            frames, column = box.ancestors(), box.first
-            titles = [frame.width for frame in frames if frame.first == frame.last]
-            widths[column] = max(widths[column], box.width, *titles)
-            opening[column] = max(opening[column], PADDING * sum(frame.first == column for frame in frames))
-            closing[column] = max(closing[column], PADDING * sum(frame.last == column for frame in frames))
-        for left, right in itertools.chain(*self.links):
-            column = left.first if left.width else right.first - 1
-            gutters[column] = max(gutters[column], min(abs(left.middle - right.middle) / 4, 4 * GUTTER))
-        for edge, (box, is_before) in self._label_ends.items():
-            room = opening if is_before else closing
-            room[box.first] = max(room[box.first], edges[edge] + PADDING * len(box.ancestors()))
-        lefts, x = [], 0.0
-        self.gutters: list[tuple[float, float]] = []
-        for column in range(count):
-            lefts.append(x + opening[column])
-            x = lefts[-1] + widths[column] + closing[column] + gutters[column]
-            self.gutters.append((x - gutters[column], x))
+            column = columns[box.first]
+            frames = box.ancestors()
+            title_widths = [frame.width for frame in frames if frame.first == frame.last]
+            column.boxes = max(column.boxes, box.width, *title_widths)
+            column.before = max(column.before, _padding_before(box, frames))
+            column.after = max(column.after, _padding_after(box, frames))
+        for column, gutter in zip(columns, self._links, strict=False):
+            for left, right in gutter:
+                rise = abs(left.middle - right.middle)  # A steep edge needs more room for its curve.
+                column.gutter = max(column.gutter, min(rise / 4, _MAX_GUTTER))
+        for edge, (box, is_before) in self._label_anchors.items():
+            column = columns[box.first]
+            room = self._label_widths[edge] + _PADDING * len(box.ancestors())
+            if is_before:
+                column.before = max(column.before, room)
+            else:
+                column.after = max(column.after, room)
+        return columns
+
+    def _place_horizontally(self) -> None:
+        columns = self._measure_columns()
+        lefts = []
+        x = 0.0
+        for column in columns:
+            lefts.append(x + column.before)
+            x = lefts[-1] + column.boxes + column.after + column.gutter
+            self._gutters.append(_Gutter(x - column.gutter, x))
         for box in self.boxes:
-            box.x, box.width = lefts[box.first], widths[box.first]
+            box.x = lefts[box.first]
+            box.width = columns[box.first].boxes
         for frame in reversed(self.frames):
-            solid = [member for member in frame.members if member.width]
-            frame.x = min(member.x for member in solid) - PADDING
-            frame.width = max(member.x + member.width for member in solid) + PADDING - frame.x
+            solid = [member for member in frame.members if member.width]  # All but the lanes.
+            frame.x = min(member.x for member in solid) - _PADDING
+            frame.width = max(member.right for member in solid) + _PADDING - frame.x
 
 
-class _Stack:
-    """What must lie above what, and by how much."""
+class _Spacing:
+    """Which sides must lie above which, and by how much."""
 
     def __init__(self, columns: Sequence[Sequence[Side]]) -> None:
-        self.above: dict[Side, dict[Side, float]] = defaultdict(dict)
-        for upper, lower in dict.fromkeys(pair for column in columns for pair in itertools.pairwise(column)):
-            inside = TITLE if upper[0].members and not upper[1] else 0
-            own = 0 if upper[0].members else upper[0].height
-            self.above[lower][upper] = own + (inside or (PADDING if lower[1] else GAP))
-        self.order = list(graphlib.TopologicalSorter(self.above).static_order())
-        self.separate()
+        self._above: dict[Side, dict[Side, float]] = defaultdict(dict)
+        for column in columns:
+            for upper, lower in itertools.pairwise(column):
+                if upper not in self._above[lower]:
+                    self._above[lower][upper] = _min_distance(upper, lower)
+        self.order = list(graphlib.TopologicalSorter(self._above).static_order())
 
-    def separate(self) -> None:
+    def enforce(self) -> None:
         """End all overlaps. Pushing down does, and so does pushing up; their mean does too, and favours neither."""
-        down = {(item, bottom): item.y + item.height * bottom for item, bottom in self.order}
-        up = dict(down)
+        pushed_down = {side: side.y for side in self.order}
+        pushed_up = dict(pushed_down)
         for side in self.order:
-            for upper, distance in self.above[side].items():
-                down[side] = max(down[side], down[upper] + distance)
+            for upper, distance in self._above[side].items():
+                pushed_down[side] = max(pushed_down[side], pushed_down[upper] + distance)
         for side in reversed(self.order):
-            for upper, distance in self.above[side].items():
-                up[upper] = min(up[upper], up[side] - distance)
-        for side in (side for side in self.order if not side[1]):
-            side[0].y = (down[side] + up[side]) / 2
+            for upper, distance in self._above[side].items():
+                pushed_up[upper] = min(pushed_up[upper], pushed_up[side] - distance)
+        for side in self.order:
+            if not side.is_bottom:
+                side.item.y = (pushed_down[side] + pushed_up[side]) / 2
 
 
-def _forwards(edge: Edge) -> Edge:
-    return edge if edge[0].first < edge[1].first else (edge[1], edge[0])
+def _min_distance(upper: Side, lower: Side) -> float:
+    space = _PADDING if lower.is_bottom else _GAP
+    if not upper.item.members:
+        return upper.item.height + space
+    if upper.is_bottom:
+        return space
+    return _TITLE_HEIGHT
 
 
-def _label_ends(edges: list[Edge]) -> dict[Edge, tuple[Item, bool]]:
-    """For each label, the end that it shares with fewer others, and whether it goes before that box or after it."""
-    ends = {edge: [(_forwards(edge)[1], True), (_forwards(edge)[0], False)] for edge in edges}
-    crowds = Counter(itertools.chain(*ends.values()))
-    return {edge: min(both, key=crowds.__getitem__) for edge, both in ends.items()}
+def _padding_before(box: Item, frames: Iterable[Item]) -> float:
+    """The room that those of the frames take which open in the box's column."""
+    return sum(_PADDING for frame in frames if frame.first == box.first)
 
 
-def _assign_columns(boxes: list[Item], edges: list[Edge]) -> None:
-    """Put each box right of those that lead to it. Folding a group can make a cycle: one edge of it then runs back."""
-    after, before = defaultdict(list), defaultdict(list)
-    for source, target in edges:
-        after[source].append(target)
-        before[target].append(source)
-    waits = {box: len(before[box]) for box in boxes}
-    ready = [box for box in boxes if not waits[box]]
-    placed: dict[Item, None] = {}
-    while waits:
-        box = ready.pop() if ready else min(waits, key=lambda one: waits[one] == len(before[one]))
-        del waits[box]
-        box.first = max((other.first + 1 for other in before[box] + after[box] if other in placed), default=0)
-        placed[box] = None
-        for target in (target for target in after[box] if target in waits):
-            waits[target] -= 1
-            if not waits[target]:
-                ready.append(target)
-    for box in reversed(placed):
-        later = [other.first for other in before[box] + after[box] if other.first > box.first]
-        if 2 * len(later) > len(before[box]) + len(after[box]):  # Moving right shortens more edges than it lengthens.
-            box.first = min(later) - 1
-        box.last = box.first
+def _padding_after(box: Item, frames: Iterable[Item]) -> float:
+    """The room that those of the frames take which close in the box's column."""
+    return sum(_PADDING for frame in frames if frame.last == box.first)
 
 
-def _sorted(members: list[Item], before: Mapping[Item, float], pulls: Mapping[Item, list[float]]) -> list[Item]:
-    """Frames and lanes that go on from the column before keep their order, and items with no pull keep their place."""
-    keys = {
-        item: before[item] if item in before else statistics.fmean(pulls[item])
-        for item in members
-        if item in before or item in pulls
-    }
-    moved = iter(sorted(keys, key=keys.__getitem__))
-    return [next(moved) if item in keys else item for item in members]
+def _innermost_common_frame(items: Sequence[Item]) -> Item:
+    frames_by_depth = zip(*(item.ancestors() for item in items), strict=False)
+    common: list[Item] = [frames[0] for frames in frames_by_depth if len(set(frames)) == 1]
+    return common[-1]
 
 
-def _crossings(links: Mapping[Edge, None], left: Mapping[Item, float], right: Mapping[Item, float]) -> int:
-    passing = [(place, right[item]) for item, place in left.items() if item in right and not item.members]
-    count, seen = 0, list[float]()
-    for _, end in sorted(passing + [(left[source], right[target]) for source, target in links]):
-        place = bisect.bisect(seen, end)
-        count += len(seen) - place
-        seen.insert(place, end)
-    return count
+def _label_anchors(edges: Iterable[Edge]) -> dict[Edge, _LabelAnchor]:
+    """For each labelled edge, the end that it shares with fewer others."""
+    choices = {}
+    for edge in edges:
+        left, right = edge.left_to_right()
+        choices[edge] = (_LabelAnchor(right, is_before=True), _LabelAnchor(left, is_before=False))
+    demand = Counter(itertools.chain.from_iterable(choices.values()))
+    return {edge: min(anchors, key=lambda anchor: demand[anchor]) for edge, anchors in choices.items()}

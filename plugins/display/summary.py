@@ -1,4 +1,4 @@
-"""What there is to say about a run: what ran, why the rest did not, and what to do next."""
+"""The summary of a run: what ran, why the rest did not, and what to do next."""
 
 from __future__ import annotations
 
@@ -8,128 +8,202 @@ import shlex
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-from tinyflow import DAG, FINISHED, Run, RunState, Settings, TaskRecord, TaskState
+from peewee import fn
 
-_MOST_NAMED = 5
+from tinyflow import DAG, FINISHED, OriginKind, Run, RunState, Settings, TaskRecord, TaskState
+
+_MAX_NAMED = 5
+
+TaskKey = tuple[str, int]  # A task id and a map index.
 
 
 def duration(seconds: float) -> str:
+    """A length of time, in the unit that suits it."""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
     if seconds < 60:
-        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
-    return f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s" if seconds < 3600 else f"{seconds / 3600:.1f} h"
+        return f"{seconds:.1f} s"
+    if seconds < 3600:
+        minutes, rest = divmod(int(seconds), 60)
+        return f"{minutes} min {rest} s"
+    return f"{seconds / 3600:.1f} h"
 
 
 def cause(error: str | None) -> str:
     """The line of a traceback that names the exception, or else the first line."""
-    frames = re.split(r"^  File .*\n(?:  .*\n)*", error or "", flags=re.MULTILINE)
-    line = frames[-1].strip().partition("\n")[0]
+    after_frames = re.split(r"^  File .*\n(?:  .*\n)*", error or "", flags=re.MULTILINE)[-1]
+    line = after_frames.strip().partition("\n")[0]
     return "".join(char for char in line[:400] if char.isprintable())
 
 
 def some(names: Iterable[str]) -> str:
+    """The first few names, and the number of the others."""
     names = list(names)
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    text = ", ".join(names[:_MAX_NAMED])
+    if len(names) > _MAX_NAMED:
+        text += f" and {len(names) - _MAX_NAMED} more"
+    return text
+
+
+class Explanation(NamedTuple):
+    """Tasks that are in the same state for the same reason."""
+
+    state: str
+    tasks: str
+    reason: str
 
 
 class Summary:
-    """A run as it is now."""
+    """The state of a run and its tasks, read when the summary is made."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.record = run, run.refresh()
-        self._states = Counter(state for (state,) in run.engine.store.values(TaskRecord, "state", run=self.record.id))
+        self.run = run
+        self.record = run.refresh()
+        query = (
+            TaskRecord.select(TaskRecord.state, fn.count(TaskRecord.task_id))
+            .where(TaskRecord.run == self.record.id)
+            .group_by(TaskRecord.state)
+        )
+        self._state_counts: dict[str | None, int] = dict(run.engine.select(query.tuples()))
 
     @functools.cached_property
     def tasks(self) -> list[TaskRecord]:
-        """Read only when needed: of a large run in which all went well, there is just a count to give."""
+        """The task instances. They are read on first use, as a large run that went well needs only its count."""
         return [task for task in self.run.tasks() if task.state != TaskState.REMOVED]
 
     @property
     def failed(self) -> list[TaskRecord]:
-        return [task for task in self.tasks if task.state == TaskState.FAILED] if self._states[TaskState.FAILED] else []
+        if TaskState.FAILED not in self._state_counts:
+            return []
+        return [task for task in self.tasks if task.state == TaskState.FAILED]
 
     @property
     def states(self) -> dict[str, str | Counter[str | None] | None]:
-        """By task id, as `draw` takes them."""
-        counts: dict[str, Counter[str | None]] = defaultdict(Counter)
-        for task in (task for task in self.tasks if task.map_index >= 0):
-            counts[task.task_id][task.state] += 1
-        return {task.task_id: counts.get(task.task_id, task.state) for task in self.tasks}
+        """The state of each task by its id, in the form that `draw` takes."""
+        mapped: dict[str, Counter[str | None]] = defaultdict(Counter)
+        for task in self.tasks:
+            if task.map_index >= 0:
+                mapped[task.task_id][task.state] += 1
+        return {task.task_id: mapped.get(task.task_id, task.state) for task in self.tasks}
 
     @property
     def counts(self) -> str:
-        all_well = self._states.keys() == {TaskState.SUCCESS}
-        counts = self._states if all_well else Counter(task.state or "not run" for task in self.tasks)
-        return ", ".join(f"{count} {state}" for state, count in counts.items()) or "no tasks"
+        """The number of tasks in each state, as in "3 success, 1 failed"."""
+        counts = self._state_counts
+        if counts.keys() != {TaskState.SUCCESS}:
+            counts = Counter(task.state or "not run" for task in self.tasks)
+        if not counts:
+            return "no tasks"
+        return ", ".join(f"{count} {state}" for state, count in counts.items())
 
     @functools.cached_property
-    def _blockers(self) -> dict[str, list[str]]:
-        """For each task, the failed ones that it needs: itself, or those behind the upstream tasks that never ran."""
+    def _root_failures(self) -> dict[str, list[str]]:
+        """For each task that failed or was blocked by a failure, the failed tasks at the root of that."""
         blocked = {task.task_id for task in self.tasks if task.state == TaskState.UPSTREAM_FAILED}
-        found = {task.task_id: [task.task_id] for task in self.failed}
-        for name, node in self.run.graph.nodes.items():
-            if name in blocked and name not in found:
-                roots = {root for above in (*node.upstream, *node.setups) for root in found.get(above, ())}
-                found[name] = sorted(roots)
-        return found
+        failures = {task.task_id: [task.task_id] for task in self.failed}
+        for task_id, node in self.run.graph.nodes.items():
+            if task_id in blocked and task_id not in failures:
+                roots: set[str] = set()
+                for upstream in (*node.upstream, *node.setups):
+                    roots.update(failures.get(upstream, ()))
+                failures[task_id] = sorted(roots)
+        return failures
 
     @functools.cached_property
-    def _skippers(self) -> dict[str, str]:
-        return {name: task.task_id for task in self.tasks for name in task.skips or ()}
+    def _skipped_by(self) -> dict[str, str]:
+        """For each task that another chose to skip, the id of that other."""
+        skipped_by = {}
+        for task in self.tasks:
+            for skipped in task.skips or ():
+                skipped_by[skipped] = task.task_id
+        return skipped_by
 
     def why(self, task: TaskRecord) -> str:
-        """Why a task is in its state, if that needs saying."""
+        """Why a task is in its state, or "" if that needs no explanation."""
         if task.error:
             return cause(task.error)
         if task.state == TaskState.UPSTREAM_FAILED:
-            return f"because {some(self._blockers.get(task.task_id, ())) or 'an upstream task'} failed"
-        if task.state == TaskState.SKIPPED and task.start_date:
-            return "it chose to skip"
-        if task.state == TaskState.SKIPPED and task.task_id in self._skippers:
-            return f"skipped by {self._skippers[task.task_id]}"
+            roots = self._root_failures.get(task.task_id) or ["an upstream task"]
+            return f"because {some(roots)} failed"
         if task.state == TaskState.SKIPPED:
-            node = self.run.graph.nodes[task.task_id]
-            return f"its trigger rule, {node.trigger_rule}, was not met" + " or it had nothing to map" * bool(node.size)
+            return self._why_skipped(task)
         if task.state not in FINISHED and self.record.state == RunState.FAILED:
             return f"the run was stopped: {self.record.reason}"
         return ""
 
-    def explanations(self) -> list[tuple[str, str, str]]:
-        """The (state, tasks, reason) of those that did not succeed, with like ones together."""
-        alike = defaultdict(list)
-        for task in (*self.failed, *self.tasks):
-            if task.state != TaskState.SUCCESS:
-                alike[task.state or "not run", self.why(task)].append(task.label)
-        return [(state, some(dict.fromkeys(labels)), why) for (state, why), labels in alike.items()]
+    def _why_skipped(self, task: TaskRecord) -> str:
+        if task.start_date:
+            return "it chose to skip"
+        if task.task_id in self._skipped_by:
+            return f"skipped by {self._skipped_by[task.task_id]}"
+        node = self.run.graph.nodes[task.task_id]
+        reason = f"its trigger rule, {node.trigger_rule}, was not met"
+        if node.size:
+            reason += " or it had nothing to map"
+        return reason
 
-    def tracebacks(self, shown: Collection[tuple[str, int]] = ()) -> list[TaskRecord]:
-        """The first few failed tasks that have more to tell than one line, and have not told it."""
-        untold = (task for task in self.failed if (task.task_id, task.map_index) not in shown)
-        return list({task.error: task for task in untold if "\n" in (task.error or "").strip()}.values())[:_MOST_NAMED]
+    def explanations(self) -> list[Explanation]:
+        """Why tasks did not succeed, failures first."""
+        others = [task for task in self.tasks if task.state not in (TaskState.SUCCESS, TaskState.FAILED)]
+        labels: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for task in self.failed + others:
+            state = task.state or "not run"
+            labels[state, self.why(task)].append(task.label)
+        return [Explanation(state, some(alike), reason) for (state, reason), alike in labels.items()]
+
+    def tracebacks(self, already_shown: Collection[TaskKey] = ()) -> list[TaskRecord]:
+        """The first few failed tasks whose errors have several lines, with one task for each distinct error."""
+        by_error: dict[str, TaskRecord] = {}
+        for task in self.failed:
+            error = task.error or ""
+            if "\n" in error.strip() and (task.task_id, task.map_index) not in already_shown:
+                by_error[error] = task
+        return list(by_error.values())[:_MAX_NAMED]
 
     def advice(self) -> dict[str, str]:
-        """How to read the log of the first failure, and how to resume."""
-        record, advice = self.record, {}
-        in_kernel = record.origin.kind == "kernel" or record.origin.program.endswith("<stdin>")
+        """How to read the log of the first failure and how to resume, each under its heading."""
+        advice = {}
         if self.failed:
-            task = self.failed[0]
-            index = ["--map-index", str(task.map_index)] * (task.map_index >= 0)
-            advice["Logs"] = self._command("tasks", "logs", record.dag_id, task.task_id, record.run_id, *index)
-        if self.failed or record.state == RunState.FAILED:
-            command = self._command("dags", "resume", record.dag_id, record.run_id)
-            advice["Resume"] = self._call() if in_kernel else command
+            advice["Logs"] = self._logs_command(self.failed[0])
+        if self.failed or self.record.state == RunState.FAILED:
+            origin = self.record.origin
+            if origin.kind == OriginKind.KERNEL or origin.program.endswith("<stdin>"):
+                advice["Resume"] = self._resume_call()
+            else:
+                advice["Resume"] = self._command("dags", "resume", self.record.dag_id, self.record.run_id)
         return advice
 
-    def _call(self) -> str:
-        """The call that resumes it, with the names that the user's own cells gave things."""
-        names = [item for item in vars(sys.modules["__main__"]).copy().items() if not item[0].startswith("_")]
-        dags = (name for name, value in names if issubclass(type(value), DAG) and value.dag_id == self.record.dag_id)
-        database = self.run.engine.settings.database
-        unnamed = database != Settings().database and f"Engine({str(database)!r})"
-        engine = next((name for name, value in names if value is self.run.engine), unnamed)
-        dag = next(dags, "YOUR_DAG")
-        return f"{engine}.run({dag}, resume=True)" if engine else f"{dag}.run(resume=True)"
+    def _logs_command(self, task: TaskRecord) -> str:
+        arguments = [self.record.dag_id, task.task_id, self.record.run_id]
+        if task.map_index >= 0:
+            arguments += ["--map-index", str(task.map_index)]
+        return self._command("tasks", "logs", *arguments)
 
     def _command(self, *arguments: str) -> str:
+        words = ["tinyflow"]
         database = self.run.engine.settings.database
-        return shlex.join(["tinyflow", *["--home", str(database)] * (database != Settings().database), *arguments])
+        if database != Settings().database:
+            words += ["--home", str(database)]
+        return shlex.join([*words, *arguments])
+
+    def _resume_call(self) -> str:
+        """The Python call that resumes the run, written with the user's own variable names."""
+        dag_names = []
+        engine_names = []
+        for name, value in vars(sys.modules["__main__"]).copy().items():
+            if name.startswith("_"):
+                continue
+            # `isinstance` would ask a lazy proxy for its class, and so run the user's code.
+            if issubclass(type(value), DAG) and value.dag_id == self.record.dag_id:
+                dag_names.append(name)
+            elif value is self.run.engine:
+                engine_names.append(name)
+        dag = dag_names[0] if dag_names else "YOUR_DAG"
+        if engine_names:
+            return f"{engine_names[0]}.run({dag}, resume=True)"
+        database = self.run.engine.settings.database
+        if database != Settings().database:
+            return f"Engine({str(database)!r}).run({dag}, resume=True)"
+        return f"{dag}.run(resume=True)"

@@ -10,33 +10,52 @@ from __future__ import annotations
 import html
 import itertools
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tinyflow import FINISHED, Graph, TaskSpec
-from tinyflow_plugins.display.layout import Edge, Item, Layout
+from tinyflow_plugins.display.geometry import Edge, Item, Point
+from tinyflow_plugins.display.layout import Layout
 
 # A task's state or, for a mapped task, how many of its instances are in each.
 State = str | Mapping[str | None, int] | None
 
-# Each state's sign and colour. Of several states in one box, the one that comes first here is shown.
-LOOKS = {
-    "failed": ("✗", "#e5484d"),
-    "running": ("▸", "#2f81f7"),
-    "restarting": ("↻", "#2f81f7"),
-    "up_for_retry": ("↻", "#c99700"),
-    "upstream_failed": ("⊘", "#e8772e"),
-    "deferred": ("◔", "#9a6bdf"),
-    "up_for_reschedule": ("◔", "#12a5a5"),
-    "queued": ("…", "#8b949e"),
-    "scheduled": ("…", "#8b949e"),
-    "none": ("○", "#8b949e"),
-    "success": ("✓", "#2da44e"),
-    "skipped": ("»", "#d668b0"),
-    "removed": ("∅", "#8b949e"),
+# Takes "task" or "group" and an id, and gives the address that a click on it leads to.
+LinkMaker = Callable[[str, str], str | None]
+
+
+class StateStyle(NamedTuple):
+    sign: str
+    colour: str
+
+
+class Status(NamedTuple):
+    """What a box shows of its task or tasks."""
+
+    state: str  # A key of `STATE_STYLES`.
+    text: str
+
+
+# Of several states in one box, the one that comes first here is shown.
+STATE_STYLES = {
+    "failed": StateStyle("✗", "#e5484d"),
+    "running": StateStyle("▸", "#2f81f7"),
+    "restarting": StateStyle("↻", "#2f81f7"),
+    "up_for_retry": StateStyle("↻", "#c99700"),
+    "upstream_failed": StateStyle("⊘", "#e8772e"),
+    "deferred": StateStyle("◔", "#9a6bdf"),
+    "up_for_reschedule": StateStyle("◔", "#12a5a5"),
+    "queued": StateStyle("…", "#8b949e"),
+    "scheduled": StateStyle("…", "#8b949e"),
+    "none": StateStyle("○", "#8b949e"),
+    "success": StateStyle("✓", "#2da44e"),
+    "skipped": StateStyle("»", "#d668b0"),
+    "removed": StateStyle("∅", "#8b949e"),
 }
 
-# Text takes the page's colour and fills are tints, so one drawing suits light and dark. A file has its own ground.
+# Text takes the page's colour and fills are tints, so one drawing suits light and dark. A file has a background.
 STYLE = (
     ".tf-graph{font:13px system-ui,sans-serif}"
     ".tf-graph:root{color:#1f2328;background:#fff}"
@@ -48,9 +67,14 @@ STYLE = (
     ".tf-graph .tf-name{font-weight:600}"
     ".tf-graph .tf-status,.tf-graph .tf-label{font-size:11px;opacity:.85}"
     ".tf-graph .tf-edge{fill:none;stroke:#8b949e;stroke-width:1.3;stroke-linejoin:round}"
-) + "".join(f".tf-{state}{{--tf-colour:{colour}}}" for state, (_, colour) in LOOKS.items())
+) + "".join(f".tf-{state}{{--tf-colour:{style.colour}}}" for state, style in STATE_STYLES.items())
 
-_HEIGHT, _LEAST_WIDTH, _LONGEST_TEXT = 44, 124, 40
+_BOX_HEIGHT = 44
+_MIN_BOX_WIDTH = 124
+_MIN_COUNTED_BOX_WIDTH = 168  # For a box whose status ends in a count, such as "3/10".
+_TEXT_MARGINS = 22
+_SMALL_FONT = 10
+_MAX_TEXT_LENGTH = 40
 
 
 def draw(
@@ -59,7 +83,7 @@ def draw(
     *,
     folded: Collection[str] = (),
     title: str = "Tasks",
-    link: Callable[[str, str], str | None] | None = None,
+    link: LinkMaker | None = None,
     style: bool = True,
 ) -> str:
     """An `<svg>` element, for a page or a file.
@@ -67,25 +91,33 @@ def draw(
     `states` is by task id; without it, boxes name their operators. Each group in `folded` is one box. `link` takes
     "task" or "group" and an id, and gives where a click leads. With `style=False` the page must supply `STYLE`.
     """
-    drawing = _Drawing(graph, states, frozenset(folded), link or (lambda kind, name: None))
-    parts = drawing.parts() if graph.nodes else ['<text x="10" y="26">No tasks</text>']
-    width, height = round(drawing.root.width or _LEAST_WIDTH), round(drawing.root.height or _HEIGHT)
+    if graph.nodes:
+        drawing = _Drawing(graph, states, frozenset(folded), link)
+        content = drawing.render()
+        width = round(drawing.root.width)
+        height = round(drawing.root.height)
+    else:
+        content = '<text x="10" y="26">No tasks</text>'
+        width = _MIN_BOX_WIDTH
+        height = _BOX_HEIGHT
+    if style:
+        content = f"<style>{STYLE}</style>{content}"
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="tf-graph" role="group" aria-label="{escape(title)}" '
-        f'width="{width}" height="{height}" viewBox="0 0 {width} {height}">'
-        f"{f'<style>{STYLE}</style>' if style else ''}{''.join(parts)}</svg>"
+        f'width="{width}" height="{height}" viewBox="0 0 {width} {height}">{content}</svg>'
     )
 
 
-def status(state: State) -> tuple[str, str]:
-    """The state that a box shows, as named in `LOOKS`, and the text that says it."""
+def status(state: State) -> Status:
+    """The state that a box shows, and the text that says it."""
     counts = _counts(state)
-    shown = next((name for name in LOOKS if counts[name]), "none")
-    words = f"{LOOKS[shown][0]} {'not run' if shown == 'none' else shown.replace('_', ' ')}"
-    if not isinstance(state, Mapping):
-        return shown, words
-    number = counts[shown] if shown in FINISHED else sum(counts[name] for name in FINISHED)
-    return shown, f"{words} {number}/{counts.total()}"
+    shown = next((name for name in STATE_STYLES if counts[name]), "none")
+    words = "not run" if shown == "none" else shown.replace("_", " ")
+    text = f"{STATE_STYLES[shown].sign} {words}"
+    if isinstance(state, Mapping):
+        counted_states = [shown] if shown in FINISHED else FINISHED
+        text += f" {sum(counts[name] for name in counted_states)}/{counts.total()}"
+    return Status(shown, text)
 
 
 def escape(text: object) -> str:
@@ -93,123 +125,174 @@ def escape(text: object) -> str:
     return html.escape("".join(char if char.isprintable() else " " for char in str(text)))
 
 
+def task_name(node: TaskSpec) -> str:
+    """What a task is called where its group is shown around it."""
+    if node.task_display_name:
+        return node.task_display_name
+    if node.group:
+        return node.task_id.removeprefix(f"{node.group}.")
+    return node.task_id
+
+
 def _counts(state: State) -> Counter[str]:
     counts = state if isinstance(state, Mapping) else {state: 1}
     return Counter({name or "none": count for name, count in counts.items()})
 
 
-def _short(text: str) -> str:
-    """Ids that share a stem differ at the end, so the middle goes."""
-    half = _LONGEST_TEXT // 2
-    return text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
+def _shorten(text: str) -> str:
+    """Text with its middle cut out if it is long. Ids that share a stem differ at the end."""
+    if len(text) <= _MAX_TEXT_LENGTH:
+        return text
+    half = _MAX_TEXT_LENGTH // 2
+    return f"{text[: half - 1]}…{text[-half:]}"
 
 
-def _width(text: str, size: int = 13) -> float:
-    """A generous guess, as the reader's font is not known."""
-    wide = sum(char in "mwMW@" or unicodedata.east_asian_width(char) in "WF" for char in text)
-    return size * (0.66 * len(text) + 0.4 * wide + 0.1 * sum(map(str.isupper, text)))
+def _text_width(text: str, font_size: int = 13) -> float:
+    """A generous guess at the width of text, as the reader's font is not known."""
+    wide = [char for char in text if char in "mwMW@" or unicodedata.east_asian_width(char) in "WF"]
+    capitals = [char for char in text if char.isupper()]
+    return font_size * (0.66 * len(text) + 0.4 * len(wide) + 0.1 * len(capitals))
 
 
-def _task_name(node: TaskSpec) -> str:
-    name = node.task_display_name or node.task_id.removeprefix(f"{node.group}." if node.group else "")
-    return _short(name) + " [ ]" * (node.size is not None and not node.mapped_group)
+@dataclass
+class _Content:
+    """The task or group that an item of the layout stands for."""
+
+    name: str  # Its id.
+    caption: str
+    tasks: list[TaskSpec] = field(default_factory=list)  # One for a task's box, and all inside a folded group.
 
 
 class _Drawing:
-    def __init__(
-        self,
-        graph: Graph,
-        states: Mapping[str, State] | None,
-        folded: Collection[str],
-        link: Callable[[str, str], str | None],
-    ) -> None:
-        self.graph, self.states, self.folded, self.link = graph, states, folded, link
-        self.groups = {group["id"]: group for group in graph.groups}
-        self.root = Item()
-        self.group_items: dict[str | None, Item] = {None: self.root}
-        self.names: dict[Item, tuple[str, str]] = {}  # Each item's id and caption.
-        self.tasks: dict[Item, list[TaskSpec]] = defaultdict(list)  # What each box stands for.
-        self.boxes = {task_id: self._add_task(node) for task_id, node in graph.nodes.items()}
+    """Turns a graph into the items of a layout, and those into SVG."""
 
-    def _add(self, name: str, caption: str, group: str | None, width: float) -> Item:
+    def __init__(
+        self, graph: Graph, states: Mapping[str, State] | None, folded: Collection[str], link: LinkMaker | None
+    ) -> None:
+        self.root = Item()
+        self._graph = graph
+        self._states = states
+        self._folded = folded
+        self._link = link
+        self._groups = {group["id"]: group for group in graph.groups}
+        self._group_items: dict[str, Item] = {}
+        self._contents: dict[Item, _Content] = {}
+        self._boxes = {task_id: self._add_task(node) for task_id, node in graph.nodes.items()}
+
+    def _add(self, content: _Content, group: str | None, min_width: float) -> Item:
         """A new item in a group; or, if that group is folded or inside a folded one, the box that hides it."""
         parent = self._group_item(group)
-        if parent is not self.root and self.names[parent][0] in self.folded:
+        if parent is not self.root and self._contents[parent].name in self._folded:
             return parent
-        item = Item(max(width, _width(caption) + 22), _HEIGHT, parent)
-        self.names[item] = name, caption
+        width = max(min_width, _text_width(content.caption) + _TEXT_MARGINS)
+        item = Item(width, _BOX_HEIGHT, parent)
+        self._contents[item] = content
         return item
 
     def _group_item(self, name: str | None) -> Item:
-        if name is not None and name not in self.group_items:
-            group = self.groups[name]
-            caption = f"{'+' if name in self.folded else '-'} {_short(group['label'])}{' [ ]' * group['mapped']}"
-            self.group_items[name] = self._add(name, caption, group["parent"], _LEAST_WIDTH + 44)
-        return self.group_items[name]
+        if name is None:
+            return self.root
+        if name not in self._group_items:
+            group = self._groups[name]
+            sign = "+" if name in self._folded else "-"
+            caption = f"{sign} {_shorten(group['label'])}"
+            if group["mapped"]:
+                caption += " [ ]"
+            self._group_items[name] = self._add(_Content(name, caption), group["parent"], _MIN_COUNTED_BOX_WIDTH)
+        return self._group_items[name]
 
     def _add_task(self, node: TaskSpec) -> Item:
-        below = _width(_short(node.operator), 10) + 22 if self.states is None else 0
-        box = self._add(node.task_id, _task_name(node), node.group, max(below, _LEAST_WIDTH + 44 * bool(node.size)))
-        self.tasks[box].append(node)
+        caption = _shorten(task_name(node))
+        if node.size is not None and not node.mapped_group:
+            caption += " [ ]"
+        min_width: float = _MIN_COUNTED_BOX_WIDTH if node.size else _MIN_BOX_WIDTH
+        if self._states is None:
+            min_width = max(min_width, _text_width(_shorten(node.operator), _SMALL_FONT) + _TEXT_MARGINS)
+        box = self._add(_Content(node.task_id, caption), node.group, min_width)
+        self._contents[box].tasks.append(node)
         return box
 
-    def parts(self) -> list[str]:
+    def _edge_labels(self) -> dict[Edge, str]:
+        """Each edge between two boxes, with its label or ""."""
         labels: dict[Edge, str] = {}
-        for task_id, node in self.graph.nodes.items():
+        for task_id, node in self._graph.nodes.items():
             for upstream in node.upstream:
-                if (edge := (self.boxes[upstream], self.boxes[task_id]))[0] is not edge[1]:
-                    labels[edge] = labels.get(edge) or _short(self.graph.labels.get((upstream, task_id), ""))
-        layout = Layout(self.root, {edge: _width(label, 10) for edge, label in labels.items()})
-        return [
-            *map(self._frame, layout.frames[1:]),
-            *(self._edge(edge, layout) for edge in labels),
-            *(
-                f'<text class="tf-label" x="{x:.0f}" y="{y:.0f}" text-anchor="middle">{escape(labels[edge])}</text>'
-                for edge, (x, y) in layout.label_places().items()
-            ),
-            *map(self._box, layout.boxes),
-        ]
+                edge = Edge(self._boxes[upstream], self._boxes[task_id])
+                if edge.source is not edge.target and not labels.get(edge):
+                    labels[edge] = _shorten(self._graph.labels.get((upstream, task_id), ""))
+        return labels
 
-    def _element(self, item: Item, kind: str, classes: str, tip: str, texts: str) -> str:
-        name = self.names[item][0]
+    def render(self) -> str:
+        """Lay the items out, and give their elements from back to front."""
+        labels = self._edge_labels()
+        layout = Layout(self.root, {edge: _text_width(label, _SMALL_FONT) for edge, label in labels.items()})
+        parts = [self._frame(frame) for frame in layout.frames if frame is not self.root]
+        parts += [self._edge(edge, layout.route(edge)) for edge in labels]
+        parts += [self._label(labels[edge], position) for edge, position in layout.label_positions().items()]
+        parts += [self._box(box) for box in layout.boxes]
+        return "".join(parts)
+
+    def _element(self, item: Item, kind: str, classes: str, tooltip: str, texts: str) -> str:
+        name = self._contents[item].name
         inner = f'<rect width="{item.width:.0f}" height="{item.height:.0f}" rx="7"/>{texts}'
-        if target := self.link(kind, name):
-            inner = f'<a href="{escape(target)}">{inner}</a>'
+        address = self._link(kind, name) if self._link else None
+        if address:
+            inner = f'<a href="{escape(address)}">{inner}</a>'
+        title = f"{name}: {tooltip}" if tooltip else name
         return (
             f'<g class="{classes}" data-{kind}="{escape(name)}" transform="translate({item.x:.1f} {item.y:.1f})">'
-            f"<title>{escape(f'{name}: {tip}' if tip else name)}</title>{inner}</g>"
+            f"<title>{escape(title)}</title>{inner}</g>"
         )
 
     def _frame(self, frame: Item) -> str:
-        name, caption = self.names[frame]
-        text = f'<text x="10" y="18">{escape(caption)}</text>'
-        return self._element(frame, "group", "tf-group", self.groups[name]["tooltip"], text)
+        content = self._contents[frame]
+        text = f'<text x="10" y="18">{escape(content.caption)}</text>'
+        return self._element(frame, "group", "tf-group", self._groups[content.name]["tooltip"], text)
 
     def _box(self, box: Item) -> str:
-        (name, caption), nodes = self.names[box], self.tasks[box]
-        is_task = name not in self.groups
-        classes, tip = ("tf-task", nodes[0].operator) if is_task else ("tf-folded", f"{len(nodes)} tasks")
-        below = _short(tip)
-        if self.states is not None:
-            total: Counter[str | None] = Counter()
-            for node in nodes:
-                total.update(_counts(self.states.get(node.task_id)))
-            shown, below = status(self.states.get(name) if is_task else total)
-            classes += f" tf-{shown}"
+        content = self._contents[box]
+        if content.name in self._groups:
+            kind = "group"
+            classes = "tf-folded"
+            tooltip = f"{len(content.tasks)} tasks"
+        else:
+            kind = "task"
+            classes = "tf-task"
+            tooltip = content.tasks[0].operator
+        second_line = _shorten(tooltip)
+        if self._states is not None:
+            shown = status(self._state_of(content, self._states))
+            classes += f" tf-{shown.state}"
+            second_line = shown.text
         texts = (
-            f'<text class="tf-name" x="11" y="19">{escape(caption)}</text>'
-            f'<text class="tf-status" x="11" y="35">{escape(below)}</text>'
+            f'<text class="tf-name" x="11" y="19">{escape(content.caption)}</text>'
+            f'<text class="tf-status" x="11" y="35">{escape(second_line)}</text>'
         )
-        return self._element(box, "task" if is_task else "group", classes, tip, texts)
+        return self._element(box, kind, classes, tooltip, texts)
 
-    def _edge(self, edge: Edge, layout: Layout) -> str:
-        points = layout.route(edge)
-        way = 1 if edge[0].x < edge[1].x else -1
-        points = points[::way]
-        path = f"M{points[0][0]:.0f} {points[0][1]:.1f}"
-        for step, ((x0, y0), (x1, y1)) in enumerate(itertools.pairwise(points)):
-            half = (x0 + x1) / 2
-            path += f"C{half:.0f} {y0:.1f} {half:.0f} {y1:.1f} {x1:.0f} {y1:.1f}" if step % 2 else f"H{x1:.0f}"
-        source, target = (escape(self.names[end][0]) for end in edge)
-        arrow = f"m{-7 * way} -4l{6 * way} 4l{-6 * way} 4"
-        return f'<path class="tf-edge" data-from="{source}" data-to="{target}" d="{path}{arrow}"/>'
+    def _state_of(self, content: _Content, states: Mapping[str, State]) -> State:
+        if content.name not in self._groups:
+            return states.get(content.name)
+        total: Counter[str | None] = Counter()
+        for node in content.tasks:
+            total.update(_counts(states.get(node.task_id)))
+        return total
+
+    def _edge(self, edge: Edge, points: list[Point]) -> str:
+        direction = 1 if edge.source.x < edge.target.x else -1
+        points = points[::direction]
+        path = f"M{points[0].x:.0f} {points[0].y:.1f}"
+        for step, (start, end) in enumerate(itertools.pairwise(points)):
+            if step % 2 == 0:
+                path += f"H{end.x:.0f}"
+            else:
+                halfway = (start.x + end.x) / 2
+                path += f"C{halfway:.0f} {start.y:.1f} {halfway:.0f} {end.y:.1f} {end.x:.0f} {end.y:.1f}"
+        arrowhead = f"m{-7 * direction} -4l{6 * direction} 4l{-6 * direction} 4"
+        source = escape(self._contents[edge.source].name)
+        target = escape(self._contents[edge.target].name)
+        return f'<path class="tf-edge" data-from="{source}" data-to="{target}" d="{path}{arrowhead}"/>'
+
+    @staticmethod
+    def _label(text: str, at: Point) -> str:
+        return f'<text class="tf-label" x="{at.x:.0f}" y="{at.y:.0f}" text-anchor="middle">{escape(text)}</text>'
