@@ -11,7 +11,7 @@ from tinyflow import DAG, Asset, AssetEventRecord, BlobRecord, EmptyOperator, Mi
 from tinyflow_plugins.admin.backfill import create_backfill, plan_backfill
 from tinyflow_plugins.admin.retention import Past, Policy, configured, expired, prune
 from tinyflow_plugins.alerts import outbox
-from tinyflow_plugins.web.schemas import note_key
+from tinyflow_plugins.web.run_notes import note_key
 
 START = datetime(2024, 6, 1, tzinfo=UTC)
 

@@ -11,5 +11,6 @@ COMMANDS = {"webserver": "web.commands:webserver", "standalone": "web.commands:s
 
 @hookimpl
 def tinyflow_secrets(settings: Settings) -> Iterable[str]:
-    """A task that prints its environment must not put the token in a log."""
-    return filter(None, [settings.get("webserver", "token")])
+    """The server's token, so that a task which prints its environment does not put it in a log."""
+    token = settings.get("webserver", "token")
+    return [token] if token else []

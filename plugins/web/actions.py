@@ -5,54 +5,58 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any
 
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from tinyflow import NOTSET, Run, Schedule, TaskRecord, TaskState, TinyflowError
+from tinyflow import NOTSET, DagRecord, OriginKind, Run, Schedule, TaskRecord, TaskState, TinyflowError
 from tinyflow_plugins.admin.backfill import Step, create_backfill, plan_backfill
 from tinyflow_plugins.admin.clearing import tasks_to_clear
 from tinyflow_plugins.web import params
-from tinyflow_plugins.web.dag_page import read_place
 from tinyflow_plugins.web.formatting import count
-from tinyflow_plugins.web.request_args import done, engine, now
+from tinyflow_plugins.web.request_args import engine, form_result, now
+from tinyflow_plugins.web.url_state import UrlState
 
 blueprint = Blueprint("actions", __name__, url_prefix="/dags/<dag_id>")
-_FORM = ["GET", "POST"]
-_MOST_BACKLOG = 1000
+
+_FORM_METHODS = ["GET", "POST"]
+_MAX_BACKLOG = 1000  # Counting the runs that are due stops here.
 
 
 def _is_ticked(name: str) -> bool:
     return bool(request.values.get(name))
 
 
+def _backlog(dag: DagRecord) -> int:
+    return Schedule(dag).backlog(now(), _MAX_BACKLOG)
+
+
 @blueprint.post("/pause")
 def pause(dag_id: str) -> ResponseReturnValue:
     engine.pause(dag_id)
-    return done(f"{dag_id} is paused.")
+    return form_result(f"{dag_id} is paused.")
 
 
-@blueprint.route("/unpause", methods=_FORM)
+@blueprint.route("/unpause", methods=_FORM_METHODS)
 def unpause(dag_id: str) -> ResponseReturnValue:
-    """A switch must not start hundreds of runs unannounced, so with a backlog this asks first."""
+    """Unpause a DAG. With a backlog this asks first, as a switch must not start hundreds of runs unannounced."""
     dag = engine.dag(dag_id, active=False)
-    backlog = Schedule(dag).backlog(now(), _MOST_BACKLOG)
+    backlog = _backlog(dag)
     if request.method == "GET":
-        return render_template("forms/unpause.html", dag=dag, backlog=backlog, most=_MOST_BACKLOG)
+        return render_template("forms/unpause.html", dag=dag, backlog=backlog, most=_MAX_BACKLOG)
     if backlog > 1 and "backlog" not in request.form:
         return {"ask": request.script_root + request.path}
-    engine.pause(dag_id, False, skip_missed=request.form.get("backlog") == "skip")
-    return done(f"{dag_id} is active.")
+    engine.pause(dag_id, paused=False, skip_missed=request.form.get("backlog") == "skip")
+    return form_result(f"{dag_id} is active.")
 
 
-@blueprint.route("/trigger", methods=_FORM)
+@blueprint.route("/trigger", methods=_FORM_METHODS)
 def trigger(dag_id: str) -> ResponseReturnValue:
     dag = engine.dag(dag_id)
     if request.method == "GET":
-        backlog = Schedule(dag).backlog(now(), _MOST_BACKLOG) if dag.paused else 0
+        backlog = _backlog(dag) if dag.paused else 0
         return render_template("forms/trigger.html", dag=dag, fields=params.fields(dag), backlog=backlog)
-    with engine.store.edit():
+    with engine.transaction():
         run = engine.trigger(
             dag_id,
             conf=params.read_conf(dag, request.form),
@@ -60,85 +64,119 @@ def trigger(dag_id: str) -> ResponseReturnValue:
             logical_date=request.form.get("logical_date") or NOTSET,
         )
         if _is_ticked("unpause"):
-            engine.pause(dag_id, False)
-    return done("The run is queued.", read_place(dag_id).url(run_id=run.run_id, until=None, map_index=None))
+            engine.pause(dag_id, paused=False)
+    address = UrlState.from_request(dag_id).url(run_id=run.run_id, until=None, map_index=None)
+    return form_result("The run is queued.", address)
 
 
-def _plan(dag_id: str) -> list[Step]:
-    start, end, reprocess = (request.values.get(name, "") for name in ("start", "end", "reprocess"))
-    if not (start and end):
+def _backfill_plan(dag_id: str) -> list[Step]:
+    start = request.values.get("start")
+    end = request.values.get("end")
+    if not start or not end:
         raise TinyflowError("Choose the first and the last logical date.")
-    return plan_backfill(engine, dag_id, start, end, reprocess=reprocess or "none", backwards=_is_ticked("backwards"))
+    reprocess = request.values.get("reprocess") or "none"
+    return plan_backfill(engine, dag_id, start, end, reprocess=reprocess, backwards=_is_ticked("backwards"))
 
 
-@blueprint.route("/backfill", methods=_FORM)
+def _backfill_form(dag: DagRecord) -> str:
+    today = now().date()
+    dates = {"start": f"{today - timedelta(days=7)}T00:00", "end": f"{today}T00:00"}
+    try:
+        steps = _backfill_plan(dag.dag_id)
+    except TinyflowError as error:
+        return render_template("forms/backfill.html", dag=dag, dates=dates, problem=error)
+    actions = Counter(step.action for step in steps)
+    return render_template("forms/backfill.html", dag=dag, dates=dates, steps=steps, actions=actions)
+
+
+@blueprint.route("/backfill", methods=_FORM_METHODS)
 def backfill(dag_id: str) -> ResponseReturnValue:
     dag = engine.dag(dag_id)
-    if request.method == "POST":
-        steps = [step for step in _plan(dag_id) if step.action != "wait"]
-        if not (runs := create_backfill(engine, dag_id, steps, params.read_json_conf(request.form) or None)):
-            raise TinyflowError("No slot in these dates needs a run.")
-        return done(f"Queued {count(len(runs), 'run')}.", read_place(dag_id).url(run_id=runs[-1].run_id, until=None))
-    try:
-        steps = _plan(dag_id)
-        preview: dict[str, Any] = {"steps": steps, "actions": Counter(step.action for step in steps)}
-    except TinyflowError as error:
-        preview = {"problem": error}
-    dates = {"start": f"{now() - timedelta(days=7):%Y-%m-%d}T00:00", "end": f"{now():%Y-%m-%d}T00:00"}
-    return render_template("forms/backfill.html", dag=dag, dates=dates, **preview)
+    if request.method != "POST":
+        return _backfill_form(dag)
+    steps = [step for step in _backfill_plan(dag_id) if step.action != "wait"]
+    conf = params.read_json_conf(request.form)
+    runs = create_backfill(engine, dag_id, steps, conf or None)
+    if not runs:
+        raise TinyflowError("No slot in these dates needs a run.")
+    address = UrlState.from_request(dag_id).url(run_id=runs[-1].run_id, until=None)
+    return form_result(f"Queued {count(len(runs), 'run')}.", address)
 
 
 def run_again(run: Run, tasks: Iterable[TaskRecord]) -> None:
     """Clear tasks, unless the run is a script's: it would lose their results and then wait for ever."""
-    if not (run.record.origin.is_served or run.record.origin.kind == "file"):
-        script = run.record.origin.program
-        raise TinyflowError(f"No scheduler can run this: {script} runs it. Use: tinyflow dags resume {run.dag_id}")
+    origin = run.record.origin
+    if not origin.is_served and origin.kind != OriginKind.FILE:
+        advice = f"Use: tinyflow dags resume {run.dag_id}"
+        raise TinyflowError(f"No scheduler can run this: {origin.program} runs it. {advice}")
     engine.clear(run, tasks)
 
 
-def _again(run: Run, tasks: list[TaskRecord], verb: str, task_id: str | None = None, **shown: Any) -> Any:
-    if request.method == "GET":
-        dag = engine.dag(run.dag_id, active=False)
-        return render_template("forms/clear.html", dag=dag, run=run, tasks=tasks, verb=verb, task_id=task_id, **shown)
+def _clear_form(
+    run: Run, tasks: list[TaskRecord], verb: str, task_id: str | None = None, options: dict[str, bool] | None = None
+) -> str:
+    dag = engine.dag(run.dag_id, active=False)
+    return render_template(
+        "forms/clear.html", dag=dag, run=run, tasks=tasks, verb=verb, task_id=task_id, options=options
+    )
+
+
+def _submit_clear(run: Run, tasks: list[TaskRecord]) -> ResponseReturnValue:
     if not tasks:
         raise TinyflowError("No task matches, so nothing was changed.")
     run_again(run, tasks)
-    return done(f"{count(len(tasks), 'task')} will run again.")
+    return form_result(f"{count(len(tasks), 'task')} will run again.")
 
 
-@blueprint.route("/runs/<run_id>/resume", methods=_FORM)
-def resume(dag_id: str, run_id: str) -> Any:
+@blueprint.route("/runs/<run_id>/resume", methods=_FORM_METHODS)
+def resume(dag_id: str, run_id: str) -> ResponseReturnValue:
     run = engine.get_run(dag_id, run_id)
-    order = {task_id: position for position, task_id in enumerate(run.graph.nodes)}
-    return _again(run, sorted(engine.unsuccessful(run), key=lambda task: order.get(task.task_id, 0)), "Resume")
+    positions = {task_id: position for position, task_id in enumerate(run.graph.nodes)}
+    tasks = sorted(engine.unsuccessful(run), key=lambda task: positions.get(task.task_id, 0))
+    if request.method == "GET":
+        return _clear_form(run, tasks, "Resume")
+    return _submit_clear(run, tasks)
 
 
-@blueprint.route("/runs/<run_id>/clear", methods=_FORM)
-@blueprint.route("/runs/<run_id>/tasks/<task_id>/clear", methods=_FORM)
-def clear(dag_id: str, run_id: str, task_id: str | None = None) -> Any:
+@blueprint.route("/runs/<run_id>/clear", methods=_FORM_METHODS)
+@blueprint.route("/runs/<run_id>/tasks/<task_id>/clear", methods=_FORM_METHODS)
+def clear(dag_id: str, run_id: str, task_id: str | None = None) -> ResponseReturnValue:
     run = engine.get_run(dag_id, run_id)
     options = {name: _is_ticked(name) for name in ("downstream", "upstream", "only_failed")}
-    options["downstream"] |= "chosen" not in request.values  # Ticked when the form opens.
-    tasks = tasks_to_clear(run, [task_id] if task_id else None, map_index=read_place(dag_id).map_index, **options)
-    return _again(run, tasks, "Clear", task_id, options=options)
+    if "chosen" not in request.values:  # The form has just been opened.
+        options["downstream"] = True
+    task_ids = [task_id] if task_id else None
+    tasks = tasks_to_clear(run, task_ids, map_index=UrlState.from_request(dag_id).map_index, **options)
+    if request.method == "GET":
+        return _clear_form(run, tasks, "Clear", task_id, options)
+    return _submit_clear(run, tasks)
 
 
-@blueprint.route("/runs/<run_id>/mark", methods=_FORM)
-@blueprint.route("/runs/<run_id>/tasks/<task_id>/mark", methods=_FORM)
+def select_instances(run: Run, task_id: str, map_index: int | None) -> list[TaskRecord]:
+    """One instance of a task or, without a map index, all of them."""
+    if map_index is None:
+        return run.tasks(task_id)
+    return [run.task(task_id, map_index)]
+
+
+@blueprint.route("/runs/<run_id>/mark", methods=_FORM_METHODS)
+@blueprint.route("/runs/<run_id>/tasks/<task_id>/mark", methods=_FORM_METHODS)
 def mark(dag_id: str, run_id: str, task_id: str | None = None) -> ResponseReturnValue:
-    run, index = engine.get_run(dag_id, run_id), read_place(dag_id).map_index
-    tasks = None if not task_id else run.tasks(task_id) if index is None else [run.task(task_id, index)]
+    run = engine.get_run(dag_id, run_id)
+    map_index = UrlState.from_request(dag_id).map_index
+    tasks = select_instances(run, task_id, map_index) if task_id else None
     if request.method == "GET":
         others = engine.released_by(run, TaskState.SUCCESS, tasks) if tasks else engine.owed_teardowns(run)
         return render_template("forms/mark.html", run=run, tasks=tasks, others=others)
-    engine.mark(run, state := request.form.get("state", ""), tasks)
-    return done(f"Marked as {state}.")
+    state = request.form.get("state", "")
+    engine.mark(run, state, tasks)
+    return form_result(f"Marked as {state}.")
 
 
-@blueprint.route("/runs/<run_id>/cancel", methods=_FORM)
+@blueprint.route("/runs/<run_id>/cancel", methods=_FORM_METHODS)
 def cancel(dag_id: str, run_id: str) -> ResponseReturnValue:
     run = engine.get_run(dag_id, run_id)
     if request.method == "GET":
         return render_template("forms/cancel.html", run=run, teardowns=engine.owed_teardowns(run))
     engine.cancel(run)
-    return done("The run is cancelled.")
+    return form_result("The run is cancelled.")

@@ -2,48 +2,58 @@
 
 from __future__ import annotations
 
-from flask import Blueprint, abort, request
+from flask import Blueprint, abort
 from flask.typing import ResponseReturnValue
 
 from tinyflow import Json
-from tinyflow_plugins.web.api import Listing, body, masked
-from tinyflow_plugins.web.resources import ANY_KIND, KINDS, Kind
+from tinyflow_plugins.web.api import Listing, apply_update_mask, collection, read_body
+from tinyflow_plugins.web.resources import ANY_RESOURCE, RESOURCES, Resource
 
-blueprint = Blueprint("api_admin", __name__, url_prefix=f"/api/v2/{ANY_KIND}")
-_PATTERNS = {"variables": "variable_key", "connections": "connection_id", "pools": "pool_name"}
+blueprint = Blueprint("api_admin", __name__, url_prefix=f"/api/v2/{ANY_RESOURCE}")
 
 
-def _read(kind: Kind) -> tuple[Json, dict[str, Json]]:
-    """The name in the body, and its other fields. A PATCH calls a pool's name "pool"."""
-    fields = body(**dict.fromkeys((kind.key, kind.noun, *kind.fields, "is_encrypted"), object))
+def _read_item(resource: Resource) -> tuple[object, dict[str, Json]]:
+    """The name in the request's body, and the body's other fields."""
+    accepted = (resource.key, resource.noun, *resource.fields, "is_encrypted")
+    fields = read_body(**dict.fromkeys(accepted, object))
     fields.pop("is_encrypted", None)  # It comes back when a Variable is read, edited and sent.
-    names = fields.pop(kind.key, None), fields.pop(kind.noun, None)
-    return names[0] or names[1], fields
+    name = fields.pop(resource.key, None)
+    other_name = fields.pop(resource.noun, None)  # A PATCH calls a pool's name "pool".
+    return name or other_name, fields
 
 
 @blueprint.get("")
-def listing(plural: str) -> ResponseReturnValue:
-    kind, page = KINDS[plural], Listing()
-    words = [word.strip("%~").lower() for word in page.values(f"{_PATTERNS[plural]}_pattern")]
-    names = [name for name in kind.names() if all(word in name.lower() for word in words)]
-    found, total = page.of_list(names, **{kind.key: str, "id": str})
-    return {plural: kind.show(found), "total_entries": total}
+def list_items(plural: str) -> ResponseReturnValue:
+    resource = RESOURCES[plural]
+    listing = Listing()
+    words = [pattern.strip("%~").lower() for pattern in listing.values(resource.pattern_argument)]
+    names = [name for name in resource.names() if all(word in name.lower() for word in words)]
+    page = listing.page_of_list(names, {resource.key: str, "id": str})
+    return collection(plural, resource.show(page.items), page.total)
 
 
 @blueprint.post("")
-def create(plural: str) -> ResponseReturnValue:
-    return KINDS[plural].create(*_read(KINDS[plural])), 201
+def create_item(plural: str) -> ResponseReturnValue:
+    resource = RESOURCES[plural]
+    name, values = _read_item(resource)
+    return resource.create(name, values), 201
 
 
-@blueprint.route("/<path:name>", methods=["GET", "PATCH", "DELETE"])
-def item(plural: str, name: str) -> ResponseReturnValue:
-    kind = KINDS[plural]
-    if request.method == "DELETE":
-        kind.delete(name)
-        return "", 204
-    if request.method != "PATCH":
-        return kind.get(name)
-    named, changes = _read(kind)
-    if named not in (None, name):
-        abort(400, f"The body names {named!r} and the path {name!r}. A {kind.noun} cannot be renamed.")
-    return kind.update(name, masked(changes))
+@blueprint.get("/<path:name>")
+def get_item(plural: str, name: str) -> ResponseReturnValue:
+    return RESOURCES[plural].get(name)
+
+
+@blueprint.patch("/<path:name>")
+def update_item(plural: str, name: str) -> ResponseReturnValue:
+    resource = RESOURCES[plural]
+    name_in_body, changes = _read_item(resource)
+    if name_in_body not in (None, name):
+        abort(400, f"The body names {name_in_body!r} and the path {name!r}. A {resource.noun} cannot be renamed.")
+    return resource.update(name, apply_update_mask(changes))
+
+
+@blueprint.delete("/<path:name>")
+def delete_item(plural: str, name: str) -> ResponseReturnValue:
+    RESOURCES[plural].delete(name)
+    return "", 204

@@ -23,99 +23,132 @@ from tinyflow_plugins.web import (
     admin,
     api_admin,
     api_dags,
+    api_runs,
     api_tasks,
-    request_args,
+    assets,
+    dag_list,
     dag_page,
-    monitor,
-    pages,
-    reads,
     formatting,
+    logs,
+    monitor,
+    queries,
+    request_args,
 )
-from tinyflow_plugins.web.access import Gate
-from tinyflow_plugins.web.redaction import hidden
+from tinyflow_plugins.web.access import AccessControl
+from tinyflow_plugins.web.redaction import redact
 from tinyflow_plugins.web.server import access_token
 from tinyflow_plugins.web.url_state import path_to
 
-_STATUSES = {AirflowNotFoundException: 404, DagRunAlreadyExists: 409, StorageError: 503}
+_BLUEPRINTS = (
+    dag_list.blueprint,
+    assets.blueprint,
+    dag_page.blueprint,
+    logs.blueprint,
+    actions.blueprint,
+    admin.blueprint,
+    monitor.blueprint,
+    api_dags.blueprint,
+    api_runs.blueprint,
+    api_runs.version_1,
+    api_tasks.blueprint,
+    api_admin.blueprint,
+)
+_ERROR_STATUSES = {AirflowNotFoundException: 404, DagRunAlreadyExists: 409, StorageError: 503}
 
 
-class _Json(DefaultJSONProvider):
+class _JsonProvider(DefaultJSONProvider):
     sort_keys = False
 
     @staticmethod
-    def default(value: Any) -> Any:
-        return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
+    def default(value: Any) -> str:
+        if isinstance(value, datetime):
+            return value.isoformat().replace("+00:00", "Z")
+        return str(value)
 
 
 def create_app(engine: Engine, host: str = "127.0.0.1") -> Flask:
     """The UI and the API of one engine, as a WSGI application. `host` is the address that it is served on."""
     app = Flask(__name__)
-    app.extensions["tinyflow"], app.json = engine, _Json(app)
+    app.extensions["tinyflow"] = engine
+    app.json = _JsonProvider(app)
     limit = engine.settings.getint("webserver", "max_request_bytes", 4_000_000)
     app.config.update(MAX_CONTENT_LENGTH=limit, MAX_FORM_MEMORY_SIZE=limit, SEND_FILE_MAX_AGE_DEFAULT=365 * 86400)
-    Gate(engine.settings, access_token(engine), host).install(app)
-    for module in (pages, dag_page, actions, admin, monitor, api_dags, api_tasks, api_admin):
-        app.register_blueprint(module.blueprint)
-    app.register_blueprint(api_dags.version_1)
-    app.register_error_handler(HTTPException, _explain)
-    app.register_error_handler(TinyflowError, _explain)
-    app.after_request(_spare_repeats)
+    AccessControl(engine.settings, access_token(engine), host).install(app)
+    for blueprint in _BLUEPRINTS:
+        app.register_blueprint(blueprint)
+    app.register_error_handler(HTTPException, _error_response)
+    app.register_error_handler(TinyflowError, _error_response)
+    app.after_request(_add_etag)
     _prepare_templates(app, engine)
     return app
 
 
-def _explain(error: Exception) -> ResponseReturnValue:
+def _status_of(error: Exception) -> int:
     if isinstance(error, HTTPException):
-        status, message = error.code or 500, error.description
-    else:
-        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
-        message = str(error)
+        return error.code or 500
+    for error_class, status in _ERROR_STATUSES.items():
+        if isinstance(error, error_class):
+            return status
+    return 400
+
+
+def _error_response(error: Exception) -> ResponseReturnValue:
+    status = _status_of(error)
+    title = HTTP_STATUS_CODES[status]
+    message = error.description if isinstance(error, HTTPException) else str(error)
     if request_args.is_api_call() or request.method not in ("GET", "HEAD"):
-        return {"detail": message, "status": status, "title": HTTP_STATUS_CODES[status]}, status
-    if status == 403:  # The asker is not known, so gets nothing of ours.
+        return {"detail": message, "status": status, "title": title}, status
+    if status == 403:  # The client is not trusted, and even an error page tells the scheduler's health.
         return Response(message, status, mimetype="text/plain")
-    return render_template("error.html", title=HTTP_STATUS_CODES[status], message=message), status
+    return render_template("error.html", title=title, message=message), status
 
 
-def _spare_repeats(response: Response) -> Response:
-    """A page that has not changed since the last refresh is not sent again."""
+def _add_etag(response: Response) -> Response:
+    """Tag a page, so that it is not sent again if it has not changed since the last refresh."""
     if request.method == "GET" and response.status_code == 200 and response.mimetype == "text/html":
         response.add_etag()
         response.make_conditional(request)
     return response
 
 
-def _time(moment: datetime | float | None, style: str = "long") -> Markup:
+def _time_element(moment: datetime | float | None, style: str = "long") -> Markup:
     """A time in UTC, which the page's script puts in the reader's zone. `style` is long, short or relative."""
     if moment is None:
         return Markup('<span class="faint">—</span>')
-    moment = moment if isinstance(moment, datetime) else tinyflow.from_timestamp(moment)
+    if not isinstance(moment, datetime):
+        moment = tinyflow.from_timestamp(moment)
     text = moment.isoformat(timespec="seconds")
     return Markup(f'<time datetime="{text}" data-style="{style}">{text[:10]} {text[11:19]}</time>')
 
 
-def _prepare_templates(app: Flask, engine: Engine) -> None:
+def _static_version(app: Flask) -> str:
+    """A digest of the static files. It is part of their addresses, so browsers may cache them for long."""
     files = sorted(Path(app.static_folder or "").iterdir())
-    stamp = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
-    signs = "".join(f'.tf-{state}{{--sign:"{sign}"}}' for state, (sign, _) in svg.LOOKS.items())
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+
+
+def _prepare_templates(app: Flask, engine: Engine) -> None:
+    version = _static_version(app)
+    signs = "".join(f'.tf-{state}{{--sign:"{style.sign}"}}' for state, style in svg.STATE_STYLES.items())
     environment = app.jinja_env
-    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.trim_blocks = True
+    environment.lstrip_blocks = True
     environment.filters.update(
-        time=_time,
+        time=_time_element,
         duration=formatting.duration,
-        seconds=reads.seconds,
+        seconds=queries.elapsed_seconds,
         counted=formatting.count,
         state_name=formatting.state_name,
         schedule=formatting.schedule_in_words,
         cause=summary.cause,
-        hidden=hidden,
+        redact=redact,
     )
     environment.globals.update(
-        here=request_args.here,
+        here=request_args.current_url,
         path_to=path_to,
         task_label=tinyflow.task_label,
-        static=lambda name: url_for("static", filename=name, v=stamp),
+        static=lambda name: url_for("static", filename=name, v=version),
         health=lambda: scheduler_health(engine),
         state_style=Markup(svg.STYLE + signs),
-        states=list(svg.LOOKS),
+        states=list(svg.STATE_STYLES),
     )

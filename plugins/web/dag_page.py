@@ -5,93 +5,125 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
-from flask import Blueprint, Response, abort, render_template, request, stream_with_context, url_for
+from flask import Blueprint, Response, abort, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from markupsafe import Markup
 
 from tinyflow import DagRecord, Graph, MissedRecord, Run, RunRecord
 from tinyflow_plugins.display import svg
-from tinyflow_plugins.web import history, panel, reads
+from tinyflow_plugins.web import history, queries
 from tinyflow_plugins.web.charts import Durations, Gantt
-from tinyflow_plugins.web.grid import Grid, members, runs_in_sight
-from tinyflow_plugins.web.request_args import engine, number
-from tinyflow_plugins.web.url_state import Place
+from tinyflow_plugins.web.grid import Grid, runs_per_page
+from tinyflow_plugins.web.panel import Panel, run_panel, task_panel
+from tinyflow_plugins.web.request_args import engine, int_arg
+from tinyflow_plugins.web.url_state import UrlState, toggled_argument
 
 blueprint = Blueprint("dag", __name__, url_prefix="/dags/<dag_id>")
-_LOG_PAGE = 1 << 18
-_LANES = 250
 
+_GANTT_PAGE_SIZE = 250
 
-def read_place(dag_id: str, run_id: str | None = None, task_id: str | None = None) -> Place:
-    numbers = {name: number(name, 0, -1) if request.args.get(name) else None for name in ("map_index", "until")}
-    toggled = frozenset(filter(None, request.args.get("toggled", "").split(",")))
-    view, tab = request.args.get("view"), request.args.get("tab")
-    return Place(dag_id, run_id, task_id, numbers["map_index"], view, numbers["until"], toggled, tab)
+TemplateValues = dict[str, object]
 
 
 @dataclasses.dataclass
-class Subject:
+class Selection:
     """What a view shows. `run` is the one that was selected, or else the latest."""
 
     dag: DagRecord
     run: Run | None
-    place: Place
+    url_state: UrlState
 
     @property
     def version(self) -> DagRecord | RunRecord:
-        """Whose graph and code to show."""
+        """The record whose graph and code to show."""
         return self.run.record if self.run else self.dag
 
-    def window(self, size: int) -> history.Window:
-        selected = self.run.record if self.run and self.place.run_id else None
-        found = history.window(self.dag.dag_id, size, self.place.until, selected)
-        self.place = dataclasses.replace(self.place, until=found.until or self.place.until)
-        return found
+    def open_window(self, size: int) -> history.Window:
+        """Find the page of runs to show, and make the links from here stay on that page."""
+        selected = None
+        if self.run and self.url_state.run_id:
+            selected = self.run.record
+        window = history.window(self.dag.dag_id, size, self.url_state.until, selected)
+        if window.until:
+            self.url_state = dataclasses.replace(self.url_state, until=window.until)
+        return window
+
+    def panel(self) -> Panel | None:
+        if self.run is None:
+            return None
+        if self.url_state.task_id:
+            return task_panel(self.run, self.url_state.task_id, self.url_state)
+        return run_panel(self.run)
 
 
-def _grid(subject: Subject) -> dict[str, Any]:
-    graph = engine.graph(subject.dag)
-    window = subject.window(runs_in_sight(graph))
-    longest = max((reads.seconds(run) or 0 for run in window.runs), default=0)
-    return {"window": window, "rows": Grid(graph, window.runs, subject.place).rows(), "longest": longest}
+def _grid_view(selection: Selection) -> TemplateValues:
+    graph = engine.graph(selection.dag)
+    window = selection.open_window(runs_per_page(graph))
+    longest = max((queries.elapsed_seconds(run) or 0 for run in window.runs), default=0)
+    return {"window": window, "rows": Grid(graph, window.runs, selection.url_state).rows(), "longest": longest}
 
 
-def _graph(subject: Subject) -> dict[str, Any]:
-    """The drawing is fetched once, and only these states with each refresh."""
-    graph, states = engine.graph(subject.version), {}
-    if subject.run:
-        counts = reads.state_counts(subject.run.record)
-        for name, node in graph.nodes.items():
-            states[name] = _status(next(iter(counts[name]), None)) if node.size is None else svg.status(counts[name])
-        for name, tasks in members(graph).items():
-            states[name] = svg.status(reads.total(counts[task] for task in tasks))
+def _tasks_by_group(graph: Graph) -> dict[str, list[str]]:
+    """The tasks in each group, at any depth."""
+    parents = {group["id"]: group["parent"] for group in graph.groups}
+    tasks: dict[str, list[str]] = {group: [] for group in parents}
+    for node in graph.nodes.values():
+        group = node.group
+        while group:
+            tasks[group].append(node.task_id)
+            group = parents[group]
+    return tasks
+
+
+@functools.cache
+def _plain_status(state: str | None) -> svg.Status:
+    """The status of a task that is not mapped. A large DAG asks for the same few thousands of times."""
+    return svg.status(state)
+
+
+def _statuses(run: Run) -> dict[str, svg.Status]:
+    """The status of each task and each group of a run."""
+    graph = run.graph
+    counts = queries.state_counts(run.record)
+    statuses = {}
+    for task_id, node in graph.nodes.items():
+        if node.size is None:
+            state = next(iter(counts[task_id]), None)
+            statuses[task_id] = _plain_status(state)
+        else:
+            statuses[task_id] = svg.status(counts[task_id])
+    for group, task_ids in _tasks_by_group(graph).items():
+        statuses[group] = svg.status(queries.sum_counts(counts[task_id] for task_id in task_ids))
+    return statuses
+
+
+def _graph_view(selection: Selection) -> TemplateValues:
+    """The page fetches the drawing once, and only the statuses with each refresh."""
     address = url_for(
         ".drawing",
-        dag_id=subject.dag.dag_id,
-        digest=subject.version.graph,
-        toggled=",".join(sorted(subject.place.toggled)) or None,
-        live=1 if subject.run else None,
+        dag_id=selection.dag.dag_id,
+        digest=selection.version.graph,
+        toggled=toggled_argument(selection.url_state.toggled),
+        live=1 if selection.run else None,
     )
-    return {"statuses": states, "drawing": address}
+    statuses = _statuses(selection.run) if selection.run else {}
+    return {"statuses": statuses, "drawing": address}
 
 
-_status = functools.cache(svg.status)
+def _gantt_view(selection: Selection) -> TemplateValues:
+    gantt = Gantt(selection.run) if selection.run else None
+    return {"gantt": gantt, "offset": int_arg("lanes"), "size": _GANTT_PAGE_SIZE}
 
 
-def _gantt(subject: Subject) -> dict[str, Any]:
-    return {"gantt": subject.run and Gantt(subject.run), "offset": number("lanes", 0), "size": _LANES}
-
-
-def _durations(subject: Subject) -> dict[str, Any]:
-    window = subject.window(2 * runs_in_sight(engine.graph(subject.dag)))
+def _durations_view(selection: Selection) -> TemplateValues:
+    window = selection.open_window(2 * runs_per_page(engine.graph(selection.dag)))
     return {"window": window, "chart": Durations(window.runs, request.args.get("only"))}
 
 
 @functools.lru_cache(16)
-def _highlighted(source: str) -> Markup:
+def _highlight(source: str) -> Markup:
     from pygments import highlight
     from pygments.formatters import HtmlFormatter
     from pygments.lexers.python import PythonLexer
@@ -99,28 +131,30 @@ def _highlighted(source: str) -> Markup:
     return Markup(highlight(source, PythonLexer(stripnl=False), HtmlFormatter(linespans="L", cssclass="code")))
 
 
-def _code(subject: Subject) -> dict[str, Any]:
-    version = subject.version if subject.place.run_id else subject.dag
+def _code_view(selection: Selection) -> TemplateValues:
+    version = selection.version if selection.url_state.run_id else selection.dag
     source = engine.source(version)
-    return {"code": source and _highlighted(source), "version": version}
+    return {"code": _highlight(source) if source else None, "version": version}
 
 
-def _details(subject: Subject) -> dict[str, Any]:
-    missed = MissedRecord.select().where(MissedRecord.dag_id == subject.dag.dag_id)
+def _details_view(selection: Selection) -> TemplateValues:
+    dag = selection.dag
+    missed = MissedRecord.select().where(MissedRecord.dag_id == dag.dag_id)
     return {
-        "docs": inspect.cleandoc(subject.dag.details["doc_md"] or ""),
-        "task_count": len(engine.graph(subject.dag).nodes),
+        "docs": inspect.cleandoc(dag.details["doc_md"] or ""),
+        "task_count": len(engine.graph(dag).nodes),
         "missed": engine.select(missed.order_by(MissedRecord.until.desc()).limit(5)),
     }
 
 
-VIEWS: dict[str, Callable[[Subject], dict[str, Any]]] = {
-    "grid": _grid,
-    "graph": _graph,
-    "gantt": _gantt,
-    "durations": _durations,
-    "code": _code,
-    "details": _details,
+# Each gives the values for the template of the same name in templates/views/.
+VIEWS: dict[str, Callable[[Selection], TemplateValues]] = {
+    "grid": _grid_view,
+    "graph": _graph_view,
+    "gantt": _gantt_view,
+    "durations": _durations_view,
+    "code": _code_view,
+    "details": _details_view,
 }
 
 
@@ -128,57 +162,42 @@ VIEWS: dict[str, Callable[[Subject], dict[str, Any]]] = {
 @blueprint.get("/runs/<run_id>")
 @blueprint.get("/runs/<run_id>/tasks/<task_id>")
 def show(dag_id: str, run_id: str | None = None, task_id: str | None = None) -> ResponseReturnValue:
-    dag, place = engine.dag(dag_id, active=False), read_place(dag_id, run_id, task_id)
-    if (view := place.view or "grid") not in VIEWS:
+    dag = engine.dag(dag_id, active=False)
+    url_state = UrlState.from_request(dag_id, run_id, task_id)
+    view = url_state.view or "grid"
+    if view not in VIEWS:
         abort(404, f"There is no view {view!r}. The views are {', '.join(VIEWS)}.")
-    run = engine.get_run(dag_id, run_id) if run_id else next(iter(reads.recent_runs(dag_id, 1)), None)
-    subject = Subject(dag, run, place)
-    shown = VIEWS[view](subject)
-    side = panel.of_task(run, task_id, place) if run and task_id else panel.of_run(run) if run else None
-    error = None if dag.active else engine.import_errors().get(dag.file or "")
-    return render_template("dag.html", **vars(subject), **shown, views=VIEWS, view=view, side=side, error=error)
+    run = engine.get_run(dag_id, run_id) if run_id else queries.newest_run(dag_id)
+    selection = Selection(dag, run, url_state)
+    view_values = VIEWS[view](selection)
+    import_error = None
+    if dag.file and not dag.active:
+        import_error = engine.import_errors().get(dag.file)
+    return render_template(
+        "dag.html",
+        dag=dag,
+        run=run,
+        url_state=selection.url_state,
+        views=VIEWS,
+        view=view,
+        panel=selection.panel(),
+        error=import_error,
+        **view_values,
+    )
 
 
 @functools.lru_cache(32)
-def _draw(graph: Graph, folded: frozenset[str], live: bool) -> str:
-    return svg.draw(graph, {} if live else None, folded=folded, link=lambda kind, name: "#", style=False)
+def _draw(graph: Graph, folded: frozenset[str], is_live: bool) -> str:
+    """The drawing without states or real links: the page's script supplies both."""
+    return svg.draw(graph, {} if is_live else None, folded=folded, link=lambda kind, name: "#", style=False)
 
 
 @blueprint.get("/drawings/<digest>")
 def drawing(dag_id: str, digest: str) -> ResponseReturnValue:
-    used = RunRecord.select(RunRecord.id).where(RunRecord.dag_id == dag_id, RunRecord.graph == digest)
-    if engine.dag(dag_id, active=False).graph != digest and not reads.tuples(used.limit(1)):
+    is_current = engine.dag(dag_id, active=False).graph == digest
+    runs_with_it = RunRecord.select(RunRecord.id).where(RunRecord.dag_id == dag_id, RunRecord.graph == digest)
+    if not is_current and not queries.first(runs_with_it):
         abort(404, f"DAG {dag_id!r} has changed. Load the page again.")
-    graph = engine.store.graph(digest)
-    return Response(_draw(graph, read_place(dag_id).folded(graph), "live" in request.args), mimetype="image/svg+xml")
-
-
-@blueprint.get("/runs/<run_id>/tasks/<task_id>/tail")
-def tail(dag_id: str, run_id: str, task_id: str) -> ResponseReturnValue:
-    """The log from `position` on, or at first its end."""
-    position, which = number("position", -_LOG_PAGE, -_LOG_PAGE), _which_try()
-    page = engine.get_run(dag_id, run_id).read_log(task_id, *which, position, _LOG_PAGE)
-    return page._asdict() | {"cut": position < 0 and page.position > _LOG_PAGE}
-
-
-def _which_try() -> tuple[int | None, int]:
-    return number("try", 0) or None, number("map_index", -1, -1)
-
-
-def whole_log(run: Run, task_id: str, try_number: int | None, map_index: int, position: int = 0) -> Response:
-    """A log as plain text, sent a page at a time."""
-    first = run.read_log(task_id, try_number, map_index, position)
-
-    def pages() -> Iterator[str]:
-        page = first
-        while page.text:
-            yield page.text
-            page = run.read_log(task_id, try_number, map_index, page.position)
-
-    return Response(stream_with_context(pages()), mimetype="text/plain")
-
-
-@blueprint.get("/runs/<run_id>/log")
-@blueprint.get("/runs/<run_id>/tasks/<task_id>/log")
-def log(dag_id: str, run_id: str, task_id: str = "") -> ResponseReturnValue:
-    return whole_log(engine.get_run(dag_id, run_id), task_id, *_which_try())
+    graph = engine.graph(digest)
+    folded = UrlState.from_request(dag_id).folded(graph)
+    return Response(_draw(graph, folded, "live" in request.args), mimetype="image/svg+xml")

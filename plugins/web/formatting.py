@@ -2,118 +2,130 @@
 
 from __future__ import annotations
 
-import calendar
 import functools
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
 
-from tinyflow import Json
+from tinyflow import Cron, Json
 from tinyflow_plugins.display import summary
 
-_PRESETS = {"@once": "Once", "@continuous": "Continuously", "None": "When triggered", "@quarterly": "Quarterly"}
+_SCHEDULE_NAMES = {"@once": "Once", "@continuous": "Continuously", "None": "When triggered"}
+_UNIT_SECONDS = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60}
 
 
 def count(amount: float, noun: str) -> str:
-    return f"{amount:,g} {noun}{'s' * (amount != 1)}" if amount < 1e6 else f"{amount:,.0f} {noun}s"
+    """An amount with its noun, as in "1 run" or "2,000 runs"."""
+    if amount == 1:
+        return f"1 {noun}"
+    if amount < 1e6:
+        return f"{amount:,g} {noun}s"
+    return f"{amount:,.0f} {noun}s"
 
 
 def state_name(state: str | None) -> str:
-    return (state or "not started").replace("_", " ")
+    if not state:
+        return "not started"
+    return state.replace("_", " ")
 
 
 def duration(seconds: float | None) -> str:
-    return "" if seconds is None else summary.duration(max(seconds, 0)).replace(".0 ", " ").removesuffix(" 0 s")
+    """A length of time without needless zeros, as in "2 s" or "5 min"."""
+    if seconds is None:
+        return ""
+    return summary.duration(max(seconds, 0)).replace(".0 ", " ").removesuffix(" 0 s")
 
 
-def _listed(values: Sequence[int], name: Callable[[int], str] = str) -> str:
-    """As in "Mon to Wed and Fri"."""
-    names = []
-    for _, pairs in itertools.groupby(enumerate(values), lambda pair: pair[1] - pair[0]):
-        stretch = [name(value) for _, value in pairs]
-        names += [f"{stretch[0]} to {stretch[-1]}"] if len(stretch) > 2 else stretch
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _step(values: Sequence[int], period: int) -> int | None:
-    """The gap between values that are evenly spread over a period, from 0."""
-    return next((gap for gap in range(1, period) if not period % gap and values == list(range(0, period, gap))), None)
-
-
-def _every(amount: float, unit: str) -> str:
-    return f"every {unit if amount == 1 else count(amount, unit)}"
-
-
-def _time_of_day(minutes: list[int], hours: list[int]) -> str:
-    if len(minutes) * len(hours) <= 3:
-        return "at " + _listed([hour * 100 + at for hour in hours for at in minutes], _clock)
-    during = "" if len(hours) == 24 else f" in hour{'s' * (len(hours) > 1)} {_listed(hours)}"
-    if gap := _step(minutes, 60):
-        return _every(gap, "minute") + during
-    past = _listed(minutes, ":{:02}".format)
-    if gap := _step(hours, 24):
-        return _every(gap, "hour") + f" at {past}" * (minutes != [0])
-    return f"at {past}{during}"
-
-
-def _clock(hundreds: int) -> str:
-    return f"{hundreds // 100:02}:{hundreds % 100:02}"
-
-
-@functools.lru_cache(1024)
-def cron_in_words(cron: str) -> str:
-    """A cron expression in words. One that uses the rarer forms is given as it is written."""
-    from croniter import croniter
-
-    try:
-        fields, nth_weekdays = cast(Any, croniter.expand(cron))
-    except ValueError:
-        return cron
-    plain = all(field == ["*"] or all(isinstance(value, int) for value in field) for field in fields)
-    unclear = any(mark in cron.upper().replace("WED", "") for mark in "W?") and not cron.startswith("@")
-    if len(fields) != 5 or nth_weekdays or unclear or not plain:
-        return cron
-    chosen: list[list[int]] = [[] if field == ["*"] else field for field in fields]
-    minutes, hours, days, months, weekdays = chosen
-    time = _time_of_day(minutes or list(range(60)), hours or list(range(24)))
-    week = sorted((day + 6) % 7 for day in weekdays)
-    on = [f"day {_listed(days)} of the month"] if days else []
-    on += [_listed(week, lambda day: calendar.day_abbr[day])] if week else []
-    when = f" on {' or on '.join(on)}" * bool(on)
-    when += f" in {_listed(months, lambda month: calendar.month_abbr[month])}" if months else ""
-    return f"daily {time}{when}" if not on and time[:3] == "at " and time[3].isdigit() else time + when
-
-
-def _delta_in_words(delta: Json) -> str:
-    if not isinstance(delta, int | float):
-        return "every " + " ".join(f"{amount} {unit}" for unit, amount in delta.items())
-    units = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60}
-    unit, size = next(((unit, size) for unit, size in units.items() if not delta % size), ("second", 1))
-    return _every(delta / size, unit)
-
-
-def asset_name(asset: dict[str, str]) -> str:
+def asset_name(asset: Mapping[str, str]) -> str:
     return asset.get("name") or asset.get("alias") or asset["uri"]
 
 
-def _condition(condition: Json, nested: bool = False) -> str:
-    if (parts := condition.get("all", condition.get("any"))) is None:
-        return asset_name(condition)
-    text = (" and " if "all" in condition else " or ").join(_condition(one, nested or len(parts) > 1) for one in parts)
-    return f"({text})" if nested and len(parts) > 1 else text
-
-
 def schedule_in_words(details: Json) -> str:
-    arguments = details["timetable"][2] if details["timetable"] else {}
-    if crons := arguments.get("*") or ([arguments["cron"]] if "cron" in arguments else []):
-        text = "; ".join(map(cron_in_words, crons))
-        if text == "; ".join(crons):
-            text = _PRESETS.get(text, f"cron {text}")
-        text += f" ({arguments['timezone']})" * (":" in text or " in hour" in text or arguments["timezone"] != "UTC")
-    elif "delta" in arguments:
-        text = _delta_in_words(arguments["delta"])
-    else:
-        text = _PRESETS.get(details["schedule"], details["schedule"])
+    """When a DAG runs, given its stored details."""
+    text = _timetable_in_words(details)
     if details["assets"]:
-        text = f"{text}, or " * (details["schedule"] != "None") + f"on updates to {_condition(details['assets'])}"
+        on_updates = f"on updates to {_condition_in_words(details['assets'])}"
+        text = on_updates if details["schedule"] == "None" else f"{text}, or {on_updates}"
     return text[:1].upper() + text[1:]
+
+
+def _timetable_in_words(details: Json) -> str:
+    arguments = {}
+    if details["timetable"]:
+        _module, _class_name, arguments = details["timetable"]
+    if arguments.get("*"):  # The positional arguments of a timetable with several expressions.
+        return _crons_in_words(arguments["*"], arguments["timezone"])
+    if "cron" in arguments:
+        return _crons_in_words([arguments["cron"]], arguments["timezone"])
+    if "delta" in arguments:
+        return _delta_in_words(arguments["delta"])
+    schedule: str = details["schedule"]
+    return _SCHEDULE_NAMES.get(schedule, schedule)
+
+
+def _crons_in_words(crons: Sequence[str], timezone: str | int) -> str:
+    text = "; ".join(_cron_in_words(cron) for cron in crons)
+    names_time_of_day = ":" in text
+    if names_time_of_day or timezone != "UTC":
+        text += f" ({timezone})"
+    return text
+
+
+@functools.lru_cache(1024)
+def _cron_in_words(cron: str) -> str:
+    """A cron expression in words, or as it is written if cron-descriptor cannot describe it truly."""
+    from cron_descriptor import FormatException, Options, get_description  # type: ignore[import-untyped]
+
+    as_written = f"cron {cron}"
+    (expression,) = Cron([cron], "UTC").expressions  # This spells out a preset such as "@daily".
+    if not _is_describable(expression):
+        return as_written
+    options = Options()
+    options.locale_code = "en_US"
+    options.use_24hour_time_format = True
+    try:
+        text: str = get_description(expression, options)
+    except FormatException:
+        return as_written
+    return text[:1].lower() + text[1:]
+
+
+def _is_describable(expression: str) -> bool:
+    """Whether cron-descriptor reads an expression as the scheduler does."""
+    fields = expression.split()
+    if len(fields) != 5:  # It takes the first of six fields for the seconds, and the scheduler takes the last.
+        return False
+    _minute, _hour, day, _month, weekday = fields
+    if day in ("*", "?") or weekday in ("*", "?"):
+        return True
+    # The scheduler runs when either field matches. If one starts with a star, the words would say that both must.
+    return not day.startswith("*") and not weekday.startswith("*")
+
+
+def _delta_in_words(delta: float | Mapping[str, object]) -> str:
+    """An interval that is stored as seconds, or as the fields of a relativedelta."""
+    if isinstance(delta, Mapping):
+        return "every " + " ".join(f"{amount} {unit}" for unit, amount in delta.items())
+    for unit, seconds in _UNIT_SECONDS.items():
+        if delta % seconds == 0:
+            return _every(delta / seconds, unit)
+    return _every(delta, "second")
+
+
+def _every(amount: float, unit: str) -> str:
+    if amount == 1:
+        return f"every {unit}"
+    return f"every {count(amount, unit)}"
+
+
+def _condition_in_words(condition: Json, is_nested: bool = False) -> str:
+    if "all" in condition:
+        parts = condition["all"]
+        conjunction = " and "
+    elif "any" in condition:
+        parts = condition["any"]
+        conjunction = " or "
+    else:
+        return asset_name(condition)
+    if len(parts) == 1:
+        return _condition_in_words(parts[0], is_nested)
+    text = conjunction.join(_condition_in_words(part, is_nested=True) for part in parts)
+    return f"({text})" if is_nested and parts else text

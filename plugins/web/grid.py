@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 from markupsafe import Markup
 from peewee import fn
 
 from tinyflow import Graph, RunRecord, TaskRecord
-from tinyflow_plugins.display.svg import LOOKS
-from tinyflow_plugins.web.reads import tuples
-from tinyflow_plugins.web.url_state import Place
+from tinyflow_plugins.display.svg import STATE_STYLES, task_name
+from tinyflow_plugins.web import queries
+from tinyflow_plugins.web.queries import Expression
+from tinyflow_plugins.web.url_state import UrlState
 
-MOST_INSTANCES = 100  # Of one mapped task. Its panel pages through them all.
+_MAX_INSTANCES = 100  # Of one mapped task. Its panel pages through them all.
+_MAX_CELLS = 10_000
 
-# A cell for each run: the states of what it stands for, joined by commas.
-Cells = list[str]
+# The states of the task instances that a cell stands for.
+Cell = frozenset[str]
+_EMPTY_CELL: Cell = frozenset()
 
 
 class Row(NamedTuple):
-    kind: str  # "task", "mapped", "instance" or "group".
+    kind: Literal["task", "mapped", "instance", "group"]
     name: str
     label: str
     depth: int
@@ -31,79 +34,91 @@ class Row(NamedTuple):
     map_index: int | None = None
 
 
-def runs_in_sight(graph: Graph) -> int:
-    """Fewer for a large DAG, so that its page stays quick."""
-    return max(10, min(25, 10_000 // (len(graph.nodes) or 1)))
+def runs_per_page(graph: Graph) -> int:
+    """The number of runs to show: fewer for a large DAG, so that its page stays quick."""
+    affordable = _MAX_CELLS // max(len(graph.nodes), 1)
+    return max(10, min(25, affordable))
+
+
+@functools.lru_cache(1024)
+def _parse_cell(states: str) -> Cell:
+    return frozenset(states.split(","))
 
 
 @functools.cache
-def _cell(states: frozenset[str]) -> str:
-    shown = next((state for state in LOOKS if state in states), None)
-    return f'<td class="tf-{shown}"></td>' if shown else "<td></td>"
+def _cell_html(cell: Cell) -> str:
+    for state in STATE_STYLES:
+        if state in cell:
+            return f'<td class="tf-{state}"></td>'
+    return "<td></td>"
 
 
-_ALONE = {state: _cell(frozenset([state])) for state in ("", *LOOKS)}
-
-
-def _markup(cells: Cells) -> Markup:
-    return Markup("".join([_ALONE.get(cell) or _cell(frozenset(cell.split(","))) for cell in cells]))
+def _row_html(cells: list[Cell]) -> Markup:
+    return Markup("".join(map(_cell_html, cells)))
 
 
 class Grid:
-    def __init__(self, graph: Graph, runs: Sequence[RunRecord], place: Place) -> None:
-        self._graph, self._toggled, self._folded = graph, place.toggled, place.folded(graph)
+    """The rows of a graph's tasks, with their states in some runs."""
+
+    def __init__(self, graph: Graph, runs: Sequence[RunRecord], url_state: UrlState) -> None:
+        self._graph = graph
+        self._toggled = url_state.toggled
+        self._folded = url_state.folded(graph)
         self._columns = {run.id: column for column, run in enumerate(runs)}
         self._groups = {group["id"]: group for group in graph.groups}
-        self._children: dict[str | None, dict[str, None]] = defaultdict(dict)
-        for name, node in graph.nodes.items():  # A group stands where its first task would.
-            parent = node.group
-            while parent and name not in self._children[parent]:
-                self._children[parent][name] = None
-                name, parent = parent, self._groups[parent]["parent"]
-            self._children[parent][name] = None
-        self._cells = self._read(TaskRecord.task_id)
-        # Tasks that earlier runs had, and today's code has not.
-        self._children[None] |= dict.fromkeys(sorted(self._cells.keys() - graph.nodes.keys() - self._groups.keys()))
+        self._cells = self._read_cells(TaskRecord.task_id)
+        self._children: dict[str | None, list[str]] = defaultdict(list)  # By group. None is the top level.
+        for task_id, node in graph.nodes.items():
+            self._add_child(task_id, node.group)
+        removed_tasks = self._cells.keys() - graph.nodes.keys() - self._groups.keys()  # Only earlier runs have them.
+        self._children[None] += sorted(removed_tasks)
 
-    def _read(self, key: object, *conditions: object) -> dict[str, Cells]:
+    def _add_child(self, name: str, group: str | None) -> None:
+        if group and group not in self._children:  # A group stands where its first task would.
+            self._add_child(group, self._groups[group]["parent"])
+        self._children[group].append(name)
+
+    def _read_cells(self, key: Expression, *conditions: Expression) -> dict[Any, list[Cell]]:
+        """For each value of the column `key`, a cell for each run."""
         states = fn.group_concat(fn.coalesce(TaskRecord.state, "none"))
-        query = TaskRecord.select(TaskRecord.run, key, states).where(TaskRecord.run.in_(list(self._columns)))
-        found: dict[str, Cells] = defaultdict(lambda: [""] * len(self._columns))
-        for run, name, cell in tuples(query.where(True, *conditions).group_by(TaskRecord.run, key)):
-            found[name][self._columns[run]] = cell
-        return found
+        query = (
+            TaskRecord.select(TaskRecord.run.coerce(False), key.coerce(False), states)
+            .where(TaskRecord.run.in_(list(self._columns)), *conditions)
+            .group_by(TaskRecord.run, key)
+        )
+        cells: dict[Any, list[Cell]] = defaultdict(lambda: [_EMPTY_CELL] * len(self._columns))
+        for run, value, joined_states in queries.tuples(query):
+            cells[value][self._columns[run]] = _parse_cell(joined_states)
+        return cells
 
-    def _cells_of(self, name: str) -> Cells:
+    def _cells_of(self, name: str) -> list[Cell]:
         if name not in self._groups:
             return self._cells[name]
-        return list(map(",".join, zip(*map(self._cells_of, self._children[name]), strict=True)))
+        child_rows = [self._cells_of(child) for child in self._children[name]]
+        return [_EMPTY_CELL.union(*column) for column in zip(*child_rows, strict=True)]
 
     def rows(self, group: str | None = None, depth: int = 0) -> Iterator[Row]:
+        """The rows of a group's members, or else all rows, from the top."""
         for name in self._children[group]:
-            cells, node = _markup(self._cells_of(name)), self._graph.nodes.get(name)
-            label = (node and node.task_display_name) or name.removeprefix(f"{group}." if group else "")
+            cells = _row_html(self._cells_of(name))
+            node = self._graph.nodes.get(name)
             if name in self._groups:
-                yield Row("group", name, self._groups[name]["label"], depth, cells, name not in self._folded)
-                yield from () if name in self._folded else self.rows(name, depth + 1)
-            elif node and node.size is not None:
-                yield Row("mapped", name, label, depth, cells, name in self._toggled)
-                yield from self._instances(name, depth + 1) if name in self._toggled else ()
+                is_open = name not in self._folded
+                yield Row("group", name, self._groups[name]["label"], depth, cells, is_open)
+                if is_open:
+                    yield from self.rows(name, depth + 1)
+            elif node is None:
+                yield Row("task", name, name, depth, cells)
+            elif node.size is None:
+                yield Row("task", name, task_name(node), depth, cells)
             else:
-                yield Row("task", name, label, depth, cells)
+                is_open = name in self._toggled
+                yield Row("mapped", name, task_name(node), depth, cells, is_open)
+                if is_open:
+                    yield from self._instance_rows(name, depth + 1)
 
-    def _instances(self, name: str, depth: int) -> Iterator[Row]:
-        shown = TaskRecord.map_index.between(0, MOST_INSTANCES - 1)
-        for index, cells in sorted(self._read(TaskRecord.map_index, TaskRecord.task_id == name, shown).items()):
-            yield Row("instance", name, f"[{index}]", depth, _markup(cells), map_index=int(index))
-
-
-def members(graph: Graph) -> dict[str, Collection[str]]:
-    """The tasks in each group, at any depth."""
-    parents = {group["id"]: group["parent"] for group in graph.groups}
-    found: dict[str, list[str]] = {name: [] for name in parents}
-    for node in graph.nodes.values():
-        group = node.group
-        while group:
-            found[group].append(node.task_id)
-            group = parents[group]
-    return dict(found)
+    def _instance_rows(self, task_id: str, depth: int) -> Iterator[Row]:
+        is_shown = TaskRecord.map_index.between(0, _MAX_INSTANCES - 1)
+        cells = self._read_cells(TaskRecord.map_index, TaskRecord.task_id == task_id, is_shown)
+        for index in sorted(cells):
+            yield Row("instance", task_id, f"[{index}]", depth, _row_html(cells[index]), map_index=index)

@@ -3,91 +3,135 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from flask import Blueprint, Response
 from flask.typing import ResponseReturnValue
+from peewee import fn
 
+from tinyflow import DagRecord, FileRecord, RunRecord, RunState
 from tinyflow_plugins.admin.health import scheduler_health
-from tinyflow_plugins.web import reads
+from tinyflow_plugins.web import queries
+from tinyflow_plugins.web.queries import Expression
 from tinyflow_plugins.web.request_args import engine, now
-from tinyflow_plugins.web.resources import KINDS
+from tinyflow_plugins.web.resources import RESOURCES
 
 blueprint = Blueprint("monitor", __name__)
 
-# The run of each DAG in a state that was made last. It is one index look-up, however long the history.
-_LAST = (
-    "SELECT dag.dag_id, {} FROM dag JOIN run ON run.id = "
-    "(SELECT max(id) FROM run WHERE state = '{}' AND dag_id = dag.dag_id) WHERE active"
-)
-_QUERIES = {
-    "dag_paused": ("1 if the DAG is paused.", "dag_id", "SELECT dag_id, paused FROM dag WHERE active"),
-    "dag_next_run_timestamp_seconds": (
-        "When the DAG's next run is due.",
-        "dag_id",
-        "SELECT dag_id, next_run_after FROM dag WHERE active AND NOT paused",
-    ),
-    "dag_runs": ("Runs on record.", "state dag_id", "SELECT state, dag_id, count(*) FROM run GROUP BY 1, 2"),
-    "dag_last_success_timestamp_seconds": (
-        "When the DAG's latest successful run ended.",
-        "dag_id",
-        _LAST.format("end_date", "success"),
-    ),
-    "dag_last_failure_timestamp_seconds": (
-        "When the DAG's latest failed run ended.",
-        "dag_id",
-        _LAST.format("end_date", "failed"),
-    ),
-    "dag_last_success_duration_seconds": (
-        "How long the DAG's latest successful run took.",
-        "dag_id",
-        _LAST.format("end_date - start_date", "success"),
-    ),
-    "import_errors": ("DAG files that fail to import.", "", "SELECT count(error) FROM file"),
-}
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+Sample = tuple[Any, ...]  # The values of a gauge's labels, and then its number or None.
 
 
 @blueprint.get("/api/v2/monitor/health")
 @blueprint.get("/api/v1/health")
 @blueprint.get("/health")
 def health() -> ResponseReturnValue:
-    """As in Airflow, the answer is in the body. The scheduler also runs triggers and imports the DAG files."""
+    """The health of each of Airflow's components. As in Airflow, the answer is in the body and not the status."""
     scheduler = scheduler_health(engine)
     status = "healthy" if scheduler.ok else "unhealthy"
-    beat = now() - timedelta(seconds=scheduler.silent_for) if scheduler.pid else None
+    heartbeat = None
+    if scheduler.pid:
+        heartbeat = now() - timedelta(seconds=scheduler.silent_for)
     engine.pools()  # If the database cannot be read, the answer is an error.
-    return {"metadatabase": {"status": "healthy"}} | {
-        part: {"status": status, f"latest_{part}_heartbeat": beat}
-        for part in ("scheduler", "triggerer", "dag_processor")
-    }
+    components: dict[str, object] = {"metadatabase": {"status": "healthy"}}
+    for name in ("scheduler", "triggerer", "dag_processor"):  # Our scheduler does the work of all three.
+        components[name] = {"status": status, f"latest_{name}_heartbeat": heartbeat}
+    return components
 
 
-def _gauge(name: str, meaning: str, labels: str, rows: Iterable[Any]) -> Iterator[str]:
-    """Each row is the values of the labels, and then the number."""
-    yield f"# HELP tinyflow_{name} {meaning}\n# TYPE tinyflow_{name} gauge\n"
-    shape = ",".join(f'{label}="%s"' for label in labels.split())
-    shape = f"tinyflow_{name}{f'{{{shape}}}' if shape else ''} %s\n"
-    for *values, amount in rows:
-        if amount is not None:
-            yield shape % (*(value.translate(_ESCAPES) for value in values), amount)
+class Gauge(NamedTuple):
+    name: str
+    help: str
+    labels: Sequence[str]
+    samples: Sequence[Sample]
+
+    def lines(self) -> Iterator[str]:
+        """The gauge in Prometheus's text format."""
+        name = f"tinyflow_{self.name}"
+        yield f"# HELP {name} {self.help}\n"
+        yield f"# TYPE {name} gauge\n"
+        for *label_values, amount in self.samples:
+            if amount is not None:
+                yield f"{name}{self._format_labels(label_values)} {amount}\n"
+
+    def _format_labels(self, values: Sequence[str]) -> str:
+        if not values:
+            return ""
+        escaped = [value.translate(_LABEL_ESCAPES) for value in values]
+        pairs = [f'{label}="{value}"' for label, value in zip(self.labels, escaped, strict=True)]
+        return "{" + ",".join(pairs) + "}"
+
+
+def _tasks_under_way() -> list[Sample]:
+    amounts: Counter[tuple[str, str]] = Counter()
+    for tasks in queries.unfinished_tasks():
+        amounts[tasks.dag_id, tasks.state] += tasks.amount
+    return [(dag_id, state, amount) for (dag_id, state), amount in amounts.items()]
+
+
+def _of_active_dags(column: Expression, *conditions: Expression) -> list[Sample]:
+    query = DagRecord.select(DagRecord.dag_id, column.coerce(False)).where(DagRecord.active, *conditions)
+    return queries.tuples(query)
+
+
+def _of_latest_runs(state: RunState, column: Expression) -> list[Sample]:
+    """A column of each DAG's newest run in a state. That is one index look-up, however long the history."""
+    other = RunRecord.alias()
+    newest = other.select(fn.max(other.id)).where(other.state == state, other.dag_id == DagRecord.dag_id)
+    query = DagRecord.select(DagRecord.dag_id, column.coerce(False)).join(RunRecord, on=RunRecord.id == newest)
+    return queries.tuples(query.where(DagRecord.active))
+
+
+def _run_counts() -> list[Sample]:
+    columns = (RunRecord.state, RunRecord.dag_id)
+    return queries.tuples(RunRecord.select(*columns, queries.ROW_COUNT).group_by(*columns))
+
+
+def _gauges() -> list[Gauge]:
+    pools = RESOURCES["pools"].show(RESOURCES["pools"].names())
+    pool_sizes = [(pool["name"], pool["slots"]) for pool in pools]
+    pool_usage = [(pool["name"], pool["occupied_slots"]) for pool in pools]
+    is_up = scheduler_health(engine).ok
+    import_errors = queries.count(FileRecord.select().where(FileRecord.error.is_null(False)))
+    return [
+        Gauge("scheduler_up", "1 if a scheduler is running.", [], [(int(is_up),)]),
+        Gauge("tasks", "Task instances under way.", ["dag_id", "state"], _tasks_under_way()),
+        Gauge("pool_slots", "The pool's size; -1 is no limit.", ["pool"], pool_sizes),
+        Gauge("pool_used_slots", "Slots in use.", ["pool"], pool_usage),
+        Gauge("dag_paused", "1 if the DAG is paused.", ["dag_id"], _of_active_dags(DagRecord.paused)),
+        Gauge(
+            "dag_next_run_timestamp_seconds",
+            "When the DAG's next run is due.",
+            ["dag_id"],
+            _of_active_dags(DagRecord.next_run_after, ~DagRecord.paused),
+        ),
+        Gauge("dag_runs", "Runs on record.", ["state", "dag_id"], _run_counts()),
+        Gauge(
+            "dag_last_success_timestamp_seconds",
+            "When the DAG's latest successful run ended.",
+            ["dag_id"],
+            _of_latest_runs(RunState.SUCCESS, RunRecord.end_date),
+        ),
+        Gauge(
+            "dag_last_failure_timestamp_seconds",
+            "When the DAG's latest failed run ended.",
+            ["dag_id"],
+            _of_latest_runs(RunState.FAILED, RunRecord.end_date),
+        ),
+        Gauge(
+            "dag_last_success_duration_seconds",
+            "How long the DAG's latest successful run took.",
+            ["dag_id"],
+            _of_latest_runs(RunState.SUCCESS, RunRecord.end_date - RunRecord.start_date),
+        ),
+        Gauge("import_errors", "DAG files that fail to import.", [], [(import_errors,)]),
+    ]
 
 
 @blueprint.get("/metrics")
 def metrics() -> ResponseReturnValue:
-    tasks: Counter[tuple[str, str | None]] = Counter()
-    for dag_id, _, _, state, amount in reads.unfinished_tasks():
-        tasks[dag_id, state] += amount
-    pools = KINDS["pools"].show(KINDS["pools"].names())
-    gauges: list[tuple[str, str, str, Iterable[Any]]] = [
-        ("scheduler_up", "1 if a scheduler is running.", "", [[int(scheduler_health(engine).ok)]]),
-        ("tasks", "Task instances under way.", "dag_id state", [(*key, amount) for key, amount in tasks.items()]),
-        ("pool_slots", "The pool's size; -1 is no limit.", "pool", [(one["name"], one["slots"]) for one in pools]),
-        ("pool_used_slots", "Slots in use.", "pool", [(one["name"], one["occupied_slots"]) for one in pools]),
-    ]
-    for name, (meaning, labels, sql) in _QUERIES.items():
-        gauges.append((name, meaning, labels, engine.store.connection.execute(sql).fetchall()))
-    text = "".join(line for gauge in gauges for line in _gauge(*gauge))
+    text = "".join(line for gauge in _gauges() for line in gauge.lines())
     return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")

@@ -1,78 +1,151 @@
-"""What the side panel says of the selected run or task."""
+"""What the side panel says of the selected run or task. Its templates are in templates/panels/."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+from dataclasses import dataclass
+from typing import ClassVar
 
-from tinyflow import FINISHED, LogRecord, Run, RunState, TaskRecord, TaskState
+from tinyflow import FINISHED, LogRecord, Run, RunState, TaskRecord, TaskSpec, TaskState, TryRecord
 from tinyflow_plugins.admin.why import why_run, why_task
-from tinyflow_plugins.web import reads, schemas
-from tinyflow_plugins.web.redaction import hidden
-from tinyflow_plugins.web.request_args import engine, number
-from tinyflow_plugins.web.url_state import Place
+from tinyflow_plugins.web import queries
+from tinyflow_plugins.web.queries import Expression, Query, StateCounts
+from tinyflow_plugins.web.redaction import redact
+from tinyflow_plugins.web.request_args import engine, int_arg
+from tinyflow_plugins.web.run_notes import get_note
+from tinyflow_plugins.web.url_state import UrlState
 
-_INSTANCES = 100
-_LONGEST_VALUE = 20_000
+_INSTANCES_PER_PAGE = 100
+_MAX_NOTABLE_TASKS = 8
+_MAX_SHOWN_CHARACTERS = 20_000
+_MAX_PARSED_CHARACTERS = 1_000_000
+_TABS = ("log", "templates", "xcoms", "details")
+_NOTABLE_STATES = (
+    TaskState.FAILED,
+    TaskState.RUNNING,
+    TaskState.UP_FOR_RETRY,
+    TaskState.DEFERRED,
+    TaskState.UP_FOR_RESCHEDULE,
+)
 
 
-def _tasks(run: Run, *conditions: Any) -> Any:
+@dataclass
+class RunPanel:
+    kind: ClassVar[str] = "run"
+    counts: StateCounts
+    notable: list[TaskRecord]
+    why: list[str]  # Why it is still queued.
+    conf: str | None
+    note: str | None
+    has_log: bool  # The DAG's callbacks have printed something.
+
+
+@dataclass
+class TaskPanel:
+    """The panel of one task instance."""
+
+    kind: ClassVar[str] = "task"
+    node: TaskSpec | None
+    task: TaskRecord
+    tries: list[TryRecord | TaskRecord]
+    shown: TryRecord | TaskRecord  # The selected try.
+    tab: str
+    why: list[str]  # Why it has not run.
+    xcoms: dict[str, str]
+
+
+@dataclass
+class MappedTaskPanel:
+    """The panel of a mapped task, with a page of its instances."""
+
+    kind: ClassVar[str] = "mapped"
+    node: TaskSpec | None
+    counts: StateCounts
+    instances: list[TaskRecord]
+    offset: int
+    size: int
+
+
+@dataclass
+class AbsentTaskPanel:
+    """The panel of a task instance that the run does not have."""
+
+    kind: ClassVar[str] = "absent"
+    node: TaskSpec | None
+
+
+Panel = RunPanel | TaskPanel | MappedTaskPanel | AbsentTaskPanel
+
+
+def _tasks_of(run: Run, *conditions: Expression) -> Query:
     return TaskRecord.select().where(TaskRecord.run == run.record.id, *conditions)
 
 
-def of_run(run: Run) -> dict[str, Any]:
-    notable = TaskRecord.state.in_(["failed", "running", "up_for_retry", "deferred", "up_for_reschedule"])
-    callbacks = LogRecord.select(LogRecord.size).where(LogRecord.run == run.record.id, LogRecord.task_id == "")
-    return {
-        "kind": "run",
-        "counts": reads.total(reads.state_counts(run.record).values()),
-        "notable": engine.select(_tasks(run, notable).order_by(TaskRecord.state).limit(8)),
-        "why": why_run(run) if run.record.state == RunState.QUEUED else [],
-        "conf": run.record.conf and readable(json.dumps(hidden(run.record.conf))),
-        "note": schemas.note(run.record),
-        "has_log": bool(reads.tuples(callbacks.limit(1))),
-    }
-
-
-def of_task(run: Run, task_id: str, place: Place) -> dict[str, Any]:
-    index = -1 if place.map_index is None else place.map_index
-    node = run.graph.nodes.get(task_id)
-    if not (task := engine.store.get(TaskRecord, run=run.record.id, task_id=task_id, map_index=index)):
-        instances = _tasks(run, TaskRecord.task_id == task_id).order_by(TaskRecord.map_index)
-        offset = number("instances", 0)
-        return {
-            "kind": "mapped" if index < 0 and reads.count(instances) else "absent",
-            "node": node,
-            "counts": reads.state_counts(run.record)[task_id],
-            "instances": engine.select(instances.offset(offset).limit(_INSTANCES)),
-            "offset": offset,
-            "size": _INSTANCES,
-        }
-    tries, wanted = run.tries(task_id, index), number("try", 0)
-    tab = place.tab if place.tab in ("templates", "xcoms", "details") else "log"
-    idle = task.state not in FINISHED and task.state != TaskState.RUNNING
-    passed_over = task.state in (TaskState.SKIPPED, TaskState.UPSTREAM_FAILED) and not task.start_date
-    return {
-        "kind": "task",
-        "node": node,
-        "task": task,
-        "tries": tries,
-        "shown": next((one for one in tries if one.try_number == wanted), tries[-1] if tries else task),
-        "tab": tab,
-        "why": why_task(run, task_id, index)[1:] if node and (idle or passed_over) else [],
-        "xcoms": _xcoms(run, task) if tab == "xcoms" else {},
-    }
-
-
-def _xcoms(run: Run, task: TaskRecord) -> dict[str, str]:
-    return {key: readable(text, key) for key, text in run.xcoms(task.task_id, task.map_index).items()}
-
-
-def readable(text: str, name: str = "") -> str:
-    """JSON text laid out to be read, without its secrets, and cut short if it is long."""
-    if len(text) > 50 * _LONGEST_VALUE:
-        return f"{len(text):,} characters of JSON: too long to show here. The REST API has it."
-    text = json.dumps(hidden(json.loads(text), name), indent=2, ensure_ascii=False)
-    return text[:_LONGEST_VALUE] + f"\n… and {len(text) - _LONGEST_VALUE:,} more characters" * (
-        len(text) > _LONGEST_VALUE
+def run_panel(run: Run) -> RunPanel:
+    record = run.record
+    notable = _tasks_of(run, TaskRecord.state.in_(_NOTABLE_STATES)).order_by(TaskRecord.state)
+    callback_log = LogRecord.select(LogRecord.size).where(LogRecord.run == record.id, LogRecord.task_id == "")
+    conf = None
+    if record.conf:  # Never `run.conf`, which has the secrets in it.
+        conf = _pretty_json(json.dumps(redact(record.conf)))
+    return RunPanel(
+        counts=queries.sum_counts(queries.state_counts(record).values()),
+        notable=engine.select(notable.limit(_MAX_NOTABLE_TASKS)),
+        why=why_run(run) if record.state == RunState.QUEUED else [],
+        conf=conf,
+        note=get_note(record),
+        has_log=queries.first(callback_log) is not None,
     )
+
+
+def task_panel(run: Run, task_id: str, url_state: UrlState) -> Panel:
+    map_index = -1 if url_state.map_index is None else url_state.map_index
+    node = run.graph.nodes.get(task_id)
+    instances = _tasks_of(run, TaskRecord.task_id == task_id).order_by(TaskRecord.map_index)
+    task = queries.first(instances.where(TaskRecord.map_index == map_index))
+    if task:
+        return _instance_panel(run, node, task, url_state.tab)
+    offset = int_arg("instances")
+    if map_index >= 0 or not queries.count(instances):
+        return AbsentTaskPanel(node)
+    return MappedTaskPanel(
+        node=node,
+        counts=queries.state_counts(run.record)[task_id],
+        instances=engine.select(instances.offset(offset).limit(_INSTANCES_PER_PAGE)),
+        offset=offset,
+        size=_INSTANCES_PER_PAGE,
+    )
+
+
+def _instance_panel(run: Run, node: TaskSpec | None, task: TaskRecord, tab: str | None) -> TaskPanel:
+    if tab is None or tab not in _TABS:
+        tab = "log"
+    tries = run.tries(task.task_id, task.map_index)
+    latest = tries[-1] if tries else task
+    by_number = {one.try_number: one for one in tries}
+    shown = by_number.get(int_arg("try"), latest)
+    why = []
+    if node and _needs_explaining(task):
+        why = why_task(run, task.task_id, task.map_index)[1:]  # The first line gives the state, which is in the header.
+    xcoms = {}
+    if tab == "xcoms":
+        xcoms = {key: _pretty_json(text, key) for key, text in run.xcoms(task.task_id, task.map_index).items()}
+    return TaskPanel(node, task, tries, shown, tab, why, xcoms)
+
+
+def _needs_explaining(task: TaskRecord) -> bool:
+    """Whether a task is waiting, or was passed over."""
+    if task.state in (TaskState.SKIPPED, TaskState.UPSTREAM_FAILED):
+        return not task.start_date
+    return task.state not in FINISHED and task.state != TaskState.RUNNING
+
+
+def _pretty_json(text: str, name: str = "") -> str:
+    """JSON text laid out to be read, without its secrets, and cut short if it is long."""
+    if len(text) > _MAX_PARSED_CHARACTERS:
+        return f"{len(text):,} characters of JSON: too long to show here. The REST API has it."
+    text = json.dumps(redact(json.loads(text), name), indent=2, ensure_ascii=False)
+    excess = len(text) - _MAX_SHOWN_CHARACTERS
+    if excess > 0:
+        return f"{text[:_MAX_SHOWN_CHARACTERS]}\n… and {excess:,} more characters"
+    return text

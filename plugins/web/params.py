@@ -4,81 +4,146 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from enum import StrEnum
 
 from tinyflow import NOTSET, DagRecord, Json, TinyflowError
-from tinyflow_plugins.web.redaction import hidden
+from tinyflow_plugins.web.redaction import redact
 from tinyflow_plugins.web.request_args import parse_json
 
-_TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
+_JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
+
+
+class FieldKind(StrEnum):
+    """The control that a param gets in the form."""
+
+    CHOICE = "choice"
+    SWITCH = "switch"
+    NUMBER = "number"
+    SECRET = "secret"
+    DATE = "date"
+    LINES = "lines"
+    TEXT = "text"
+    JSON = "json"
+
+
+_TEXT_KINDS = (FieldKind.TEXT, FieldKind.LINES, FieldKind.DATE)
+
+
+def _declared_types(schema: Mapping[str, Json]) -> set[str]:
+    declared = schema.get("type", [])
+    return {declared} if isinstance(declared, str) else set(declared)
 
 
 class Field:
+    """The form field of one stored param."""
+
     def __init__(self, name: str, param: Json) -> None:
-        self.name, self.schema, self.default = name, param["schema"] or {}, param.get("default", NOTSET)
+        self.name = name
+        self.schema = param["schema"] or {}
+        self.default = param.get("default", NOTSET)
         self.title = self.schema.get("title") or name
         self.help = param["description"] or self.schema.get("description_md") or self.schema.get("description")
-        declared = self.schema.get("type", [])
-        types = {declared} if isinstance(declared, str) else set(declared)
-        self._nullable, types = "null" in types, types - {"null"}
-        self._type = (types.pop() if len(types) == 1 else None) if types else _TYPES.get(type(self.default))
+        self._declared_types = _declared_types(self.schema)
+        self._is_nullable = "null" in self._declared_types
         self._has_default = self.default is not NOTSET and self.default is not None
-        self.required = self.default is NOTSET or (self.default is None and bool(declared) and not self._nullable)
 
     @property
-    def kind(self) -> str:
-        """One of "secret", "choice", "switch", "number", "date", "lines", "text" or "json"."""
-        form, sample = self.schema.get("format"), (self._has_default and self.default) or "-"
+    def required(self) -> bool:
+        if self.default is None:
+            return bool(self._declared_types) and not self._is_nullable
+        return self.default is NOTSET
+
+    @property
+    def _type(self) -> str | None:
+        """The param's one JSON type, as declared or else as its default has it. None if there is no such type."""
+        types = self._declared_types - {"null"}
+        if not types:
+            return _JSON_TYPES.get(type(self.default))
+        return types.pop() if len(types) == 1 else None
+
+    @property
+    def _is_secret(self) -> bool:
+        if self.schema.get("format") == "password":
+            return True
+        sample = self.default if self._has_default and self.default else "-"  # An empty value is never redacted.
+        return bool(redact(sample, self.name) != sample)
+
+    @property
+    def kind(self) -> FieldKind:
         if self.choices:
-            return "choice"
-        if plain := {"boolean": "switch", "integer": "number", "number": "number"}.get(self._type or ""):
-            return plain
-        if form == "password" or hidden(sample, self.name) != sample:
-            return "secret"
-        if self._type == "string" or (self._type is None and not self._has_default and "type" not in self.schema):
-            return "date" if form == "date" else "lines" if form == "multiline" or "\n" in str(sample) else "text"
-        return "json"
+            return FieldKind.CHOICE
+        if self._type == "boolean":
+            return FieldKind.SWITCH
+        if self._type in ("integer", "number"):
+            return FieldKind.NUMBER
+        if self._is_secret:
+            return FieldKind.SECRET
+        is_untyped = not self._has_default and "type" not in self.schema
+        if self._type != "string" and not is_untyped:
+            return FieldKind.JSON
+        if self.schema.get("format") == "date":
+            return FieldKind.DATE
+        if self.schema.get("format") == "multiline" or "\n" in str(self.default):
+            return FieldKind.LINES
+        return FieldKind.TEXT
 
     @property
     def choices(self) -> dict[str, str]:
-        """What each option sends, and what it is called."""
-        undecided = self._type == "boolean" and not isinstance(self.default, bool)
-        names = self.schema.get("values_display", {})
-        values = self.schema.get("enum", [True, False] if undecided else [])
-        return {json.dumps(value): str(names.get(str(value), value)) for value in values}
+        """The label of each option, by the JSON text that it sends."""
+        if "enum" in self.schema:
+            values = self.schema["enum"]
+        elif self._type == "boolean" and not isinstance(self.default, bool):  # A switch cannot start out undecided.
+            values = [True, False]
+        else:
+            return {}
+        labels = self.schema.get("values_display", {})
+        return {json.dumps(value): str(labels.get(str(value), value)) for value in values}
 
     @property
     def text(self) -> str:
         """What the field holds at first."""
-        if not self._has_default or (kind := self.kind) == "secret":
+        kind = self.kind
+        if not self._has_default or kind == FieldKind.SECRET:
             return ""
-        if kind == "number" and isinstance(self.default, str):  # Such as Infinity, which a browser would blank.
+        if kind == FieldKind.NUMBER and isinstance(self.default, str):  # Such as Infinity, which a browser would blank.
             return ""
-        if kind == "json":
+        if kind == FieldKind.JSON:
             return json.dumps(self.default, indent=2, ensure_ascii=False)
-        return str(self.default) if kind in ("text", "lines", "date") else json.dumps(self.default)
+        if kind in _TEXT_KINDS:
+            return str(self.default)
+        return json.dumps(self.default)
+
+    @property
+    def _takes_plain_text(self) -> bool:
+        """Whether what is typed is the value itself, and not JSON."""
+        if self.kind != FieldKind.SECRET:
+            return self.kind in _TEXT_KINDS
+        return self._type == "string" or (self._type is None and not self._has_default)
 
     def read(self, text: str) -> Json:
         """The value that was entered, or NOTSET if the field was left as it was."""
-        text, kind = text.replace("\r\n", "\n"), self.kind
-        if kind == "switch":
-            text = text or "false"
+        text = text.replace("\r\n", "\n")
+        if self.kind == FieldKind.SWITCH and not text:  # A browser sends nothing for a box that is not ticked.
+            text = "false"
         if text == self.text.replace("\r\n", "\n"):
             return NOTSET
-        if not text and self._nullable:
+        if not text and self._is_nullable:
             return None
-        if kind in ("text", "lines", "date") or (kind == "secret" and self._type == "string"):
+        if self._takes_plain_text:
             return text
-        if kind == "secret" and self._type is None and not self._has_default:
-            return text
-        if kind == "number":
-            return _number(text, self.name)
-        return parse_json(text, f"Param {self.name!r}") if text.strip() else None
+        if self.kind == FieldKind.NUMBER:
+            return _parse_number(text, self.name)
+        if not text.strip():
+            return None
+        return parse_json(text, f"Param {self.name!r}")
 
 
-def _number(text: str, name: str) -> Json:
-    """A browser's number field also takes ".5" and "007", which JSON does not."""
+def _parse_number(text: str, name: str) -> Json:
+    """A number from a browser's number field, which also takes ".5" and "007" although JSON does not."""
     try:
-        return int(text) if text.strip().lstrip("+-").isdecimal() else parse_json(repr(float(text)), f"Param {name!r}")
+        if text.strip().lstrip("+-").isdecimal():
+            return int(text)
+        return parse_json(repr(float(text)), f"Param {name!r}")  # This refuses "inf" and "nan".
     except ValueError:
         raise TinyflowError(f"Param {name!r} must be a number, not {text[:50]!r}.") from None
 
@@ -88,13 +153,24 @@ def fields(dag: DagRecord) -> list[Field]:
 
 
 def read_json_conf(form: Mapping[str, str]) -> dict[str, Json]:
-    conf = parse_json(form.get("conf", "").strip() or "{}", "The conf")
+    """The conf that was typed as JSON."""
+    text = form.get("conf", "").strip()
+    if not text:
+        return {}
+    conf = parse_json(text, "The conf")
     if not isinstance(conf, dict):
         raise TinyflowError('The conf must be a JSON object, such as {"size": 7}.')
     return conf
 
 
 def read_conf(dag: DagRecord, form: Mapping[str, str]) -> dict[str, Json]:
-    """Only what was changed goes into the conf: a default is the author's text, and may be used in a command."""
-    entered = {field.name: field.read(form.get(f"param.{field.name}", "")) for field in fields(dag)}
-    return {name: value for name, value in entered.items() if value is not NOTSET} | read_json_conf(form)
+    """The conf from the whole form.
+
+    Only what was changed goes into it: a default is the author's text, and may be used in a command.
+    """
+    conf = {}
+    for field in fields(dag):
+        value = field.read(form.get(f"param.{field.name}", ""))
+        if value is not NOTSET:
+            conf[field.name] = value
+    return conf | read_json_conf(form)

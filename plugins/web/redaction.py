@@ -1,4 +1,4 @@
-"""Secrets go in, and never come back out."""
+"""Replaces secrets with stars in what is shown, and puts them back in what is edited and saved."""
 
 from __future__ import annotations
 
@@ -10,33 +10,46 @@ from tinyflow_plugins.connections import sensitive
 from tinyflow_plugins.web.request_args import engine
 
 
-def _inside(text: Json) -> Json:
-    """The object or list that is written in some text, if one is."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(text, str) and text.lstrip().startswith(("{", "[")):
-            return json.loads(text)
+def _embedded_json(value: Json) -> Json:
+    """The object or list that a value holds as JSON text, or None."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
     return None
 
 
-def hidden(value: Json, name: str = "") -> Json:
+def redact(value: Json, name: str = "") -> Json:
     """A value with stars for its secrets. Text that holds JSON still does, so that it can be edited."""
-    if (inner := _inside(value)) and not sensitive.is_sensitive(name, engine.settings):
-        return value if (safe := hidden(inner)) == inner else json.dumps(safe, ensure_ascii=False)
-    return sensitive.hidden(value, engine.settings, name)
+    embedded = _embedded_json(value)
+    if not embedded or sensitive.is_sensitive(name, engine.settings):
+        return sensitive.hidden(value, engine.settings, name)
+    redacted = redact(embedded)
+    if redacted == embedded:
+        return value
+    return json.dumps(redacted, ensure_ascii=False)
 
 
-def restored(given: Json, old: Json, name: str = "") -> Json:
+def restore_secrets(edited: Json, old: Json, name: str = "") -> Json:
     """An edited value, with the old secrets back wherever their stars were left alone."""
-    if given == (shown := hidden(old, name)):
+    shown = redact(old, name)
+    if edited == shown:
         return old
-    if isinstance(given, dict) and isinstance(old, dict):
-        return {key: restored(part, old[key], key) if key in old else part for key, part in given.items()}
-    if isinstance(given, list) and isinstance(old, list) and len(given) == len(old):
-        return list(map(restored, given, old))
-    if (inner := _inside(given)) and _inside(old):
-        return given if (whole := restored(inner, _inside(old))) == inner else json.dumps(whole, ensure_ascii=False)
-    if shown != old and "***" in str(given):
-        raise TinyflowError(
-            f"{name or 'The value'} was changed around a hidden secret. Type that in place of its stars."
-        )
-    return given
+    if isinstance(edited, dict) and isinstance(old, dict):
+        restored = dict(edited)
+        for key, part in edited.items():
+            if key in old:
+                restored[key] = restore_secrets(part, old[key], key)
+        return restored
+    if isinstance(edited, list) and isinstance(old, list) and len(edited) == len(old):
+        return [restore_secrets(part, old_part) for part, old_part in zip(edited, old, strict=True)]
+    embedded = _embedded_json(edited)
+    old_embedded = _embedded_json(old)
+    if embedded and old_embedded:
+        restored = restore_secrets(embedded, old_embedded)
+        if restored == embedded:
+            return edited
+        return json.dumps(restored, ensure_ascii=False)
+    if shown != old and "***" in str(edited):
+        subject = name or "The value"
+        raise TinyflowError(f"{subject} was changed around a hidden secret. Type that in place of its stars.")
+    return edited

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypedDict, cast
 from urllib.parse import quote, urlencode
 
 from flask import current_app, request
@@ -23,19 +24,31 @@ def is_api_call() -> bool:
     return request.path.startswith(("/api/", "/auth/", "/metrics", "/health"))
 
 
-def whole_number(given: Any, name: str, least: int = 0) -> int:
+def parse_int(given: object, name: str, minimum: int = 0) -> int:
     text = str(given).strip()
-    if not (text.removeprefix("-").isdecimal() and len(text) < 16 and int(text) >= least):
-        raise TinyflowError(f"{name} must be a whole number, {least} or more, not {text[:50]!r}.")
+    is_number = text.removeprefix("-").isdecimal() and len(text) < 16
+    if not is_number or int(text) < minimum:
+        raise TinyflowError(f"{name} must be a whole number, {minimum} or more, not {text[:50]!r}.")
     return int(text)
 
 
-def number(name: str, default: int, least: int = 0) -> int:
-    """A number from the query or the form."""
-    return whole_number(request.values.get(name) or default, name, least)
+def int_arg(name: str, default: int = 0, minimum: int = 0) -> int:
+    """A whole number from the query or the form."""
+    return parse_int(request.values.get(name) or default, name, minimum)
 
 
-def moment(given: str) -> datetime:
+def map_index_arg() -> int:
+    """The `map_index` of the query or the form. -1, the default, stands for a task that is not mapped."""
+    return int_arg("map_index", default=-1, minimum=-1)
+
+
+def search_text() -> str:
+    """What was typed into the page's search box, in lower case."""
+    return request.args.get("q", "").strip().lower()
+
+
+def parse_date(given: str) -> datetime:
+    """A date from a client. One without a zone is read in the home's."""
     return to_aware(given.strip(), to_zone(engine.settings.get("core", "default_timezone")))
 
 
@@ -52,12 +65,24 @@ def parse_json(text: str | bytes, what: str) -> Any:
     return value
 
 
-def here(**changes: Any) -> str:
+def with_query(path: str, arguments: Mapping[str, object], safe: str = "") -> str:
+    """A path with those of the arguments that are not None. The characters in `safe` are not escaped."""
+    query = urlencode({name: value for name, value in arguments.items() if value is not None}, safe=safe)
+    return f"{path}?{query}" if query else path
+
+
+def current_url(**changes: object) -> str:
     """The address of this page, with some arguments changed. None removes one."""
-    query = urlencode({name: value for name, value in (request.args.to_dict() | changes).items() if value is not None})
-    return quote(request.script_root + request.path, safe="/:") + f"?{query}" * bool(query)
+    path = quote(request.script_root + request.path, safe="/:")
+    return with_query(path, {**request.args.to_dict(), **changes})
 
 
-def done(message: str, go: str | None = None) -> dict[str, str | None]:
-    """The answer to a form: what to tell the reader, and where to take them."""
-    return {"message": message, "go": go}
+class FormResult(TypedDict):
+    """The answer to a form, which the page's script acts on."""
+
+    message: str
+    go: str | None  # The address to go to, or None to stay.
+
+
+def form_result(message: str, go: str | None = None) -> FormResult:
+    return FormResult(message=message, go=go)

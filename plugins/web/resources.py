@@ -1,136 +1,185 @@
-"""Variables, Connections and pools as the UI and the API both show and change them, in the API's shapes."""
+"""Variables, Connections and pools, which the UI and the REST API both show and change, in the API's format."""
 
 from __future__ import annotations
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from flask import abort
 
-from tinyflow import AirflowNotFoundException, Json, TinyflowError
+from tinyflow import AirflowNotFoundException, Json, PoolRecord, TinyflowError
 from tinyflow_plugins.connections.connection import FIELDS, Connection
 from tinyflow_plugins.connections.transfer import check_name, checked_connection
 from tinyflow_plugins.connections.variable import DESCRIPTION
-from tinyflow_plugins.web import reads
-from tinyflow_plugins.web.redaction import hidden, restored
-from tinyflow_plugins.web.request_args import engine, whole_number
+from tinyflow_plugins.web import queries
+from tinyflow_plugins.web.redaction import redact, restore_secrets
+from tinyflow_plugins.web.request_args import engine, parse_int
 
 Item = dict[str, Json]
 
 
-class Kind:
-    """One kind of named thing. `key` is the field that names an item, and `fields` are those that can be set."""
+class Resource(ABC):
+    """A collection of named items."""
 
     noun: str
-    key: str
-    fields: tuple[str, ...]
+    key: str  # The field that names an item.
+    fields: tuple[str, ...]  # The fields that can be set.
+    pattern_argument: str  # The argument with which the REST API searches the names.
 
+    @abstractmethod
     def names(self) -> list[str]:
-        return engine.secret_keys(self.noun)
+        """The names of all items, in order."""
 
+    @abstractmethod
     def show(self, names: list[str]) -> list[Item]:
-        raise NotImplementedError
+        """These items, without their secrets."""
 
+    @abstractmethod
     def write(self, name: str, changes: Mapping[str, Json]) -> None:
-        raise NotImplementedError
+        """Make an item, or change some of its fields."""
 
+    @abstractmethod
     def remove(self, name: str) -> None:
-        engine.set_secret(self.noun, name, None)
+        """Remove an item that exists."""
 
-    def get(self, name: str) -> Item:
-        return self.show([self._known(name)])[0]
-
-    def _known(self, name: str) -> str:
+    def _check_exists(self, name: str) -> None:
         if name not in self.names():
             raise AirflowNotFoundException(f"There is no {self.noun} {name!r}.")
-        return name
 
-    def create(self, name: Json, values: Mapping[str, Json]) -> Item:
+    def get(self, name: str) -> Item:
+        self._check_exists(name)
+        return self.show([name])[0]
+
+    def create(self, name: object, values: Mapping[str, Json]) -> Item:
         if not isinstance(name, str):
             raise TinyflowError(f"A {self.noun} needs a {self.key}, as text.")
         name = check_name(name.strip())
-        with engine.store.edit():
+        with engine.transaction():
             if name in self.names():
                 abort(409, f"There is already a {self.noun} {name!r}. Edit it, or choose another name.")
             self.write(name, values)
         return self.get(name)
 
     def update(self, name: str, changes: Mapping[str, Json]) -> Item:
-        with engine.store.edit():
-            self.write(self._known(name), changes)
+        with engine.transaction():
+            self._check_exists(name)
+            self.write(name, changes)
         return self.get(name)
 
     def delete(self, name: str) -> None:
-        self.remove(self._known(name))
+        self._check_exists(name)
+        self.remove(name)
 
 
-class Variables(Kind):
-    noun, key, fields = "variable", "key", ("value", "description")
+class Variables(Resource):
+    noun = "variable"
+    key = "key"
+    fields = ("value", "description")
+    pattern_argument = "variable_key_pattern"
+
+    def names(self) -> list[str]:
+        return engine.secret_keys(self.noun)
 
     def show(self, names: list[str]) -> list[Item]:
         return [
-            {"key": name, "value": hidden(engine.get_secret(self.noun, name), name), "is_encrypted": True}
-            | {"description": engine.get_secret(DESCRIPTION, name)}
+            {
+                "key": name,
+                "value": redact(engine.get_secret(self.noun, name), name),
+                "is_encrypted": True,
+                "description": engine.get_secret(DESCRIPTION, name),
+            }
             for name in names
         ]
 
     def write(self, name: str, changes: Mapping[str, Json]) -> None:
         old = engine.get_secret(self.noun, name)
-        if (value := changes.get("value", old)) is None:
+        value = changes.get("value", old)
+        if value is None:
             raise TinyflowError(f"Variable {name!r} needs a value.")
         text = value if isinstance(value, str) else json.dumps(value)
-        engine.set_secret(self.noun, name, restored(text, old, name))
+        engine.set_secret(self.noun, name, restore_secrets(text, old, name))
         if "description" in changes:
-            engine.set_secret(DESCRIPTION, name, str(changes["description"] or "") or None)
+            description = changes["description"]
+            engine.set_secret(DESCRIPTION, name, str(description) if description else None)
 
     def remove(self, name: str) -> None:
-        with engine.store.edit():
-            super().remove(name)
+        with engine.transaction():
+            engine.set_secret(self.noun, name, None)
             engine.set_secret(DESCRIPTION, name, None)
 
 
-class Connections(Kind):
-    noun, key, fields = "connection", "connection_id", FIELDS
+class Connections(Resource):
+    noun = "connection"
+    key = "connection_id"
+    fields = FIELDS
+    pattern_argument = "connection_id_pattern"
+
+    def names(self) -> list[str]:
+        return engine.secret_keys(self.noun)
 
     def _read(self, name: str) -> Item:
+        """A Connection's fields, secrets included. They are empty if there is no such Connection."""
         text = engine.get_secret(self.noun, name)
         connection = Connection.parse(name, text) if text else Connection(name)
         return {field: getattr(connection, field) for field in FIELDS}
 
     def show(self, names: list[str]) -> list[Item]:
-        return [
-            {self.key: name} | {field: hidden(value, field) for field, value in self._read(name).items()}
-            for name in names
-        ]
+        items = []
+        for name in names:
+            redacted = {field: redact(value, field) for field, value in self._read(name).items()}
+            items.append({self.key: name, **redacted})
+        return items
 
     def write(self, name: str, changes: Mapping[str, Json]) -> None:
         values = self._read(name)
         for field, value in changes.items():
-            given = json.dumps(value) if field == "extra" and isinstance(value, dict) else value
-            values[field] = None if given == "" else restored(given, values[field], field)
+            if field == "extra" and isinstance(value, dict):
+                value = json.dumps(value)
+            if value == "":
+                values[field] = None
+            else:
+                values[field] = restore_secrets(value, values[field], field)
         engine.set_secret(self.noun, name, checked_connection(name, values).as_json())
 
+    def remove(self, name: str) -> None:
+        engine.set_secret(self.noun, name, None)
 
-class Pools(Kind):
-    noun, key, fields = "pool", "name", ("slots", "description")
+
+class Pools(Resource):
+    noun = "pool"
+    key = "name"
+    fields = ("slots", "description")
+    pattern_argument = "pool_name_pattern"
 
     def names(self) -> list[str]:
         return sorted(pool.name for pool in engine.pools())
 
     def show(self, names: list[str]) -> list[Item]:
-        pools, use, items = {pool.name: pool for pool in engine.pools()}, reads.pool_use(), []
-        for pool in map(pools.__getitem__, names):
-            used = {f"{state}_slots": use[pool.name][state] for state in ("running", "queued", "scheduled", "deferred")}
-            occupied = used["running_slots"] + used["queued_slots"]
-            items.append(
-                {"name": pool.name, "slots": pool.slots, "description": pool.description, "include_deferred": False}
-                | {"occupied_slots": occupied, "open_slots": -1 if pool.slots < 0 else pool.slots - occupied, **used}
-            )
-        return items
+        pools = {pool.name: pool for pool in engine.pools()}
+        usage = queries.pool_usage()
+        return [self._item(pools[name], usage[name]) for name in names]
+
+    @staticmethod
+    def _item(pool: PoolRecord, usage: queries.StateCounts) -> Item:
+        occupied = usage["running"] + usage["queued"]
+        return {
+            "name": pool.name,
+            "slots": pool.slots,
+            "description": pool.description,
+            "include_deferred": False,
+            "occupied_slots": occupied,
+            "open_slots": -1 if pool.slots < 0 else pool.slots - occupied,
+            "running_slots": usage["running"],
+            "queued_slots": usage["queued"],
+            "scheduled_slots": usage["scheduled"],
+            "deferred_slots": usage["deferred"],
+        }
 
     def write(self, name: str, changes: Mapping[str, Json]) -> None:
-        values = {**(self.get(name) if name in self.names() else {}), **changes}
-        slots = whole_number(values.get("slots", ""), "The number of slots", -1)
+        values = self.get(name) if name in self.names() else {}
+        values.update(changes)
+        slots = parse_int(values.get("slots", ""), "The number of slots", minimum=-1)
         engine.set_pool(name, slots, str(values.get("description") or ""))
 
     def remove(self, name: str) -> None:
@@ -139,5 +188,5 @@ class Pools(Kind):
         engine.set_pool(name, None)
 
 
-KINDS: dict[str, Kind] = {"variables": Variables(), "connections": Connections(), "pools": Pools()}
-ANY_KIND = f"<any({', '.join(KINDS)}):plural>"
+RESOURCES: dict[str, Resource] = {"variables": Variables(), "connections": Connections(), "pools": Pools()}
+ANY_RESOURCE = f"<any({', '.join(RESOURCES)}):plural>"  # The part of a route that matches any of them.

@@ -17,36 +17,51 @@ from urllib.parse import urlencode, urlsplit
 
 from tinyflow import LOG_FORMAT, Engine, Settings, TinyflowError, log
 
+_DISCOVERY_SECONDS = 5
+
 
 def access_token(engine: Engine) -> str:
-    """`[webserver] token`, else a random one that is made once and kept where only its owner can read it."""
-    if token := engine.settings.get("webserver", "token"):
-        return str(token)
+    """`[webserver] token`, else a random one that is made once and stored where only its owner can read it."""
+    configured = engine.settings.get("webserver", "token")
+    if configured:
+        return str(configured)
     path = engine.settings.run_folder / "web.token"
-    with engine.store.write():  # So that two servers that start together agree.
+    with engine.transaction(wake=False):  # So that two servers that start together agree.
         path.touch(0o600)
         if not path.read_text().strip():
             path.write_text(secrets.token_urlsafe(32) + "\n")
         return path.read_text().strip()
 
 
+def _host_or_default(settings: Settings, host: str | None) -> str:
+    return host or str(settings.get("webserver", "host", "127.0.0.1"))
+
+
 def listen(settings: Settings, host: str | None, port: int | None) -> socket.socket:
-    host = host or settings.get("webserver", "host", "127.0.0.1")
-    port = settings.getint("webserver", "port", 8080) if port is None else port
+    """Open the listening socket. The settings give the host or port that the caller does not."""
+    host = _host_or_default(settings, host)
+    if port is None:
+        port = settings.getint("webserver", "port", 8080)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in str(host) else socket.AF_INET)
+        return socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise TinyflowError(f"Cannot listen on {host} port {port}: {error}. Give another --port or --host.") from None
 
 
 def announce(engine: Engine, listener: socket.socket) -> None:
+    """Print the login link."""
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
     if not address.is_loopback:
         log.warning("Other machines can reach this port, and plain HTTP shows them the token. Put HTTPS in front.")
-    name = "localhost" if address.is_unspecified or host == "127.0.0.1" else f"[{host}]" if ":" in host else host
-    base = engine.settings.get("webserver", "base_url", f"http://{name}:{port}").rstrip("/")
-    print(f"Open {base}/login?{urlencode({'token': access_token(engine)})}", file=sys.stderr, flush=True)
+    if address.is_unspecified or host == "127.0.0.1":
+        host = "localhost"
+    elif address.version == 6:
+        host = f"[{host}]"
+    base_url = engine.settings.get("webserver", "base_url", f"http://{host}:{port}").rstrip("/")
+    query = urlencode({"token": access_token(engine)})
+    print(f"Open {base_url}/login?{query}", file=sys.stderr, flush=True)
 
 
 def serve(engine: Engine, listener: socket.socket, host: str | None, discover: bool = False) -> None:
@@ -55,12 +70,11 @@ def serve(engine: Engine, listener: socket.socket, host: str | None, discover: b
 
     from tinyflow_plugins.web.app import create_app
 
-    host = host or engine.settings.get("webserver", "host", "127.0.0.1")
-    app = create_app(engine, str(host))
+    app = create_app(engine, _host_or_default(engine.settings, host))
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if discover:
-        threading.Thread(target=_keep_discovering, args=[engine], daemon=True).start()
+        threading.Thread(target=_discover_forever, args=[engine], daemon=True).start()
     create_server(
         app,
         sockets=[listener],
@@ -75,7 +89,7 @@ def serve(engine: Engine, listener: socket.socket, host: str | None, discover: b
     ).run()
 
 
-def _keep_discovering(engine: Engine) -> None:
+def _discover_forever(engine: Engine) -> None:
     while True:
         try:
             if not engine.scheduler_is_alive():
@@ -83,31 +97,33 @@ def _keep_discovering(engine: Engine) -> None:
                 engine.recover_orphans()
         except TinyflowError as error:
             log.error("%s", error)
-        time.sleep(5)
+        time.sleep(_DISCOVERY_SECONDS)
 
 
 class WebProcess:
     """The server in a process of its own, started again if it dies. It ends when this one does, however that is."""
 
     def __init__(self, settings: Settings, listener: socket.socket, host: str | None) -> None:
-        self._socket = listener.fileno()
-        self._command = [sys.executable, "-P", "-m", __name__, str(self._socket), host or "", *settings.arguments]
-        self._keeper, self._closing = threading.Thread(target=self._keep, daemon=True), threading.Event()
+        self._listener_fd = listener.fileno()
+        self._command = [sys.executable, "-P", "-m", __name__, str(self._listener_fd), host or "", *settings.arguments]
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+        self._closing = threading.Event()
 
     def __enter__(self) -> Self:
-        self._lifeline, self._our_end = os.pipe()
-        self._keeper.start()
+        # The server reads this pipe as its stdin, and exits when our end of it closes.
+        self._read_end, self._write_end = os.pipe()
+        self._supervisor.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._closing.set()
-        os.close(self._our_end)
-        self._keeper.join()
-        os.close(self._lifeline)
+        os.close(self._write_end)
+        self._supervisor.join()
+        os.close(self._read_end)
 
-    def _keep(self) -> None:
+    def _supervise(self) -> None:
         while not self._closing.is_set():
-            ended = subprocess.run(self._command, stdin=self._lifeline, pass_fds=[self._socket], process_group=0)
+            ended = subprocess.run(self._command, stdin=self._read_end, pass_fds=[self._listener_fd], process_group=0)
             if not self._closing.wait(1):
                 log.error("The web server ended with status %s. Starting it again.", ended.returncode)
 

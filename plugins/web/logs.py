@@ -1,0 +1,51 @@
+"""Logs for the browser: a piece at a time for the panel, or whole as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from flask import Blueprint, Response, stream_with_context
+from flask.typing import ResponseReturnValue
+
+from tinyflow import Run
+from tinyflow_plugins.web.request_args import engine, int_arg, map_index_arg
+
+blueprint = Blueprint("logs", __name__, url_prefix="/dags/<dag_id>/runs/<run_id>")
+
+_TAIL_BYTES = 1 << 18
+
+
+def _try_number_arg() -> int | None:
+    """The try that was asked for, or None for the latest."""
+    return int_arg("try") or None
+
+
+def stream_log(run: Run, task_id: str, try_number: int | None, map_index: int, position: int = 0) -> Response:
+    """A log as plain text, sent a page at a time."""
+    first_page = run.read_log(task_id, try_number, map_index, position)  # Now, while an error can set the status.
+
+    def pages() -> Iterator[str]:
+        page = first_page
+        while page.text:
+            yield page.text
+            page = run.read_log(task_id, try_number, map_index, page.position)
+
+    return Response(stream_with_context(pages()), mimetype="text/plain")
+
+
+@blueprint.get("/tasks/<task_id>/tail")
+def tail(dag_id: str, run_id: str, task_id: str) -> ResponseReturnValue:
+    """The log from `position` on, or without one its end. `cut` says that its beginning was left out."""
+    position = int_arg("position", default=-_TAIL_BYTES, minimum=-_TAIL_BYTES)
+    try_number = _try_number_arg()
+    map_index = map_index_arg()
+    page = engine.get_run(dag_id, run_id).read_log(task_id, try_number, map_index, position, _TAIL_BYTES)
+    is_cut = position < 0 and page.position > _TAIL_BYTES
+    return {"text": page.text, "position": page.position, "finished": page.finished, "cut": is_cut}
+
+
+@blueprint.get("/log")
+@blueprint.get("/tasks/<task_id>/log")
+def whole(dag_id: str, run_id: str, task_id: str = "") -> ResponseReturnValue:
+    """The log of a try or, without a task, that of the DAG's callbacks."""
+    return stream_log(engine.get_run(dag_id, run_id), task_id, _try_number_arg(), map_index_arg())

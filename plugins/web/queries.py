@@ -1,0 +1,128 @@
+"""Queries that pages and REST calls share. Each goes by DAG or by run, so none slows as the task table grows."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from peewee import SQL, Entity, Select, fn
+
+from tinyflow import FINISHED, DagRecord, Run, RunRecord, RunState, TaskRecord, TryRecord
+from tinyflow_plugins.web.request_args import engine
+
+# peewee builds these through operators and attributes that a type checker cannot follow.
+Query = Any
+Expression = Any
+
+StateCounts = Counter[str | None]
+
+ROW_COUNT = fn.count(SQL("*"))
+RUN_DATE = fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
+
+
+def tuples(query: Query) -> list[Any]:
+    """A query's rows as tuples. Making records of thousands would take several times as long."""
+    return engine.select(query.tuples())
+
+
+def first(query: Query) -> Any:
+    """A query's first row, or None."""
+    rows = engine.select(query.limit(1))
+    return rows[0] if rows else None
+
+
+def count(query: Query) -> int:
+    """The number of a query's rows."""
+    (amount,) = first(query.select(ROW_COUNT).order_by().tuples())
+    return int(amount)
+
+
+def dag_detail(name: str) -> Expression:
+    """One of a DAG's details, as a column. A list or an object comes as JSON text."""
+    return fn.json_extract(DagRecord.details, f"$.{name}").coerce(False)
+
+
+def dag_detail_contains(name: str, value: str) -> Expression:
+    """The condition that a list among a DAG's details, such as its tags, holds a value."""
+    entries = fn.json_each(DagRecord.details, f"$.{name}").alias("entry")
+    entry = Entity("entry", "value")
+    return fn.EXISTS(Select([entries], [entry]).where(entry == value))
+
+
+def last_run_state() -> Expression:
+    """The state of a DAG's newest run or else "none", as a column."""
+    runs = RunRecord.select(RunRecord.state).where(RunRecord.dag_id == DagRecord.dag_id)
+    return fn.coalesce(runs.order_by(RunRecord.id.desc()).limit(1), "none")
+
+
+def newest_run(dag_id: str) -> Run | None:
+    """The run of a DAG that was made last."""
+    record = first(RunRecord.select().where(RunRecord.dag_id == dag_id).order_by(RunRecord.id.desc()))
+    return Run(engine, record) if record else None
+
+
+def tags() -> list[str]:
+    """The tags of all active DAGs."""
+    found: set[str] = set()
+    for (text,) in tuples(DagRecord.select(dag_detail("tags")).where(DagRecord.active).distinct()):
+        found.update(json.loads(text))
+    return sorted(found)
+
+
+def state_counts(run: RunRecord) -> dict[str, StateCounts]:
+    """How many instances of each task of a run are in each state."""
+    columns = (TaskRecord.task_id, TaskRecord.state)
+    query = TaskRecord.select(*columns, ROW_COUNT).where(TaskRecord.run == run.id).group_by(*columns)
+    counts: dict[str, StateCounts] = defaultdict(Counter)
+    for task_id, state, amount in tuples(query):
+        counts[task_id][state] = amount
+    return counts
+
+
+def sum_counts(parts: Iterable[StateCounts]) -> StateCounts:
+    total: StateCounts = Counter()
+    for counts in parts:
+        total.update(counts)
+    return total
+
+
+class UnfinishedTasks(NamedTuple):
+    """The instances of one task that are in one state, in all running runs with the same graph."""
+
+    dag_id: str
+    graph: str
+    task_id: str
+    state: str
+    amount: int
+
+
+def unfinished_tasks() -> list[UnfinishedTasks]:
+    """The task instances that have been scheduled and have not ended."""
+    columns = (RunRecord.dag_id, RunRecord.graph, TaskRecord.task_id, TaskRecord.state)
+    query = (
+        RunRecord.select(*columns, ROW_COUNT)
+        .join(TaskRecord, on=TaskRecord.run == RunRecord.id)
+        .where(RunRecord.state == RunState.RUNNING, TaskRecord.state.not_in(list(FINISHED)))
+        .group_by(*columns)
+    )
+    return [UnfinishedTasks(*row) for row in tuples(query)]
+
+
+def pool_usage() -> dict[str, StateCounts]:
+    """The slots of each pool that tasks in each state hold or ask for."""
+    usage: dict[str, StateCounts] = defaultdict(Counter)
+    for tasks in sorted(unfinished_tasks(), key=lambda tasks: tasks.graph):  # So that each graph is loaded once.
+        node = engine.graph(tasks.graph).nodes.get(tasks.task_id)
+        if node:
+            usage[node.pool][tasks.state] += tasks.amount * node.pool_slots
+    return usage
+
+
+def elapsed_seconds(record: RunRecord | TaskRecord | TryRecord) -> float | None:
+    """How long a run or a try took, or has taken so far."""
+    if not record.start_date:
+        return None
+    end = record.end_date.timestamp() if record.end_date else engine.clock()
+    return float(end - record.start_date.timestamp())
