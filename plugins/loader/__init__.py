@@ -12,6 +12,23 @@ from tinyflow_plugins.loader.sources import find_sources, installed_sources
 NAMES = {"airflow_plugin": "AirflowPlugin"}
 
 
+def known_commands(settings: Settings) -> dict[str, str]:
+    """The one-line help of each command that third-party plugins give, by name.
+
+    This runs no code from the home and writes nothing, so a plugin file's commands show once it has had its trial.
+    """
+    sources = find_sources(settings)
+    if not sources:
+        return {}
+    from tinyflow_plugins.loader.trial import Trials
+
+    commands: dict[str, str] = {}
+    for verdict in Trials(settings).preview(sources):
+        for name, summary in verdict.command_help.items():
+            commands.setdefault(name, summary)  # Where two have the same name, the earlier plugin keeps it.
+    return commands
+
+
 @hookimpl
 def tinyflow_register(manager: pluggy.PluginManager, settings: Settings) -> None:
     if sources := find_sources(settings):

@@ -47,6 +47,7 @@ class Examination:
     def __init__(self) -> None:
         self.hooks: list[Json] = []  # Each as [which part of the plugin, attribute, hook, pluggy's options].
         self.gives: dict[str, dict[str, str]] = {}  # By kind, then by name: what the thing is.
+        self.command_help: dict[str, str] = {}
         self.problems: list[str] = []
         self.ignored: list[str] = []
 
@@ -94,6 +95,8 @@ class Examination:
             self.problems.append(f"Its {name} is not used, because tinyflow has that name. Rename it.")
             del things[name]
         self._add(KINDS[hook], things)
+        if hook == "tinyflow_commands":
+            self.command_help.update({name: command.get_short_help_str(95) for name, command in things.items()})
         if hook == "tinyflow_hooks":
             typed = {getattr(one, "conn_type", ""): one for one in things.values()}
             self._add("connection types", {name: one for name, one in typed.items() if name})

@@ -33,6 +33,7 @@ class Verdict(NamedTuple):
     uses_airflow: bool = False
     hooks: Sequence[Json] = ()
     gives: dict[str, dict[str, str]] = _NOTHING
+    command_help: dict[str, str] = _NOTHING
     problems: Sequence[str] = ()
     ignored: Sequence[str] = ()
 
@@ -41,7 +42,10 @@ class Verdict(NamedTuple):
         patience = _RETRY_HUNG_SECONDS if self.hangs else _RETRY_SECONDS
         if self.error and not EngineClient.of_process and not 0 <= time.time() - self.at < patience:
             return False
-        return not (self.hangs and timeout > self.timeout) and self.stamps == _stamps(list(self.stamps))
+        return not (self.hangs and timeout > self.timeout) and self.files_are_unchanged()
+
+    def files_are_unchanged(self) -> bool:
+        return self.stamps == _stamps(list(self.stamps))
 
 
 def _stamps(paths: Sequence[str]) -> dict[str, Any]:
@@ -84,12 +88,14 @@ class Trials:
         self.settings, self.path = settings, settings.run_folder / "plugins"
         self.timeout: float = settings.getfloat("core", "plugin_import_timeout", 10)
 
-    def _read(self) -> dict[str, Verdict]:
+    def _stored(self) -> dict[str, Verdict]:
         try:
-            known = {key: Verdict(**fields) for key, fields in json.loads(self.path.read_bytes()).items()}
+            return {key: Verdict(**fields) for key, fields in json.loads(self.path.read_bytes()).items()}
         except (OSError, ValueError, TypeError):
             return {}
-        return {key: verdict for key, verdict in known.items() if verdict.holds(self.timeout)}
+
+    def _read(self) -> dict[str, Verdict]:
+        return {key: verdict for key, verdict in self._stored().items() if verdict.holds(self.timeout)}
 
     def _write(self, known: dict[str, Verdict]) -> None:
         with suppress(OSError):  # Then the next process tries them again.
@@ -130,3 +136,22 @@ class Trials:
                     lock.acquire(wait=True)
                     known = self._settle(sources, afresh)
         return [(source, known[source.key]) for source in sources if source.key in known]
+
+    def preview(self, sources: Sequence[Source]) -> list[Verdict]:
+        """The verdicts that can be had without running the home's code or writing to it. No failure is tried again."""
+        stored = self._stored()
+        verdicts = []
+        for source in sources:
+            verdict = stored.get(source.key)
+            if verdict and verdict.files_are_unchanged():
+                verdicts.append(verdict)
+            elif source.package and IN_TRIAL not in os.environ:
+                verdicts.append(self._try_in_empty_home(source))
+        return verdicts
+
+    def _try_in_empty_home(self, source: Source) -> Verdict:
+        """A plugin's import may read a variable or another plugin, which would open the real home."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+            return _runner(source, Settings(home, state=home), self.timeout)
