@@ -31,7 +31,8 @@ def known_commands(settings: Settings) -> dict[str, str]:
 
 @hookimpl
 def tinyflow_register(manager: pluggy.PluginManager, settings: Settings) -> None:
-    if sources := find_sources(settings):
+    sources = find_sources(settings)
+    if sources:
         from tinyflow_plugins.loader.registration import register
 
         register(sources, manager, settings)

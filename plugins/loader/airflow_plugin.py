@@ -33,32 +33,39 @@ class AirflowPlugin:
 
 
 class Adapter:
-    """An `AirflowPlugin` as one of ours."""
+    """Presents an `AirflowPlugin` subclass as a tinyflow plugin."""
 
-    def __init__(self, kind: type[AirflowPlugin]) -> None:
-        if not kind.name:
-            raise ValueError(f"The AirflowPlugin {kind.__name__} has no name. Give it one.")
-        self.kind = kind
-        kind().on_load()
+    def __init__(self, plugin_class: type[AirflowPlugin]) -> None:
+        if not plugin_class.name:
+            raise ValueError(f"The AirflowPlugin {plugin_class.__name__} has no name. Give it one.")
+        self.plugin_class = plugin_class
+        plugin_class().on_load()
 
     def ignored(self) -> list[str]:
-        """The parts, such as web views, that tinyflow has no place for."""
-        own = (name for name, value in vars(self.kind).items() if isinstance(value, list | tuple) and value)
-        return [name for name in own if not (hasattr(AirflowPlugin, name) or name.startswith("_"))]
+        """The names of the plugin's lists, such as its web views, that tinyflow has no use for."""
+        names = []
+        for name, value in vars(self.plugin_class).items():
+            if name.startswith("_") or hasattr(AirflowPlugin, name):
+                continue
+            if isinstance(value, list | tuple) and value:
+                names.append(name)
+        return names
 
     @hookimpl
     def tinyflow_macros(self) -> Mapping[str, Any]:
-        macros = {macro.__name__: macro for macro in self.kind.macros}
-        return {str(self.kind.name): SimpleNamespace(**macros)} if macros else {}
+        macros = {macro.__name__: macro for macro in self.plugin_class.macros}
+        if not macros:
+            return {}
+        return {str(self.plugin_class.name): SimpleNamespace(**macros)}
 
     @hookimpl
     def tinyflow_listeners(self) -> Iterable[Any]:
-        return self.kind.listeners
+        return self.plugin_class.listeners
 
     @hookimpl
     def tinyflow_operators(self) -> Iterable[type]:
-        return [*self.kind.operators, *self.kind.sensors]
+        return [*self.plugin_class.operators, *self.plugin_class.sensors]
 
     @hookimpl
     def tinyflow_hooks(self) -> Iterable[type]:
-        return self.kind.hooks
+        return self.plugin_class.hooks

@@ -8,108 +8,116 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pluggy
 
-import tinyflow
 from tinyflow import Engine, EngineClient, Json, PluginHooks, Settings, TaskService, did_you_mean, format_error
+from tinyflow_plugins.airflow_compat.finder import install_airflow_names
 from tinyflow_plugins.connections.sensitive import masked
-from tinyflow_plugins.loader import trial
 from tinyflow_plugins.loader.airflow_plugin import Adapter
 from tinyflow_plugins.loader.importing import KINDS, by_name, load
 from tinyflow_plugins.loader.listeners import EVENTS
 from tinyflow_plugins.loader.sources import Source
+from tinyflow_plugins.loader.trial import IN_TRIAL, Implementation, TrialRequest
 
 HOOKS = [name for name in vars(PluginHooks) if name.startswith("tinyflow_")]
-_LIKE_EVENTS = ("on_", "before_stop")
-
-
-def _built_in(hook: str) -> set[str]:
-    """The names that tinyflow itself has where this hook's would go."""
-    if hook == "tinyflow_macros":
-        from tinyflow_plugins.runtime.macros import Macros
-
-        return {*vars(Macros), "json", "time", "uuid", "yaml", "dateutil"}
-    if hook == "tinyflow_commands":
-        from tinyflow_plugins.cli import bundled_commands
-
-        return set(bundled_commands())
-    if hook in ("tinyflow_executors", "tinyflow_task_decorators"):
-        makers = (getattr(module, hook) for module in tinyflow.bundled_modules() if hasattr(module, hook))
-        own = {"local", "sequential"} if hook == "tinyflow_executors" else {"run_if", "skip_if"}
-        return own.union(*(make() for make in makers))
-    tables = (getattr(module, "NAMES", {}) for module in tinyflow.bundled_modules())
-    return {*tinyflow.__all__, *(name for table in tables for names in table.values() for name in names.split())}
+_EVENT_PREFIXES = ("on_", "before_stop")
+_UNSUPPORTED_EVENT_SUBJECTS = ("asset", "dataset", "import_error")
 
 
 class Examination:
+    """Collects what a plugin's parts give. Its attributes become the fields of `Verdict` that have those names."""
+
     def __init__(self) -> None:
-        self.hooks: list[Json] = []  # Each as [which part of the plugin, attribute, hook, pluggy's options].
-        self.gives: dict[str, dict[str, str]] = {}  # By kind, then by name: what the thing is.
+        self.hooks: list[Implementation] = []
+        self.gives: dict[str, dict[str, str]] = {}
         self.command_help: dict[str, str] = {}
         self.problems: list[str] = []
         self.ignored: list[str] = []
 
     def examine(self, index: int, part: Any) -> None:
-        (manager := pluggy.PluginManager("tinyflow")).add_hookspecs(PluginHooks)
+        manager = pluggy.PluginManager("tinyflow")
+        manager.add_hookspecs(PluginHooks)
         manager.register(part, "the plugin")  # This refuses an argument that the hook does not have.
         for attribute in dir(part):
-            if (options := manager.parse_hookimpl_opts(part, attribute)) is None:
-                if attribute in HOOKS:
-                    self.problems.append(f"{attribute} is not used, because it lacks @tinyflow.hookimpl.")
-            elif (hook := options.get("specname") or attribute) in HOOKS:
-                if (
-                    options.get("wrapper")
-                    or options.get("hookwrapper")
-                    or self._is_used(hook, getattr(part, attribute))
-                ):
-                    self.hooks.append([index, attribute, hook, options])
-            elif not options.get("optionalhook"):
-                self.problems.append(f"There is no plugin hook called {hook}.{did_you_mean(hook, HOOKS)}")
+            options = manager.parse_hookimpl_opts(part, attribute)
+            if options is not None:
+                hook = options.get("specname") or attribute
+                self._examine_hook(Implementation(index, attribute, hook, dict(options)), part)
+            elif attribute in HOOKS:
+                self.problems.append(f"{attribute} is not used, because it lacks @tinyflow.hookimpl.")
         if isinstance(part, Adapter):
             self.ignored += part.ignored()
-            self._add("timetables", by_name(part.kind.timetables))
+            self._record("timetables", by_name(part.plugin_class.timetables))
 
-    def _add(self, kind: str, things: dict[str, Any]) -> None:
-        for name, thing in things.items():
-            is_class = isinstance(thing, type)
-            self.gives.setdefault(kind, {})[name] = f"{thing.__module__}.{thing.__qualname__}" if is_class else ""
+    def _examine_hook(self, implementation: Implementation, part: Any) -> None:
+        """Keep an implementation unless it gives nothing, so that no process need import the plugin to learn that."""
+        hook = implementation.hook
+        if hook not in HOOKS:
+            if not implementation.options.get("optionalhook"):
+                self.problems.append(f"There is no plugin hook called {hook}.{did_you_mean(hook, HOOKS)}")
+            return
+        function = getattr(part, implementation.attribute)
+        if implementation.is_wrapper:
+            is_used = True
+        elif hook == "tinyflow_listeners":
+            is_used = self._record_listeners(function() or ())
+        elif hook in KINDS:
+            is_used = self._record_named(hook, by_name(function()))
+        else:
+            self._record("plugin hooks", {hook: None})
+            is_used = True
+        if is_used:
+            self.hooks.append(implementation)
 
-    def _is_used(self, hook: str, function: Any) -> bool:
-        """Note what a hook gives. False if that is nothing, so that no process need import the plugin to ask."""
-        if hook == "tinyflow_listeners":
-            events = [name for listener in function() or () for name in dir(listener) if name.startswith(_LIKE_EVENTS)]
-            self._add("listeners", dict.fromkeys(name for name in events if name in EVENTS))
-            for name in (name for name in events if name not in EVENTS):
-                if "asset" in name or "dataset" in name or "import_error" in name:
-                    self.ignored.append(name)
-                else:
-                    self.problems.append(f"There is no listener event {name}.{did_you_mean(name, EVENTS)}")
-            return bool(events)
-        if hook not in KINDS:
-            self._add("plugin hooks", {hook: None})
-            return True
-        things = by_name(function())
-        for name in sorted(things.keys() & _built_in(hook)) if things else ():
+    def _record(self, kind: str, objects: Mapping[str, Any]) -> None:
+        for name, value in objects.items():
+            class_path = ""
+            if isinstance(value, type):
+                class_path = f"{value.__module__}.{value.__qualname__}"
+            self.gives.setdefault(kind, {})[name] = class_path
+
+    def _record_listeners(self, listeners: Iterable[Any]) -> bool:
+        """Record the events that the listeners take. False if none has a function that is named like an event."""
+        events = [name for listener in listeners for name in dir(listener) if name.startswith(_EVENT_PREFIXES)]
+        for name in events:
+            if name in EVENTS:
+                self._record("listeners", {name: None})
+            elif any(subject in name for subject in _UNSUPPORTED_EVENT_SUBJECTS):
+                self.ignored.append(name)
+            else:
+                self.problems.append(f"There is no listener event {name}.{did_you_mean(name, EVENTS)}")
+        return bool(events)
+
+    def _record_named(self, hook: str, objects: dict[str, Any]) -> bool:
+        """Record the operators, macros or the like whose names are free. False if there are none."""
+        if not objects:
+            return False
+        from tinyflow_plugins.loader.reserved import reserved_names
+
+        for name in sorted(objects.keys() & reserved_names(hook)):
             self.problems.append(f"Its {name} is not used, because tinyflow has that name. Rename it.")
-            del things[name]
-        self._add(KINDS[hook], things)
-        if hook == "tinyflow_commands":
-            self.command_help.update({name: command.get_short_help_str(95) for name, command in things.items()})
-        if hook == "tinyflow_hooks":
-            typed = {getattr(one, "conn_type", ""): one for one in things.values()}
-            self._add("connection types", {name: one for name, one in typed.items() if name})
-        return bool(things)
+            del objects[name]
+        self._record(KINDS[hook], objects)
+        for name, value in objects.items():
+            if hook == "tinyflow_commands":
+                self.command_help[name] = value.get_short_help_str(95)
+            elif hook == "tinyflow_hooks" and getattr(value, "conn_type", None):
+                self._record("connection types", {value.conn_type: value})
+        return bool(objects)
 
 
-def _own_files() -> list[str]:
+def _editable_files() -> set[str]:
     """The files loaded so far that can change without an install."""
-    paths = (inspect.getattr_static(module, "__file__", None) for module in list(sys.modules.values()))
-    library = os.path.dirname(os.__file__)
-    return [
-        path for path in paths if isinstance(path, str) and not path.startswith(library) and "-packages" not in path
-    ]
+    standard_library = os.path.dirname(os.__file__)
+    paths = set()
+    for module in list(sys.modules.values()):
+        path = inspect.getattr_static(module, "__file__", None)
+        if isinstance(path, str) and not path.startswith(standard_library) and "-packages" not in path:
+            paths.add(path)
+    return paths
 
 
 def _answer(settings: Settings, question: str, arguments: Json) -> Json:
@@ -117,24 +125,41 @@ def _answer(settings: Settings, question: str, arguments: Json) -> Json:
         return TaskService(engine).answer(question, arguments)
 
 
-def main() -> None:
-    from tinyflow_plugins.airflow_compat.finder import install_airflow_names
+def _lacks_name(error: BaseException) -> bool:
+    """Whether an import from `tinyflow` has failed. The plugin may have raised an error of its own in its place."""
+    causes = (error, error.__cause__, error.__context__)
+    return any(isinstance(cause, ImportError) and cause.name == "tinyflow" for cause in causes)
 
-    request, answer = json.load(sys.stdin), os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    signal.alarm(int(request["timeout"]) + 5)  # In case the parent, which would end us, dies first.
-    sys.path[:] = request["path"]
-    os.environ[trial.IN_TRIAL] = "1"
-    settings, found, before = Settings(*request["settings"]), Examination(), set(_own_files())
+
+def _try_plugin(source: Source, settings: Settings) -> dict[str, Any]:
+    """Load a plugin, and give the fields of its verdict."""
+    examination = Examination()
+    try:
+        for index, part in enumerate(load(source, settings)):
+            examination.examine(index, part)
+    except BaseException as error:
+        failure = f"exits with {error.code!r}" if isinstance(error, SystemExit) else f"raises {error!r}"
+        return {
+            "error": masked(f"{failure} when it is loaded"),
+            "traceback": masked(format_error(error)),
+            "lacks_name": _lacks_name(error),
+        }
+    return {**vars(examination), "uses_airflow": "airflow" in sys.modules}
+
+
+def main() -> None:
+    request = TrialRequest(**json.load(sys.stdin))
+    report_file = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # What the plugin prints must not get into the report.
+    signal.alarm(int(request.timeout) + 5)  # In case the parent, which would end us, dies first.
+    sys.path[:] = request.module_path
+    os.environ[IN_TRIAL] = "1"
+    settings = Settings(*request.settings_arguments)
+    loaded_before = _editable_files()
     install_airflow_names()
     EngineClient.of_process = EngineClient(settings, functools.partial(_answer, settings))
-    try:
-        for index, part in enumerate(load(Source(*request["source"]), settings)):
-            found.examine(index, part)
-        report = vars(found) | {"uses_airflow": "airflow" in sys.modules}
-    except BaseException as error:
-        what = f"exits with {error.code!r}" if isinstance(error, SystemExit) else f"raises {error!r}"
-        report = {"error": masked(f"{what} when it is loaded"), "traceback": masked(format_error(error))}
-    with answer:
-        json.dump(report | {"files": sorted(set(_own_files()) - before)}, answer)
-    os._exit(0)  # Whatever threads it has started.
+    report = _try_plugin(Source(**request.source), settings)
+    report["files"] = sorted(_editable_files() - loaded_before)
+    with report_file:
+        json.dump(report, report_file)
+    os._exit(0)  # A normal exit would wait for any thread that the plugin has started.

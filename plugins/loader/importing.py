@@ -28,42 +28,62 @@ KINDS = {
 
 
 def by_name(given: Any) -> dict[str, Any]:
-    """What one of the `KINDS` of hook has returned: a mapping already, classes, or commands."""
+    """The result of a hook in `KINDS`, which is a mapping, a list of classes or a list of commands, as a dict."""
     if hasattr(given, "keys"):
         return dict(given)
-    return {one.__name__ if isinstance(one, type) else one.name: one for one in given or ()}
+    objects = {}
+    for value in given or ():
+        name = value.__name__ if isinstance(value, type) else value.name
+        objects[name] = value
+    return objects
+
+
+def _is_importable_by_name(source: Source) -> bool:
+    """Whether importing the file's module name would find this file, and not another module of that name."""
+    top_level = source.module.partition(".")[0]
+    if not top_level.isidentifier():
+        return False
+    try:
+        spec = importlib.util.find_spec(top_level)
+    except ValueError:  # A loaded module without a spec has the name.
+        return False
+    if not spec:
+        return False
+    if spec.origin and source.path.startswith(spec.origin):
+        return True
+    return any(source.path.startswith(f"{folder}/") for folder in spec.submodule_search_locations or ())
 
 
 def _import_file(source: Source, settings: Settings) -> ModuleType:
-    """Under the name by which DAG files import it, so that both have the same classes; if that is free."""
+    """Import a plugin file: if possible under the name that DAG files use, so that both have the same classes."""
     extend_module_path(settings)
     importlib.invalidate_caches()
-    top = source.module.partition(".")[0]
-    try:
-        spec = top.isidentifier() and importlib.util.find_spec(top)
-    except ValueError:  # A loaded module without a spec has the name.
-        spec = None
-    places = [spec.origin, *(f"{place}/" for place in spec.submodule_search_locations or ())] if spec else []
-    if any(place and source.path.startswith(place) for place in places):
+    if _is_importable_by_name(source):
         return importlib.import_module(source.module)
-    if (name := f"tinyflow_plugin_{zlib.crc32(source.path.encode()):x}") not in sys.modules:
-        (module := ModuleType(name)).__file__ = source.path
+    name = f"tinyflow_plugin_{zlib.crc32(source.path.encode()):x}"
+    if name not in sys.modules:
+        module = ModuleType(name)
+        module.__file__ = source.path
         sys.modules[name] = module
-        exec(compile(Path(source.path).read_bytes(), source.path, "exec", dont_inherit=True), vars(module))
+        code = compile(Path(source.path).read_bytes(), source.path, "exec", dont_inherit=True)
+        exec(code, vars(module))
     return sys.modules[name]
 
 
-def _parts(target: Any) -> Iterator[Any]:
-    if isinstance(target, type):
-        yield Adapter(target) if issubclass(target, AirflowPlugin) else target()
-        return
-    yield target
-    for one in list(vars(target).values()) if isinstance(target, ModuleType) else ():
-        # One that it has only imported is another file's to give.
-        if isinstance(one, type) and issubclass(one, AirflowPlugin) and one.__module__ == target.__name__:
-            yield Adapter(one)
+def _airflow_plugins_in(module: ModuleType) -> Iterator[type[AirflowPlugin]]:
+    """The `AirflowPlugin` classes that a module defines. One that it has only imported is another file's to give."""
+    for value in list(vars(module).values()):
+        if isinstance(value, type) and issubclass(value, AirflowPlugin) and value.__module__ == module.__name__:
+            yield value
 
 
 def load(source: Source, settings: Settings) -> list[Any]:
-    """The objects of a plugin that may have plugin hooks."""
-    return list(_parts(pkgutil.resolve_name(source.target) if source.package else _import_file(source, settings)))
+    """Import a plugin, and give its parts: the objects that may have plugin hooks."""
+    target = pkgutil.resolve_name(source.target) if source.package else _import_file(source, settings)
+    if isinstance(target, ModuleType):
+        return [target, *map(Adapter, _airflow_plugins_in(target))]
+    if not isinstance(target, type):
+        return [target]
+    if issubclass(target, AirflowPlugin):
+        return [Adapter(target)]
+    return [target()]

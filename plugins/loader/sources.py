@@ -6,7 +6,6 @@ import functools
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 
 from tinyflow import Settings, list_files
 
@@ -17,10 +16,15 @@ class Source:
     """A file of the home's, or the entry point of a package. `path` is that file, or the one that declares it."""
 
     def __init__(self, name: str, path: str, target: str, package: str = "") -> None:
-        self.name, self.path, self.target, self.package = name, path, target, package
+        self.name = name
+        self.path = path
+        self.target = target  # "module" or "module:attribute".
+        self.package = package  # Its name and version. Empty for a file of the home's.
 
     def __str__(self) -> str:
-        return f"{self.name} (from the package {self.package})" if self.package else self.name
+        if self.package:
+            return f"{self.name} (from the package {self.package})"
+        return self.name
 
     @property
     def module(self) -> str:
@@ -40,9 +44,10 @@ def _read(path: str) -> bytes:
 
 
 def _names_in(folder: str | os.PathLike[str]) -> list[str]:
-    with suppress(OSError):
+    try:
         return os.listdir(folder)
-    return []
+    except OSError:
+        return []
 
 
 def installed_sources() -> Iterator[Source]:
@@ -50,46 +55,60 @@ def installed_sources() -> Iterator[Source]:
     seen: set[str] = set()
     for folder in sys.path:
         try:
-            found = _in_folder(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
+            packages = _packages_in(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
         except OSError:
             continue
-        yield from (source for name, sources in found.items() if name not in seen for source in sources)
-        seen.update(found)
+        for name, sources in packages.items():
+            if name not in seen:
+                seen.add(name)
+                yield from sources
 
 
 @functools.lru_cache(maxsize=64)
-def _in_folder(folder: str, changed: int) -> dict[str, list[Source]]:
-    """The fork server reads these for all of its children. An install changes the folder's time."""
-    found: dict[str, list[Source]] = {}
-    for entry in sorted(name for name in _names_in(folder) if name.endswith((".dist-info", ".egg-info"))):
+def _packages_in(folder: str, modified_at: int) -> dict[str, list[Source]]:
+    """Each package's entry points. They are cached for forks, until an install changes the folder's time."""
+    packages: dict[str, list[Source]] = {}
+    metadata_folders = [name for name in _names_in(folder) if name.endswith((".dist-info", ".egg-info"))]
+    for entry in sorted(metadata_folders):
         name, _, version = entry.rpartition(".")[0].partition("-")
-        text = _read(path := f"{folder}/{entry}/entry_points.txt")
-        ours, package = _GROUPS[0] in text or _GROUPS[1] in text, f"{name.replace('_', '-')} {version}".strip()
-        found.setdefault(name.lower(), [*_entry_points(path, package)] if ours else [])
-    return found
+        package = f"{name.replace('_', '-')} {version}".strip()
+        packages.setdefault(name.lower(), _entry_points(f"{folder}/{entry}/entry_points.txt", package))
+    return packages
 
 
-def _entry_points(path: str, package: str) -> Iterator[Source]:
+def _entry_points(path: str, package: str) -> list[Source]:
+    text = _read(path)
+    if not any(group in text for group in _GROUPS):
+        return []
+    sources = []
     group = b""
-    for line in map(bytes.strip, _read(path).splitlines()):
+    for line in map(bytes.strip, text.splitlines()):
         if line.startswith(b"["):
             group = line
         elif group in _GROUPS and b"=" in line and not line.startswith(b"#"):
             name, _, target = line.decode().partition("=")
-            yield Source(name.strip(), path, target.partition("[")[0].replace(" ", ""), package)
+            without_extras = target.partition("[")[0]
+            sources.append(Source(name.strip(), path, without_extras.replace(" ", ""), package))
+    return sources
 
 
-def _files(settings: Settings, every: bool) -> Iterator[Source]:
+def _looks_like_plugin(path: str) -> bool:
+    """Most files in a plugins folder are modules for DAGs to import, and trying them all would slow every process."""
+    text = _read(path)
+    return b"hookimpl" in text or b"Plugin" in text
+
+
+def _home_sources(settings: Settings, every_file: bool) -> Iterator[Source]:
     folder = settings.folder("plugins_folder")
-    if not (folder and _names_in(folder)):
+    if not folder or not _names_in(folder):
         return
-    for path in list_files(folder, settings, settings.home if folder.is_relative_to(settings.home) else None):
-        # Most files there are modules for DAGs to import, and importing them all would slow every process.
-        if path.endswith(".py") and (every or b"hookimpl" in (text := _read(path)) or b"Plugin" in text):
-            module = os.path.relpath(path, folder)[:-3].replace(os.sep, ".").removesuffix(".__init__")
-            yield Source(os.path.relpath(path, folder.parent), path, module)
+    top = settings.home if folder.is_relative_to(settings.home) else None
+    for path in list_files(folder, settings, top):
+        if path.endswith(".py") and (every_file or _looks_like_plugin(path)):
+            module = os.path.relpath(path, folder).removesuffix(".py").replace(os.sep, ".")
+            yield Source(os.path.relpath(path, folder.parent), path, module.removesuffix(".__init__"))
 
 
 def find_sources(settings: Settings, every_file: bool = False) -> list[Source]:
     """The home's files that may be plugins, and then the installed ones."""
-    return [*_files(settings, every_file), *installed_sources()]
+    return [*_home_sources(settings, every_file), *installed_sources()]
