@@ -17,7 +17,9 @@ NAMES = {
 
 @hookimpl
 def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
-    return [] if dag else [f"{__name__}.{name}" for name in ("finder", "dialects", "legacy_helpers")]
+    if dag:
+        return []
+    return [f"{__name__}.{name}" for name in ("finder", "dialects", "legacy_helpers")]
 
 
 @hookimpl

@@ -32,6 +32,15 @@ class FileLoadStat(NamedTuple):
     dags: str
 
 
+@contextmanager
+def _collecting(errors: list[str]) -> Iterator[None]:
+    """Add what the block raises to `errors`, and go on."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        errors.append(format_error(error))
+
+
 class DagBag:
     """Imports the DAG files under a path into this process. It stores nothing."""
 
@@ -44,7 +53,8 @@ class DagBag:
         collect_dags: bool = True,
         load_op_links: bool = True,
     ) -> None:
-        self._client, self._safe_mode = current_client(), safe_mode
+        self._client = current_client()
+        self._safe_mode = safe_mode
         self._settings = self._client.settings
         self.dag_folder = os.path.abspath(dag_folder or self._settings.folder("dags_folder") or "dags")
         self.dags: dict[str, DAG] = {}
@@ -55,11 +65,18 @@ class DagBag:
 
     def collect_dags(self, dag_folder: str | os.PathLike[str] | None = None) -> None:
         path = Path(os.path.abspath(dag_folder or self.dag_folder))
-        for file in [str(path)] if path.is_file() else list_files(path, self._settings):
-            began, found = time.monotonic(), self.process_file(file)
-            took, tasks = timedelta(seconds=time.monotonic() - began), sum(len(dag.tasks) for dag in found)
-            names = str([dag.dag_id for dag in found])
-            self.dagbag_stats.append(FileLoadStat(file.removeprefix(self.dag_folder), took, len(found), tasks, names))
+        files = [str(path)] if path.is_file() else list_files(path, self._settings)
+        for file in files:
+            began = time.monotonic()
+            found = self.process_file(file)
+            statistics = FileLoadStat(
+                file=file.removeprefix(self.dag_folder),
+                duration=timedelta(seconds=time.monotonic() - began),
+                dag_num=len(found),
+                task_num=sum(len(dag.tasks) for dag in found),
+                dags=str([dag.dag_id for dag in found]),
+            )
+            self.dagbag_stats.append(statistics)
 
     def _answer(self, question: str, arguments: Json) -> Json:
         """Looking for a Variable must not leave a database in a checkout that had none."""
@@ -68,32 +85,33 @@ class DagBag:
         return {"value": self._client.request(question, **arguments)}
 
     def process_file(self, filepath: str, only_if_updated: bool = True, safe_mode: bool = True) -> list[DAG]:
-        client = self._client if self._client.runner else EngineClient(self._settings, self._answer)
-        filepath, found = os.fspath(filepath), []
+        filepath = os.fspath(filepath)
         errors: list[str] = []
-
-        @contextmanager
-        def noting_errors() -> Iterator[None]:
-            try:
-                yield
-            except (Exception, SystemExit) as error:
-                errors.append(format_error(error))
-
-        imported: list[DAG] = []
-        with client.current(), noting_errors():
-            for path, source in dag_sources(filepath, self._settings, self._safe_mode and safe_mode, errors):
-                with noting_errors():
-                    imported += import_dags(path, source, self._settings, errors)
-        for dag in imported:
-            with noting_errors():
-                describe(dag, self._settings)
-                if (other := self.dags.get(dag.dag_id, dag)).fileloc != dag.fileloc:
-                    raise AirflowException(f"The DAG id {dag.dag_id!r} is already used by {other.fileloc}.")
+        found = []
+        for dag in self._import_file(filepath, self._safe_mode and safe_mode, errors):
+            with _collecting(errors):
+                self._check(dag)
                 found.append(dag)
         if errors:
             self.import_errors[filepath] = "\n".join(errors)
         self.dags.update({dag.dag_id: dag for dag in found})
         return found
+
+    def _import_file(self, filepath: str, safe_mode: bool, errors: list[str]) -> list[DAG]:
+        client = self._client if self._client.runner else EngineClient(self._settings, self._answer)
+        imported: list[DAG] = []
+        with client.current(), _collecting(errors):
+            for path, source in dag_sources(filepath, self._settings, safe_mode, errors):
+                with _collecting(errors):
+                    imported += import_dags(path, source, self._settings, errors)
+        return imported
+
+    def _check(self, dag: DAG) -> None:
+        """Raise if the DAG could not be stored, or if another file has its id."""
+        describe(dag, self._settings)
+        other = self.dags.get(dag.dag_id)
+        if other is not None and other.fileloc != dag.fileloc:
+            raise AirflowException(f"The DAG id {dag.dag_id!r} is already used by {other.fileloc}.")
 
     @property
     def dag_ids(self) -> list[str]:

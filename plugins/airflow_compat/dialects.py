@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import pendulum
@@ -42,21 +43,25 @@ _SDK_IMPORT = re.compile(r"(from|import) airflow\.sdk\b|from airflow import sdk\
 
 @functools.lru_cache(16)
 def _imports_sdk(path: str) -> bool:
-    """This file is on the way to every call, and is not worth reading."""
-    return path != __file__ and any(map(_SDK_IMPORT.match, linecache.getlines(path)))
+    if path == __file__:  # It is on the way to every call, and is not worth reading.
+        return False
+    return any(_SDK_IMPORT.match(line) for line in linecache.getlines(path))
 
 
 def _written_for_airflow_3() -> bool:
     """Whether a file on the way to this call imports `airflow.sdk` unconditionally, which Airflow 2 could not run."""
-    frame: Any = sys._getframe(1)
-    while not _imports_sdk(frame.f_code.co_filename):
-        if frame.f_code.co_name == "<module>" or not (frame := frame.f_back):
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if _imports_sdk(frame.f_code.co_filename):
+            return True
+        if frame.f_code.co_name == "<module>":  # The files further up have only imported this one.
             return False
-    return True
+        frame = frame.f_back
+    return False
 
 
 def _in_utc(moment: datetime | None) -> Any:
-    """Not by way of a timestamp, which rounds `datetime.max` out of range."""
+    """A moment as a pendulum datetime in UTC. Going by a timestamp would round `datetime.max` out of range."""
     if moment is None:
         return None
     utc = datetime.astimezone(moment, UTC) if moment.utcoffset() else moment
@@ -64,22 +69,30 @@ def _in_utc(moment: datetime | None) -> Any:
 
 
 class _AnyDag(type):
+    """Makes every DAG an instance of both classes here, though not of a user's subclass."""
+
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, tinyflow.DAG) if cls.__module__ == __name__ else super().__instancecheck__(instance)
+        if cls.__module__ == __name__:
+            return isinstance(instance, tinyflow.DAG)
+        return super().__instancecheck__(instance)
 
 
 class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
     dialect = DIALECTS["airflow3"]
 
     def __init__(self, dag_id: str, description: str | None = None, **options: Any) -> None:
-        if old := options.keys() & _RENAMED:
-            raise TypeError(f"Airflow 3's DAG has no argument {min(old)!r}. Use {_RENAMED[min(old)]}.")
+        removed = options.keys() & _RENAMED
+        if removed:
+            name = min(removed)
+            raise TypeError(f"Airflow 3's DAG has no argument {name!r}. Use {_RENAMED[name]}.")
         super().__init__(dag_id, description, **options)
         if self.catchup and options.get("schedule") and not self.assets and not self.start_date:
             raise ValueError(f"DAG {dag_id!r} catches up but has no start_date. Give one, or set catchup=False.")
-        self.start_date, self.end_date = _in_utc(self.start_date), _in_utc(self.end_date)
+        self.start_date = _in_utc(self.start_date)
+        self.end_date = _in_utc(self.end_date)
         self.timezone = pendulum.instance(datetime.now(self.timezone)).tzinfo or self.timezone
-        self.tags = self.tags if self.dialect.legacy else set(self.tags)
+        if not self.dialect.legacy:
+            self.tags = set(self.tags)
 
     @property
     def owner(self) -> str:
@@ -140,7 +153,8 @@ class SdkDAG(tinyflow.DAG, metaclass=_AnyDag):
         return runs[-1] if runs else None
 
     def get_dagrun(self, execution_date: datetime | None = None, run_id: str | None = None) -> DagRun | None:
-        return next(iter(DagRun.find(self.dag_id, run_id, execution_date)), None)
+        runs = DagRun.find(self.dag_id, run_id, execution_date)
+        return runs[0] if runs else None
 
     def get_is_paused(self) -> bool:
         return bool(current_client().request("dag", dag_id=self.dag_id)["paused"])
@@ -156,12 +170,16 @@ class DAG(SdkDAG):
     dialect = DIALECTS["airflow2"]
 
     def __init__(self, dag_id: str, description: str | None = None, *schedule: Any, **options: Any) -> None:
-        if not options.keys() & _RENAMED and _written_for_airflow_3():
+        has_old_arguments = bool(options.keys() & _RENAMED)
+        if not has_old_arguments and _written_for_airflow_3():
             self.dialect = DIALECTS["airflow3"]
-        if len(schedule) + len(options.keys() & {"schedule", "schedule_interval", "timetable"}) > 1:
+        schedules_by_name = options.keys() & {"schedule", "schedule_interval", "timetable"}
+        if len(schedule) + len(schedules_by_name) > 1:
             raise ValueError(f"DAG {dag_id!r} takes only one of schedule, schedule_interval and timetable.")
         options = {_RENAMED.get(name, name): value for name, value in options.items()}
-        super().__init__(dag_id, description, **options | ({"schedule": schedule[0]} if schedule else {}))
+        if schedule:
+            options["schedule"] = schedule[0]
+        super().__init__(dag_id, description, **options)
 
     @property
     def schedule_interval(self) -> Any:
@@ -175,18 +193,22 @@ class DAG(SdkDAG):
     def fail_stop(self) -> bool:
         return self.fail_fast
 
-    def _tick(self, side: str, moment: datetime) -> Any:
-        ticks = getattr(self.timetable, "ticks", None)
-        return ticks and to_pendulum(getattr(ticks, side)(from_timestamp(moment.timestamp())))
-
     def following_schedule(self, dttm: datetime) -> Any:
-        return self._tick("after", dttm)
+        ticks = getattr(self.timetable, "ticks", None)
+        if ticks is None:
+            return None
+        return to_pendulum(ticks.after(from_timestamp(dttm.timestamp())))
 
     def previous_schedule(self, dttm: datetime) -> Any:
-        return self._tick("before", dttm)
+        ticks = getattr(self.timetable, "ticks", None)
+        if ticks is None:
+            return None
+        return to_pendulum(ticks.before(from_timestamp(dttm.timestamp())))
 
 
-dag, sdk_dag, sdk_asset = dag_decorator(DAG), dag_decorator(SdkDAG), AssetDecorator(SdkDAG)
+dag = dag_decorator(DAG)
+sdk_dag = dag_decorator(SdkDAG)
+sdk_asset = AssetDecorator(SdkDAG)
 
 
 class AirflowRuntimeError(AirflowException):
@@ -200,14 +222,15 @@ class SdkVariable(Variable):
 
 
 class AssetAccessControl(NamedTuple):
-    """It keeps teams apart in Airflow. There are no teams here, so it changes nothing."""
+    """Airflow's limits on which teams may use an asset. There are no teams here, so it changes nothing."""
 
     producer_teams: Collection[str] | None = None
     consumer_teams: Collection[str] | None = None
     allow_global: bool = True
 
 
-DatasetAlias, DatasetOrTimeSchedule = tinyflow.AssetAlias, tinyflow.AssetOrTimeSchedule
+DatasetAlias = tinyflow.AssetAlias
+DatasetOrTimeSchedule = tinyflow.AssetOrTimeSchedule
 
 
 class Dataset(tinyflow.Asset):

@@ -11,14 +11,21 @@ from types import ModuleType
 from typing import Any
 
 from tinyflow import TinyflowError
+from tinyflow_plugins.airflow_compat import plugin_names, provider_catalog, provider_names  # noqa: F401
 from tinyflow_plugins.airflow_compat.table import MODULES, UNSUPPORTED
-from tinyflow_plugins.providers import catalog
 
-for _table in ("providers.table", "airflow_compat.plugin_names"):  # Each adds to MODULES.
-    importlib.import_module(f"tinyflow_plugins.{_table}")
 
-_PACKAGES = {name.rsplit(".", depth)[0] for name in MODULES for depth in range(name.count(".") + 1)}
-_PACKAGES |= catalog.NAMESPACES
+def _served_modules() -> set[str]:
+    """The table's modules and their parents. Importing `plugin_names` and `provider_names` has added theirs."""
+    modules = set(provider_catalog.NAMESPACES)
+    for name in MODULES:
+        while name:
+            modules.add(name)
+            name = name.rpartition(".")[0]
+    return modules
+
+
+_PACKAGES = _served_modules()
 
 
 def _resolve(target: str) -> Any:
@@ -31,30 +38,42 @@ def _resolve(target: str) -> Any:
 
 
 def _unsupported(name: str) -> ImportError | None:
-    reason = next((why for prefix, why in UNSUPPORTED.items() if f"{name}.".startswith(f"{prefix}.")), None)
-    return ImportError(f"tinyflow does not support {name}. {reason}", name=name) if reason else None
+    """The error that says what to use instead, if this name or a module above it is known to be missing."""
+    for prefix, advice in UNSUPPORTED.items():
+        if name == prefix or name.startswith(f"{prefix}."):
+            return ImportError(f"tinyflow does not support {name}. {advice}", name=name)
+    return None
+
+
+def _star_names(targets: dict[str, str]) -> list[str]:
+    """What `import *` gives: the names that need no provider, or all of them if there are no such names."""
+    own = [name for name, target in targets.items() if not target.startswith(provider_catalog.ROOT)]
+    return own or list(targets)
 
 
 class _Alias(ModuleType):
-    """Unknown names raise, as they would in Airflow: providers and DAG files probe for features that way."""
+    """A module that answers from the table. Unknown names raise, since providers probe for features that way."""
 
     def __getattr__(self, name: str) -> Any:
-        names, child = MODULES.get(self.__name__, {}), f"{self.__name__}.{name}"
-        if name == "__all__" and "__file__" not in vars(self):  # `import *` must not need a provider that it can spare.
-            return [one for one, target in names.items() if not target.startswith(catalog.ROOT)] or list(names)
-        if name in names:
-            setattr(self, name, value := _resolve(names[name]))
+        targets = MODULES.get(self.__name__, {})
+        if name == "__all__" and "__file__" not in vars(self):
+            return _star_names(targets)
+        if name in targets:
+            value = _resolve(targets[name])
+            setattr(self, name, value)
             return value
-        if child in _PACKAGES and not catalog.is_hosted(child):
+        child = f"{self.__name__}.{name}"
+        if child in _PACKAGES and not provider_catalog.is_hosted(child):
             return importlib.import_module(child)
-        raise (not name.startswith("_") and _unsupported(child)) or AttributeError(
-            f"module {self.__name__!r} has no attribute {name!r}"
-        )
+        error = None if name.startswith("_") else _unsupported(child)
+        if error:
+            raise error
+        raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Importing airflow.decorators.task_group must not hide the function of that name.
-        if not (isinstance(value, _Alias) and name in MODULES.get(self.__name__, ())):
-            super().__setattr__(name, value)
+        if isinstance(value, _Alias) and name in MODULES.get(self.__name__, ()):
+            return  # Importing airflow.decorators.task_group must not hide the function of that name.
+        super().__setattr__(name, value)
 
 
 class _RestoringLoader(SourceFileLoader):
@@ -71,24 +90,36 @@ def _refuse(error: ImportError | None) -> None:
         raise error
 
 
+def _find_in_provider(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    """The module as an installed provider has it, or None."""
+    spec = PathFinder.find_spec(name, path)
+    if spec is None:
+        return None
+    if not spec.origin:  # A folder with no module, such as an uninstall can leave.
+        return None if provider_catalog.is_known(name) else spec
+    if name in MODULES:
+        spec.loader = _RestoringLoader(name, spec.origin)
+    return spec
+
+
 class _Finder:
+    """The finder, and also the loader, of the modules that only the table has."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "airflow":
             return None
-        if catalog.is_hosted(name):
-            spec = PathFinder.find_spec(name, path)
-            if spec and (spec.origin or not catalog.is_known(name)):  # An uninstall can leave an empty folder.
-                if spec.origin and name in MODULES:
-                    spec.loader = _RestoringLoader(name, spec.origin)
+        if provider_catalog.is_hosted(name):
+            spec = _find_in_provider(name, path)
+            if spec:
                 return spec
-            if name.rpartition(".")[0] in catalog.NAMESPACES:
-                _refuse(_unsupported(name) or catalog.not_installed(name))
+            if name.rpartition(".")[0] in provider_catalog.NAMESPACES:
+                _refuse(_unsupported(name) or provider_catalog.not_installed(name))
                 return None
         if name not in _PACKAGES:
             _refuse(_unsupported(name))
             return None
         spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        if name in catalog.NAMESPACES:  # Real provider packages are found below these as usual.
+        if name in provider_catalog.NAMESPACES:  # Real provider packages are found below these as usual.
             spec.submodule_search_locations = [os.path.join(folder, *name.split(".")) for folder in sys.path]
         return spec
 
@@ -107,6 +138,7 @@ def install_airflow_names() -> None:
         raise TinyflowError(
             "Apache Airflow has been imported already. Call tinyflow.install_airflow_names() before that."
         )
-    for name in [name for name in sys.modules if name.partition(".")[0] == "airflow"]:
-        del sys.modules[name]  # The empty namespace that provider packages make.
+    for name in list(sys.modules):
+        if name.partition(".")[0] == "airflow":
+            del sys.modules[name]  # The empty namespace that provider packages make.
     sys.meta_path.insert(0, _Finder())

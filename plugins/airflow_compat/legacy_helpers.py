@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +15,7 @@ from tinyflow import (
     NOTSET,
     AirflowException,
     RunState,
+    Settings,
     T,
     TaskState,
     current_client,
@@ -30,11 +31,12 @@ VERSION = "3.4.1"  # The Airflow whose behaviour provider packages may count on.
 
 def days_ago(n: int, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> datetime:
     """Midnight UTC, `n` days back."""
-    return datetime.now(UTC).replace(hour=hour, minute=minute, second=second, microsecond=microsecond) - timedelta(n)
+    today = datetime.now(UTC).replace(hour=hour, minute=minute, second=second, microsecond=microsecond)
+    return today - timedelta(days=n)
 
 
 def apply_defaults(function: T) -> T:
-    """Every operator's `__init__` gets its `default_args` anyway."""
+    """A decorator that does nothing, because every operator's `__init__` gets its `default_args` anyway."""
     return function
 
 
@@ -54,8 +56,15 @@ def chunks(items: Sequence[T], chunk_size: int) -> Iterator[Sequence[T]]:
 
 def merge_dicts(dict1: dict[Any, Any], dict2: dict[Any, Any]) -> dict[Any, Any]:
     """A new dict with both, merged at every depth. The second wins."""
-    nested = (key for key in dict2 if isinstance(dict1.get(key), dict) and isinstance(dict2[key], dict))
-    return dict1 | dict2 | {key: merge_dicts(dict1[key], dict2[key]) for key in nested}
+    merged = dict1 | dict2
+    for key, value in dict2.items():
+        if isinstance(value, dict) and isinstance(dict1.get(key), dict):
+            merged[key] = merge_dicts(dict1[key], value)
+    return merged
+
+
+def to_boolean(text: str | None) -> bool:
+    return (text or "").strip().lower() in ("true", "t", "yes", "y", "on", "1")
 
 
 class _ParsingContext(NamedTuple):
@@ -64,7 +73,7 @@ class _ParsingContext(NamedTuple):
 
 
 def get_parsing_context() -> _ParsingContext:
-    """One import serves many tasks, so a file is always asked for all of its DAGs."""
+    """Always empty: one import serves many tasks, so a file is asked for all of its DAGs."""
     return _ParsingContext()
 
 
@@ -80,14 +89,15 @@ def trigger_dag(
 ) -> DagRun:
     """Queue a run of a DAG."""
     date = to_aware(logical_date or execution_date or datetime.now(UTC))
-    date = date.replace(microsecond=0) if replace_microseconds else date
-    conf = json.loads(conf) if isinstance(conf, str) else conf
-    return DagRun(
-        current_client().request("trigger", dag_id=dag_id, run_id=run_id, conf=conf, logical_date=date.timestamp())
-    )
+    if replace_microseconds:
+        date = date.replace(microsecond=0)
+    if isinstance(conf, str):
+        conf = json.loads(conf)
+    facts = current_client().request("trigger", dag_id=dag_id, run_id=run_id, conf=conf, logical_date=date.timestamp())
+    return DagRun(facts)
 
 
-class _Places:
+class _SettingsConstants:
     """The constants of `airflow.settings`."""
 
     AIRFLOW_HOME = property(lambda self: str(current_settings().home))
@@ -96,7 +106,7 @@ class _Places:
     TIMEZONE = property(lambda self: to_zone(conf.get("core", "default_timezone")))
 
 
-places = _Places()
+settings_constants = _SettingsConstants()
 
 
 class LoggingMixin:
@@ -126,7 +136,8 @@ class _States:
 
 
 State = type("State", (_States,), dict(TaskState.__members__))
-TaskInstanceState, DagRunState = TaskState, RunState
+TaskInstanceState = TaskState
+DagRunState = RunState
 
 
 class AirflowConfigException(AirflowException):
@@ -142,35 +153,43 @@ class _Configuration:
         ("operators", "default_queue"): "default",
     }
 
-    def _read(self, getter: str, section: str, key: str, fallback: Any) -> Any:
-        settings, option = current_settings(), (section.lower(), key.lower())
-        if option[1] in ("dags_folder", "plugins_folder"):
-            return str(settings.folder(option[1]))
-        if (value := getattr(settings, getter)(*option, self.FALLBACKS.get(option, fallback))) is NOTSET:
-            from tinyflow_plugins.providers.registry import default_setting
+    def _read(
+        self, getter: Callable[..., Any], parse: Callable[[str], Any], section: str, key: str, fallback: Any
+    ) -> Any:
+        """An option as `getter`, a method of `Settings`, reads it; or else a provider's default, through `parse`."""
+        settings = current_settings()
+        option = (section.lower(), key.lower())
+        if key.lower() in ("dags_folder", "plugins_folder"):
+            return str(settings.folder(key.lower()))
+        value = getter(settings, *option, self.FALLBACKS.get(option, fallback))
+        if value is not NOTSET:
+            return value
+        from tinyflow_plugins.airflow_compat.installed_providers import default_setting
 
-            value = default_setting(*option, getter)
-        if value is NOTSET:
+        default = default_setting(*option)
+        if default is NOTSET:
             raise AirflowConfigException(f"[{section}] {key} is not set. Set it in tinyflow.cfg, or pass fallback=.")
-        return value
+        return parse(default) if default else default
 
     def get(self, section: str, key: str, fallback: Any = NOTSET, **options: Any) -> Any:
-        return self._read("get", section, key, fallback)
+        return self._read(Settings.get, str, section, key, fallback)
 
     def getint(self, section: str, key: str, fallback: Any = NOTSET) -> Any:
-        return self._read("getint", section, key, fallback)
+        return self._read(Settings.getint, int, section, key, fallback)
 
     def getfloat(self, section: str, key: str, fallback: Any = NOTSET) -> Any:
-        return self._read("getfloat", section, key, fallback)
+        return self._read(Settings.getfloat, float, section, key, fallback)
 
     def getboolean(self, section: str, key: str, fallback: Any = NOTSET) -> Any:
-        return self._read("getboolean", section, key, fallback)
+        return self._read(Settings.getboolean, to_boolean, section, key, fallback)
 
     def getjson(self, section: str, key: str, fallback: Any = None, **options: Any) -> Any:
-        return json.loads(text) if (text := self.get(section, key, None)) else fallback
+        text = self.get(section, key, None)
+        return json.loads(text) if text else fallback
 
     def getimport(self, section: str, key: str, fallback: Any = NOTSET, **options: Any) -> Any:
-        return pkgutil.resolve_name(path) if (path := self.get(section, key, fallback)) else None
+        path = self.get(section, key, fallback)
+        return pkgutil.resolve_name(path) if path else None
 
     get_mandatory_value = get
 
@@ -202,21 +221,22 @@ class Timezone:
 
     @staticmethod
     def convert_to_utc(value: Any) -> Any:
-        return value and to_pendulum(to_aware(value))
+        return to_pendulum(to_aware(value)) if value else value
 
     @staticmethod
     def coerce_datetime(value: Any, tz: tzinfo | None = None) -> Any:
         import pendulum
 
-        return value and pendulum.instance(to_aware(value, tz))
+        return pendulum.instance(to_aware(value, tz)) if value else value
 
     @staticmethod
     def make_aware(value: Any, timezone: tzinfo | None = None) -> Any:
-        return value and to_aware(value, timezone)
+        return to_aware(value, timezone) if value else value
 
     @staticmethod
     def make_naive(value: Any, timezone: tzinfo | None = None) -> Any:
-        return value.astimezone(timezone or to_zone(conf.get("core", "default_timezone"))).replace(tzinfo=None)
+        zone = timezone or to_zone(conf.get("core", "default_timezone"))
+        return value.astimezone(zone).replace(tzinfo=None)
 
     @staticmethod
     def is_naive(value: Any) -> bool:

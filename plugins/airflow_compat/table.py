@@ -16,17 +16,19 @@ def serve(modules: str, names: str, source: str = "") -> None:
 
 def standard(modules: str, names: str, source: str = "") -> None:
     """As `serve`, for modules that Airflow 3 moved to its standard provider."""
-    serve(" ".join(f"{module} providers.standard.{module}" for module in modules.split()), names, source)
+    for module in modules.split():
+        serve(f"{module} providers.standard.{module}", names, source)
 
 
-_DIALECTS, _HABITS = ".airflow_compat.dialects:", ".airflow_compat.legacy_helpers:"
+_DIALECTS = ".airflow_compat.dialects:"
+_LEGACY = ".airflow_compat.legacy_helpers:"
 
 # The DAG model
 serve(". models models.dag", "DAG", _DIALECTS)
 serve("decorators models.dag", "dag", _DIALECTS)
 serve("sdk sdk.definitions.dag", "DAG=SdkDAG dag=sdk_dag", _DIALECTS)
-serve(". version sdk", "__version__=VERSION", _HABITS)
-serve("version", "version=VERSION", _HABITS)
+serve(". version sdk", "__version__=VERSION", _LEGACY)
+serve("version", "version=VERSION", _LEGACY)
 serve("models models.baseoperator operators sdk sdk.bases.operator", "BaseOperator")
 serve("models.baseoperator utils.helpers sdk sdk.bases.operator", "chain chain_linear cross_downstream")
 serve("models models.mappedoperator sdk.definitions.mappedoperator", "MappedOperator")
@@ -36,7 +38,7 @@ serve("models models.param sdk sdk.definitions.param", "Param ParamsDict DagPara
 serve("utils.task_group sdk sdk.definitions.taskgroup", "TaskGroup")
 serve("utils.edgemodifier sdk sdk.definitions.edges", "Label EdgeModifier=Label")
 serve("utils.trigger_rule task.trigger_rule sdk", "TriggerRule")
-serve("utils.weight_rule task.weight_rule sdk", "WeightRule", _HABITS)
+serve("utils.weight_rule task.weight_rule sdk", "WeightRule", _LEGACY)
 serve("decorators sdk sdk.definitions.decorators", "task task_group setup teardown")
 serve("decorators.task_group sdk.definitions.decorators.task_group", "task_group")
 serve(
@@ -89,7 +91,7 @@ serve("models models.xcom sdk.execution_time.xcom", "XCom XCOM_RETURN_KEY=RETURN
 serve("utils.xcom", "XCOM_RETURN_KEY=RETURN_KEY")
 serve("utils.types", "DagRunType")
 serve("utils.state sdk", "TaskInstanceState DagRunState")
-serve("utils.state", "State", _HABITS)
+serve("utils.state", "State", _LEGACY)
 serve("models models.variable", "Variable")
 serve("sdk sdk.definitions.variable", "Variable=SdkVariable", _DIALECTS)
 serve("models models.connection sdk sdk.definitions.connection", "Connection")
@@ -111,7 +113,7 @@ serve(
 )
 serve(".", "AirflowException")
 serve("sdk.exceptions", "AirflowRuntimeError", _DIALECTS)
-serve("exceptions sdk.exceptions", "AirflowConfigException", _HABITS)
+serve("exceptions sdk.exceptions", "AirflowConfigException", _LEGACY)
 
 # Operators and sensors
 standard("operators.bash operators.bash_operator", "BashOperator")
@@ -121,7 +123,7 @@ standard(
     "PythonOperator BranchPythonOperator ShortCircuitOperator PythonVirtualenvOperator ExternalPythonOperator "
     "BranchPythonVirtualenvOperator BranchExternalPythonOperator get_current_context task",
 )
-standard("operators.python", "is_venv_installed", _HABITS)
+standard("operators.python", "is_venv_installed", _LEGACY)
 standard("operators.branch operators.branch_operator", "BaseBranchOperator BranchMixIn=SkipMixin")
 serve("sdk sdk.bases.branch", "BaseBranchOperator BranchMixIn=SkipMixin")
 serve("models models.skipmixin sdk sdk.bases.skipmixin providers.standard.utils.skipmixin", "SkipMixin")
@@ -152,24 +154,24 @@ serve("hooks", "BaseHook")
 standard("triggers.temporal", "DateTimeTrigger TimeDeltaTrigger")
 standard("triggers.file", "FileTrigger")
 
-# Habits
+# Legacy helpers
 serve("utils.dates", "days_ago")
-serve("utils.decorators", "apply_defaults", _HABITS)
-serve("utils.dag_cycle_tester", "check_cycle test_cycle=check_cycle", _HABITS)
-serve("utils.log.logging_mixin", "LoggingMixin", _HABITS)
-serve("configuration sdk sdk.configuration", "conf", _HABITS)
+serve("utils.decorators", "apply_defaults", _LEGACY)
+serve("utils.dag_cycle_tester", "check_cycle test_cycle=check_cycle", _LEGACY)
+serve("utils.log.logging_mixin", "LoggingMixin", _LEGACY)
+serve("configuration sdk sdk.configuration", "conf", _LEGACY)
 serve("models models.dagbag dag_processing.dagbag", "DagBag")
 serve(
     "utils.timezone sdk.timezone",
     "utc UTC=utc utcnow datetime parse convert_to_utc coerce_datetime make_aware make_naive is_naive is_localized",
-    f"{_HABITS}Timezone.",
+    f"{_LEGACY}Timezone.",
 )
 
 serve("utils.timezone sdk.timezone", "from_timestamp=to_pendulum")
-serve("utils.helpers", "chunks merge_dicts", _HABITS)
-serve("utils.dag_parsing_context sdk sdk.definitions.context", "get_parsing_context", _HABITS)
-serve("api.common.trigger_dag api.common.experimental.trigger_dag", "trigger_dag", _HABITS)
-serve("settings", "AIRFLOW_HOME DAGS_FOLDER PLUGINS_FOLDER TIMEZONE", f"{_HABITS}places.")
+serve("utils.helpers", "chunks merge_dicts", _LEGACY)
+serve("utils.dag_parsing_context sdk sdk.definitions.context", "get_parsing_context", _LEGACY)
+serve("api.common.trigger_dag api.common.experimental.trigger_dag", "trigger_dag", _LEGACY)
+serve("settings", "AIRFLOW_HOME DAGS_FOLDER PLUGINS_FOLDER TIMEZONE", f"{_LEGACY}settings_constants.")
 
 UNSUPPORTED: dict[str, str] = {}
 
@@ -177,7 +179,10 @@ UNSUPPORTED: dict[str, str] = {}
 def refuse(modules: str, names: str, advice: str) -> None:
     """Make importing these names from these modules, or with no names the modules themselves, say what to use."""
     for module in modules.split():
-        UNSUPPORTED.update({f"airflow.{module}.{name}".rstrip("."): advice for name in names.split() or [""]})
+        if not names:
+            UNSUPPORTED[f"airflow.{module}"] = advice
+        for name in names.split():
+            UNSUPPORTED[f"airflow.{module}.{name}"] = advice
 
 
 _NO_SESSIONS = "It has no ORM sessions. Use DagRun.find, ti.xcom_pull, Variable, Connection or tinyflow.Engine."
@@ -222,7 +227,7 @@ refuse(
     "sdk timetables.simple timetables.trigger",
     "CronPartitionTimetable PartitionedAssetTimetable PartitionedAtRuntime PartitionMapper AllowedKeyMapper "
     "ChainMapper FanOutMapper FixedKeyMapper IdentityMapper ProductMapper RollupMapper MinimumCount WaitForAll "
-    "Window SegmentWindow "
-    + " ".join(f"StartOf{unit}Mapper {unit}Window" for unit in "Hour Day Week Month Quarter Year".split()),
+    "Window SegmentWindow StartOfHourMapper HourWindow StartOfDayMapper DayWindow StartOfWeekMapper WeekWindow "
+    "StartOfMonthMapper MonthWindow StartOfQuarterMapper QuarterWindow StartOfYearMapper YearWindow",
     _NO_PARTITIONS,
 )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
+from tinyflow_plugins.airflow_compat.provider_catalog import PREFIX
 from tinyflow_plugins.cli.common import note, output_option, show
-from tinyflow_plugins.providers.catalog import PREFIX
 
 
 @click.group()
@@ -35,7 +35,7 @@ def install(names: tuple[str, ...], upgrade: bool, without: tuple[str, ...], ins
 @output_option
 def list_providers(output: str) -> None:
     """List the installed providers, and the types of connection that each has a hook for."""
-    from tinyflow_plugins.providers.registry import installed
+    from tinyflow_plugins.airflow_compat.installed_providers import installed
 
     rows = [
         {
@@ -47,5 +47,7 @@ def list_providers(output: str) -> None:
         }
         for package, info in sorted(installed().items())
     ]
-    columns = ["name", "version", "connection_types", *["problem"] * any(row["problem"] for row in rows)]
+    columns = ["name", "version", "connection_types"]
+    if any(row["problem"] for row in rows):
+        columns.append("problem")
     show(rows, output, "No provider is installed. Add one with: tinyflow providers install NAME", columns)

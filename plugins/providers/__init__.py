@@ -6,7 +6,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import pluggy
+
 from tinyflow import AirflowException, BaseOperator, Context, current_client, hookimpl
+
+_hookspec = pluggy.HookspecMarker("tinyflow")
 
 # Listed here because asking the installed providers would slow every DAG file that says `@task.bash`.
 _DECORATORS = {
@@ -27,7 +31,9 @@ def _decorate(name: str, /, *args: Any, **kwargs: Any) -> Any:
     from tinyflow_plugins.airflow_compat.finder import install_airflow_names
 
     install_airflow_names()
-    return getattr(importlib.import_module(f"airflow.providers.{_DECORATORS[name]}"), f"{name}_task")(*args, **kwargs)
+    module = importlib.import_module(f"airflow.providers.{_DECORATORS[name]}")
+    decorator = getattr(module, f"{name}_task")
+    return decorator(*args, **kwargs)
 
 
 @hookimpl(tryfirst=True)  # So that any plugin's decorator of the same name takes its place.
@@ -48,16 +54,43 @@ def tinyflow_before_execute(task: BaseOperator, context: Context) -> None:
         context["task_state_store"] = TaskStateStore(context.runner)
 
 
-def hook_class(conn_type: str) -> Any:
+class ConnectionHookSpecs:
+    """The plugin hook by which `Connection.get_hook` reaches the connection hooks, which are built on it."""
+
+    @_hookspec(firstresult=True)
+    def tinyflow_hook_class(self, conn_type: str, prefer_bundled: bool) -> Any:
+        """A provider's or the bundled connection hook class for a type of connection, or None. Bundled plugins only."""
+
+
+@hookimpl
+def tinyflow_register(manager: pluggy.PluginManager) -> None:
+    manager.add_hookspecs(ConnectionHookSpecs)
+
+
+@hookimpl
+def tinyflow_hook_class(conn_type: str, prefer_bundled: bool) -> Any:
+    """A provider's class comes first unless `prefer_bundled`, because it is the one that Airflow's DAGs expect."""
+    from tinyflow_hooks import hook_class as bundled_hook_class
+
+    if prefer_bundled:
+        return bundled_hook_class(conn_type) or _provider_hook_class(conn_type)
+    return _provider_hook_class(conn_type) or bundled_hook_class(conn_type)
+
+
+def _provider_hook_class(conn_type: str) -> Any:
     """The connection hook class that an installed provider has for this type of connection, or None."""
-    from tinyflow_plugins.providers.catalog import provider_of
+    from tinyflow_plugins.airflow_compat.provider_catalog import provider_of
     from tinyflow_plugins.providers.registry import ProvidersManager
 
-    if found := ProvidersManager().hooks.get(conn_type):
+    found = ProvidersManager().hooks.get(conn_type)
+    if found:
         return found.load()
+    provider = provider_of(conn_type)
+    runner = current_client().runner
+    if not provider or not runner or runner.ended_at:
+        return None
     # The operators of common-sql would refuse a bundled connection hook, and blame a provider's age for it.
-    runner, name = current_client().runner, provider_of(conn_type)
-    if name and runner and not runner.ended_at and _derives_from(runner.task, "airflow.providers.common.sql."):
-        advice = f"Install it with: tinyflow providers install {name}"
+    if _derives_from(runner.task, "airflow.providers.common.sql."):
+        advice = f"Install it with: tinyflow providers install {provider}"
         raise AirflowException(f"{runner.task.task_type} needs the provider for {conn_type} connections. {advice}")
     return None

@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tinyflow import AirflowException, BaseOperator, Context, Json
 from tinyflow_plugins.operators.python import finish
@@ -70,7 +70,7 @@ class BaseAsyncOperator(BaseOperator):
 
 
 class ResumeDecision(NamedTuple):
-    action: str  # "submit", "reconnect" or "already_succeeded".
+    action: Literal["submit", "reconnect", "already_succeeded"]
     external_id: Json = None
     status: str | None = None
 
@@ -89,14 +89,18 @@ class ResumableJobMixin:
         self.durable = durable
 
     def get_resume_decision(self: Any, context: Context) -> ResumeDecision:
-        job = context["task_state_store"].get(self.external_id_key) if self.durable else None
+        if not self.durable:
+            return ResumeDecision("submit")
+        job = context["task_state_store"].get(self.external_id_key)
         if job is None:
             return ResumeDecision("submit")
         status = self.get_job_status(job, context)
         self.log.info("An earlier try started the job %s. Its status is %s.", job, status)
         if self.is_job_active(status):
             return ResumeDecision("reconnect", job, status)
-        return ResumeDecision("already_succeeded" if self.is_job_succeeded(status) else "submit", job, status)
+        if self.is_job_succeeded(status):
+            return ResumeDecision("already_succeeded", job, status)
+        return ResumeDecision("submit", job, status)
 
     def persist_job_id(self, context: Context, external_id: Json) -> None:
         if self.durable and external_id is not None:
@@ -107,6 +111,7 @@ class ResumableJobMixin:
         if action == "reconnect":  # By Airflow's contract, the result then comes from the wait.
             return self.poll_until_complete(job, context)
         if action == "submit":
-            self.persist_job_id(context, job := self.submit_job(context))
+            job = self.submit_job(context)
+            self.persist_job_id(context, job)
             self.poll_until_complete(job, context)
         return self.get_job_result(job, context)

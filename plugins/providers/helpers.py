@@ -22,27 +22,31 @@ def is_arg_set(value: Any) -> bool:
     return not isinstance(value, ArgNotSet)
 
 
-def to_boolean(text: str | None) -> bool:
-    return (text or "").strip().lower() in ("true", "t", "yes", "y", "on", "1")
-
-
 def exactly_one(*values: Any) -> bool:
-    return sum(map(bool, values)) == 1
+    given = [value for value in values if value]
+    return len(given) == 1
 
 
 def at_most_one(*values: Any) -> bool:
-    return sum(is_arg_set(value) and bool(value) for value in values) <= 1
+    given = [value for value in values if is_arg_set(value) and value]
+    return len(given) <= 1
 
 
 def prune_dict(val: Any, mode: str = "strict") -> Any:
     """Nested dicts and lists without None, or in the mode "truthy" without anything false."""
     if mode not in ("strict", "truthy"):
         raise ValueError(f"Bad mode {mode!r}. Use 'strict' or 'truthy'.")
-    if not isinstance(val, dict | list):
-        return val
-    pruned = {key: prune_dict(part, mode) for key, part in (val.items() if isinstance(val, dict) else enumerate(val))}
-    kept = {key: part for key, part in pruned.items() if (part if mode == "truthy" else part is not None)}
-    return kept if isinstance(val, dict) else list(kept.values())
+
+    def is_empty(value: Any) -> bool:
+        return not value if mode == "truthy" else value is None
+
+    if isinstance(val, dict):
+        entries = {key: prune_dict(value, mode) for key, value in val.items()}
+        return {key: value for key, value in entries.items() if not is_empty(value)}
+    if isinstance(val, list):
+        items = [prune_dict(value, mode) for value in val]
+        return [value for value in items if not is_empty(value)]
+    return val
 
 
 def as_flattened_list(iterable: Iterable[Iterable[T]]) -> list[T]:

@@ -49,16 +49,21 @@ class BigQueryExecuteQueryOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.sql, self.destination_dataset_table, self.query_params = sql, destination_dataset_table, query_params
-        self.labels, self.api_resource_configs, self.location = labels, api_resource_configs, location
-        self.gcp_conn_id, self.impersonation_chain = bigquery_conn_id or gcp_conn_id, impersonation_chain
+        self.sql = sql
+        self.destination_dataset_table = destination_dataset_table
+        self.query_params = query_params
+        self.labels = labels
+        self.api_resource_configs = api_resource_configs
+        self.location = location
+        self.gcp_conn_id = bigquery_conn_id or gcp_conn_id
+        self.impersonation_chain = impersonation_chain
         self._query = {
             "useLegacySql": use_legacy_sql,
             "priority": priority,
             "userDefinedFunctionResources": udf_config,
             "maximumBillingTier": maximum_billing_tier,
             "maximumBytesBilled": None if maximum_bytes_billed is None else str(int(maximum_bytes_billed)),
-            "schemaUpdateOptions": list(schema_update_options or ()) or None,
+            "schemaUpdateOptions": list(schema_update_options) if schema_update_options else None,
             "timePartitioning": {"type": "DAY", **time_partitioning} if time_partitioning else None,
             "clustering": {"fields": list(cluster_fields)} if cluster_fields else None,
             "destinationEncryptionConfiguration": encryption_configuration,
@@ -92,7 +97,11 @@ class BigQueryExecuteQueryOperator(BaseOperator):
         hook = BigQueryHook(
             gcp_conn_id=self.gcp_conn_id, location=self.location, impersonation_chain=self.impersonation_chain
         )
-        ids = self._run(self.sql, hook) if isinstance(self.sql, str) else [self._run(sql, hook) for sql in self.sql]
+        ids: str | list[str]
+        if isinstance(self.sql, str):
+            ids = self._run(self.sql, hook)
+        else:
+            ids = [self._run(statement, hook) for statement in self.sql]
         context["ti"].xcom_push("job_id", ids)
         return ids
 

@@ -27,12 +27,12 @@ def _expand(client: Any, pattern: str) -> list[str]:
     if not any(mark in pattern for mark in "*?["):
         return [pattern]
     parent, name = posixpath.split(pattern.rstrip("/"))
-    return [
-        path
-        for folder in _expand(client, parent or ".")
-        for path in _list(client, folder)
-        if path != folder and fnmatch.fnmatchcase(posixpath.basename(path), name)
-    ]
+    matches = []
+    for folder in _expand(client, parent or "."):
+        for path in _list(client, folder):
+            if path != folder and fnmatch.fnmatchcase(posixpath.basename(path), name):
+                matches.append(path)
+    return matches
 
 
 class HdfsSensor(BaseSensorOperator):
@@ -51,14 +51,22 @@ class HdfsSensor(BaseSensorOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.filepath, self.hdfs_conn_id, self.file_size = filepath, hdfs_conn_id, file_size
-        self.ignored_ext, self.ignore_copying = ["_COPYING_"] if ignored_ext is None else ignored_ext, ignore_copying
+        self.filepath = filepath
+        self.hdfs_conn_id = hdfs_conn_id
+        self.file_size = file_size
+        self.ignored_ext = ["_COPYING_"] if ignored_ext is None else ignored_ext
+        self.ignore_copying = ignore_copying
 
     def poke(self, context: Context) -> bool:
         client = WebHDFSHook(self.hdfs_conn_id).get_conn()
-        unfinished = tuple(f".{extension}" for extension in self.ignored_ext if self.ignore_copying)
-        return any(
-            not path.endswith(unfinished) and status["length"] >= (self.file_size or 0) * 2**20
-            for match in _expand(client, self.filepath)
-            for path, status in _list(client, match).items()
-        )
+        for match in _expand(client, self.filepath):
+            for path, status in _list(client, match).items():
+                if self._is_ready(path, status):
+                    return True
+        return False
+
+    def _is_ready(self, path: str, status: dict[str, Any]) -> bool:
+        if self.ignore_copying and any(path.endswith(f".{extension}") for extension in self.ignored_ext):
+            return False
+        least_bytes = (self.file_size or 0) * 2**20
+        return bool(status["length"] >= least_bytes)

@@ -24,7 +24,8 @@ class PostgresOperator(SQLExecuteQueryOperator):
             setting = re.sub(r"[\\\s]", r"\\\g<0>", f"{name}={value}")  # libpq splits its options at bare spaces.
             hook_params["options"] = f"{hook_params.get('options', '')} -c {setting}".lstrip()
         super().__init__(conn_id=postgres_conn_id, hook_params=hook_params, **kwargs)
-        self.postgres_conn_id, self.runtime_parameters = postgres_conn_id, runtime_parameters
+        self.postgres_conn_id = postgres_conn_id
+        self.runtime_parameters = runtime_parameters
 
 
 class MySqlOperator(SQLExecuteQueryOperator):

@@ -18,9 +18,14 @@ AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
 
 def context_to_airflow_vars(context: Context, in_env_var_format: bool = False) -> dict[str, str]:
     """Which try this is, as environment variables or as Hive's settings."""
-    values, form = context["ti"].runner.environment(), "env_var_format" if in_env_var_format else "default"
-    names = AIRFLOW_VAR_NAME_FORMAT_MAPPING.values()
-    return {name[form]: values[name["env_var_format"]] for name in names if name["env_var_format"] in values}
+    environment = context["ti"].runner.environment()
+    form = "env_var_format" if in_env_var_format else "default"
+    values = {}
+    for names in AIRFLOW_VAR_NAME_FORMAT_MAPPING.values():
+        variable = names["env_var_format"]
+        if variable in environment:
+            values[names[form]] = environment[variable]
+    return values
 
 
 def context_merge(context: MutableMapping[str, Any], *args: Any, **kwargs: Any) -> None:
@@ -40,7 +45,7 @@ def timeout(seconds: float = 1, error_message: str = "Timeout") -> Iterator[None
         raise AirflowTaskTimeout(error_message)
 
     outer, interval = signal.getitimer(signal.ITIMER_REAL)
-    if 0 < outer <= seconds:
+    if 0 < outer <= seconds:  # The timer that is running already ends first.
         yield
         return
     handler = signal.signal(signal.SIGALRM, expire)
@@ -48,9 +53,11 @@ def timeout(seconds: float = 1, error_message: str = "Timeout") -> Iterator[None
     try:
         yield
     finally:
-        spent = seconds - signal.setitimer(signal.ITIMER_REAL, 0)[0]
+        left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
-        signal.setitimer(signal.ITIMER_REAL, outer and outer - spent, interval)
+        if outer:
+            spent = seconds - left
+            signal.setitimer(signal.ITIMER_REAL, outer - spent, interval)
 
 
 def _discard(*args: Any, **kwargs: Any) -> None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from tinyflow_plugins.airflow_compat.table import serve
 
-_HELPERS, _BASES, _SERVICES = ".providers.helpers:", ".providers.bases:", ".providers.services:"
+_HELPERS = ".providers.helpers:"
+_BASES = ".providers.bases:"
+_SERVICES = ".providers.services:"
 
 # What providers import from Airflow's core
 serve("providers_manager", "ProvidersManager", ".providers.registry:")
@@ -17,7 +19,7 @@ serve(
 serve("utils.module_loading sdk.module_loading", "import_string iter_namespace qualname", _HELPERS)
 serve("utils.types sdk.definitions._internal.types", "ArgNotSet is_arg_set", _HELPERS)
 serve("sdk.definitions._internal.types", "SET_DURING_EXECUTION=NOTSET")
-serve("utils.strings", "to_boolean", _HELPERS)
+serve("utils.strings", "to_boolean", ".airflow_compat.legacy_helpers:")
 serve("utils.hashlib_wrapper", "md5", _HELPERS)
 serve("utils.process_utils", "patch_environ", _HELPERS)
 serve("security.utils", "get_components replace_hostname_pattern", _HELPERS)

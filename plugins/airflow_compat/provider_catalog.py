@@ -7,7 +7,7 @@ from tinyflow import did_you_mean
 PREFIX = "apache-airflow-providers-"
 ROOT = "airflow.providers"
 
-# Only these are installed by their short name, so that a slip of the finger fetches no stranger's package.
+# Only these are installed by their short name, so that a typo fetches no stranger's package.
 KNOWN = """
 airbyte akeyless alibaba amazon anthropic apache-arrow apache-beam apache-cassandra apache-drill apache-druid
 apache-flink apache-hdfs apache-hive apache-iceberg apache-impala apache-kafka apache-kylin apache-livy apache-pig
@@ -28,7 +28,9 @@ _OURS = (f"{ROOT}.standard.", f"{ROOT}.common.compat.assets.")
 
 def is_hosted(module: str) -> bool:
     """Whether a module is to come from a provider package."""
-    return module.startswith(f"{ROOT}.") and module not in NAMESPACES and not f"{module}.".startswith(_OURS)
+    if module in NAMESPACES or f"{module}.".startswith(_OURS):
+        return False
+    return module.startswith(f"{ROOT}.")
 
 
 def _short_name(module: str) -> str:
@@ -48,4 +50,7 @@ def not_installed(module: str) -> ModuleNotFoundError:
 
 def provider_of(conn_type: str) -> str | None:
     """The provider that is named after a type of connection."""
-    return next((name for name in KNOWN if name.rpartition("-")[2] == conn_type), None)
+    for name in KNOWN:
+        if name.rpartition("-")[2] == conn_type:
+            return name
+    return None
