@@ -11,9 +11,9 @@ import click
 from tinyflow import Engine, Settings, TinyflowError
 from tinyflow_plugins.cli.common import Session, note, output_option, pass_session, show, show_one
 from tinyflow_plugins.cli.secret_options import (
+    client_for,
     delete_stored,
     file_options,
-    link_to,
     read_secret,
     sources,
     warn_if_shadowed,
@@ -35,8 +35,8 @@ def connections() -> None:
 
 
 def _store(engine: Engine, given: dict[str, Connection], overwrite: bool) -> None:
-    """All of them or none. One that is stored already, just as it is given, is no clash."""
-    with engine.store.edit():
+    """Store all of these connections, or none. One that is stored already, just as it is given, is no clash."""
+    with engine.transaction():
         for conn_id, connection in given.items():
             if not overwrite and engine.get_secret("connection", conn_id) not in (None, connection.as_json()):
                 raise TinyflowError(
@@ -65,20 +65,35 @@ def _store(engine: Engine, given: dict[str, Connection], overwrite: bool) -> Non
 def add(session: Session, conn_id: str, overwrite: bool, **options: str | None) -> None:
     """Store a connection."""
     given = {name: value for name, value in options.items() if value is not None}
-    given |= {name: read_secret(given[name]) for name in given.keys() & {"uri", "as_json", "password"}}
-    if not given.keys() & {"uri", "as_json", "conn_type"} or {"uri", "as_json"} <= given.keys():
-        raise click.UsageError("Give one of --conn-uri, --conn-json and --conn-type.")
-    whole = given.pop("uri", given.pop("as_json", None))
-    fields = {} if whole is None else json.loads(Connection.parse(conn_id, whole).as_json())
-    if twice := [name for name in given if fields.get(name)]:
-        raise click.UsageError(f"The {twice[0]} is given twice: by an option of its own, and in the URI or JSON.")
-    _store(session.engine, {conn_id: checked_connection(conn_id, fields | given)}, overwrite)
+    for name in ("uri", "as_json", "password"):
+        if name in given:
+            given[name] = read_secret(given[name])
+    fields = _merge_options(conn_id, given)
+    _store(session.engine, {conn_id: checked_connection(conn_id, fields)}, overwrite)
     note(f"Connection {conn_id} is stored.")
 
 
+def _merge_options(conn_id: str, options: dict[str, str]) -> dict[str, Any]:
+    """The fields of the URI or JSON, if one is given, with those that have options of their own."""
+    whole = [options[name] for name in ("uri", "as_json") if name in options]
+    separate = {name: value for name, value in options.items() if name in FIELDS}
+    if not whole and "conn_type" in separate:
+        return separate
+    if len(whole) != 1:
+        raise click.UsageError("Give one of --conn-uri, --conn-json and --conn-type.")
+    fields: dict[str, Any] = json.loads(Connection.parse(conn_id, whole[0]).as_json())
+    for name in separate:
+        if fields.get(name):
+            raise click.UsageError(f"The {name} is given twice: by an option of its own, and in the URI or JSON.")
+    return fields | separate
+
+
 def _row(connection: Connection, settings: Settings, reveal: bool) -> dict[str, Any]:
-    row = connection.to_dict()
-    return row if reveal else hidden(row, settings) | {"password": connection.password and "***"}
+    if reveal:
+        return connection.to_dict()
+    row: dict[str, Any] = hidden(connection.to_dict(), settings)
+    row["password"] = "***" if connection.password else connection.password
+    return row
 
 
 @connections.command()
@@ -89,7 +104,7 @@ def _row(connection: Connection, settings: Settings, reveal: bool) -> dict[str, 
 @pass_session
 def get(session: Session, conn_id: str, show_values: bool, hide_sensitive: bool, output: str) -> None:
     """Show a connection as a task would find it."""
-    with link_to(session.engine).current():
+    with client_for(session.engine).current():
         row = _row(Connection.get(conn_id), session.engine.settings, show_values and not hide_sensitive)
     show_one(row, output)
 
@@ -102,20 +117,25 @@ def get(session: Session, conn_id: str, show_values: bool, hide_sensitive: bool,
 @pass_session
 def list_(session: Session, only: str | None, show_values: bool, hide_sensitive: bool, output: str) -> int:
     """List the connections in the store and the environment."""
-    rows, problems, reveal = [], {}, show_values and not hide_sensitive
-    with link_to(session.engine).current():
+    reveal = show_values and not hide_sensitive
+    rows = []
+    problems = []
+    with client_for(session.engine).current():
         for conn_id, source in sources(session.engine, "connection").items():
-            if only in (None, conn_id):
-                try:
-                    row = _row(Connection.get(conn_id), session.engine.settings, reveal)
-                except TinyflowError as error:  # Its id is still needed, to delete it.
-                    row, problems[str(error)] = Connection(conn_id).to_dict(), True
-                rows.append(row | {"source": source})
-    columns = (*_COLUMNS, *(("password", "extra") if reveal else ()), "source")
-    show(rows, output, "There are no connections. Add one with: tinyflow connections add ID --conn-uri URI", columns)
-    for problem in problems:
+            if only is not None and conn_id != only:
+                continue
+            try:
+                row = _row(Connection.get(conn_id), session.engine.settings, reveal)
+            except TinyflowError as error:
+                row = Connection(conn_id).to_dict()  # Its id is still needed, to delete it.
+                problems.append(str(error))
+            rows.append(row | {"source": source})
+    secret_columns = ("password", "extra") if reveal else ()
+    empty = "There are no connections. Add one with: tinyflow connections add ID --conn-uri URI"
+    show(rows, output, empty, (*_COLUMNS, *secret_columns, "source"))
+    for problem in dict.fromkeys(problems):
         note(f"Error: {problem}")
-    return int(bool(problems))
+    return 1 if problems else 0
 
 
 @connections.command()
@@ -135,7 +155,7 @@ def test(session: Session, conn_id: str) -> None:
     import logging
 
     logging.getLogger("airflow").addHandler(logging.NullHandler())  # What a connection hook logs here is not masked.
-    with link_to(session.engine).current():
+    with client_for(session.engine).current():
         works, message = Connection.get(conn_id).test_connection()
     if not works:
         raise TinyflowError(f"Connection {conn_id} failed its test: {message}")
@@ -148,7 +168,8 @@ def test(session: Session, conn_id: str) -> None:
 @pass_session
 def import_(session: Session, file: Path, form: str | None, overwrite: bool) -> None:
     """Store the connections in a JSON, YAML or .env file: all of them, or none."""
-    _store(session.engine, found := read_connections(file, form), overwrite)
+    found = read_connections(file, form)
+    _store(session.engine, found, overwrite)
     note(f"Imported {len(found)} connection(s).")
 
 
@@ -158,13 +179,16 @@ def import_(session: Session, file: Path, form: str | None, overwrite: bool) -> 
 @pass_session
 def export(session: Session, file: Path, form: str | None, serialization_format: str) -> None:
     """Write the stored connections, with their passwords, to a file or to "-"."""
-    engine, form = session.engine, formats.format_of(file, form)
+    engine = session.engine
+    form = formats.format_of(file, form)
     values: dict[str, Any] = {}
     for conn_id in engine.secret_keys("connection"):
         connection = Connection.parse(conn_id, engine.get_secret("connection", conn_id) or "")
-        if form == "env":
-            values[conn_id] = connection.get_uri() if serialization_format == "uri" else connection.as_json()
-        else:
+        if form != "env":
             values[conn_id] = {name: getattr(connection, name) for name in FIELDS}
+        elif serialization_format == "uri":
+            values[conn_id] = connection.get_uri()
+        else:
+            values[conn_id] = connection.as_json()
     formats.write(file, form, values)
     note(f"Exported {len(values)} connection(s), with their passwords in the clear.")

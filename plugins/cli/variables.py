@@ -11,16 +11,16 @@ import click
 from tinyflow import Engine, TinyflowError, did_you_mean
 from tinyflow_plugins.cli.common import Session, note, output_option, pass_session, show
 from tinyflow_plugins.cli.secret_options import (
+    client_for,
     delete_stored,
     file_options,
-    link_to,
     read_secret,
     sources,
     warn_if_shadowed,
 )
 from tinyflow_plugins.connections import formats
 from tinyflow_plugins.connections.sensitive import hidden
-from tinyflow_plugins.connections.transfer import Described, check_name, read_variables
+from tinyflow_plugins.connections.transfer import VariableEntry, check_name, read_variables
 from tinyflow_plugins.connections.variable import DESCRIPTION, Variable
 
 
@@ -29,8 +29,8 @@ def variables() -> None:
     """Keep named values for DAGs to read, encrypted."""
 
 
-def _store(engine: Engine, given: dict[str, Described]) -> None:
-    with engine.store.edit():
+def _store(engine: Engine, given: dict[str, VariableEntry]) -> None:
+    with engine.transaction():
         for key, (value, description) in given.items():
             engine.set_secret("variable", key, value)
             if description is not None:
@@ -52,7 +52,7 @@ def _decoded(key: str, text: str) -> Any:
 @pass_session
 def get(session: Session, key: str, default: str | None, is_json: bool) -> None:
     """Print a Variable's value, even if it is a secret."""
-    with link_to(session.engine).current():
+    with client_for(session.engine).current():
         text = Variable.get(key, default)
     if text is None:
         raise TinyflowError(f"There is no Variable {key!r}.{did_you_mean(key, sources(session.engine, 'variable'))}")
@@ -70,7 +70,7 @@ def set_(session: Session, key: str, value: str, description: str | None, is_jso
     value = read_secret(value)
     if is_json:
         _decoded(key, value)
-    _store(session.engine, {check_name(key): Described(value, description)})
+    _store(session.engine, {check_name(key): VariableEntry(value, description)})
     note(f"Variable {key} is stored.")
 
 
@@ -83,10 +83,11 @@ def list_(session: Session, show_values: bool, hide_sensitive: bool, output: str
     """List the Variables in the store and the environment."""
     engine = session.engine
     rows = [{"key": key, "source": source} for key, source in sources(engine, "variable").items()]
-    with link_to(engine).current():
-        for row in rows if show_values else ():
-            value = Variable.get(row["key"])
-            row["val"] = hidden(value, engine.settings, row["key"]) if hide_sensitive else value
+    if show_values:
+        with client_for(engine).current():
+            for row in rows:
+                value = Variable.get(row["key"])
+                row["val"] = hidden(value, engine.settings, row["key"]) if hide_sensitive else value
     show(rows, output, "There are no Variables. Set one with: tinyflow variables set KEY VALUE")
 
 
@@ -95,7 +96,7 @@ def list_(session: Session, show_values: bool, hide_sensitive: bool, output: str
 @pass_session
 def delete(session: Session, key: str) -> None:
     """Delete a stored Variable."""
-    with session.engine.store.edit():
+    with session.engine.transaction():
         delete_stored(session.engine, "variable", key)
         session.engine.set_secret(DESCRIPTION, key, None)
     note(f"Variable {key} is deleted.")
@@ -115,16 +116,21 @@ def delete(session: Session, key: str) -> None:
 @pass_session
 def import_(session: Session, file: Path, form: str | None, action: str) -> None:
     """Store the Variables in a JSON, YAML or .env file: all of them, or none."""
-    engine, found = session.engine, read_variables(file, form)
-    with engine.store.edit():
+    engine = session.engine
+    found = read_variables(file, form)
+    with engine.transaction():
         existing = sorted(found.keys() & set(engine.secret_keys("variable")))
         if existing and action == "fail":
             raise TinyflowError(f"Nothing was stored, because these Variables exist: {', '.join(existing)}.")
-        for key in existing if action == "skip" else ():
-            del found[key]
+        if action == "skip":
+            for key in existing:
+                del found[key]
         _store(engine, found)
-    others = f" {'Kept' if action == 'skip' else 'Replaced'} the stored {', '.join(existing)}." if existing else ""
-    note(f"Imported {len(found)} Variable(s).{others}")
+    message = f"Imported {len(found)} Variable(s)."
+    if existing:
+        verb = "Kept" if action == "skip" else "Replaced"
+        message += f" {verb} the stored {', '.join(existing)}."
+    note(message)
 
 
 @variables.command()
@@ -132,10 +138,14 @@ def import_(session: Session, file: Path, form: str | None, action: str) -> None
 @pass_session
 def export(session: Session, file: Path, form: str | None) -> None:
     """Write the stored Variables, secrets too, to a file or to "-"."""
-    engine, form = session.engine, formats.format_of(file, form)
+    engine = session.engine
+    form = formats.format_of(file, form)
     values: dict[str, Any] = {}
     for key in engine.secret_keys("variable"):
-        found = Described(engine.get_secret("variable", key) or "", engine.get_secret(DESCRIPTION, key))
-        values[key] = found._asdict() if found.description and form != "env" else found.value
+        entry = VariableEntry(engine.get_secret("variable", key) or "", engine.get_secret(DESCRIPTION, key))
+        if entry.description and form != "env":
+            values[key] = entry._asdict()
+        else:
+            values[key] = entry.value
     formats.write(file, form, values)
     note(f"Exported {len(values)} Variable(s), in the clear.")

@@ -10,6 +10,8 @@ from tinyflow_plugins.connections.variable import Variable
 
 
 class _ByAttribute:
+    """Lets a template write `.name` for `.get("name")`."""
+
     def get(self, key: str, default: Any = NOTSET) -> Any:
         raise NotImplementedError
 

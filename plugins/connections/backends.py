@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import pkgutil
-from pathlib import Path
 from typing import Any
 
 from tinyflow import Settings, TinyflowError, current_settings, extend_module_path
@@ -30,7 +29,8 @@ class BaseSecretsBackend:
         return Connection.parse(conn_id, value)
 
     def get_connection(self, conn_id: str) -> Connection | None:
-        return self.deserialize_connection(conn_id, text) if (text := self.get_conn_value(conn_id)) else None
+        text = self.get_conn_value(conn_id)
+        return self.deserialize_connection(conn_id, text) if text else None
 
     def get_variable(self, key: str) -> str | None:
         return None
@@ -41,30 +41,35 @@ class LocalFilesystemBackend(BaseSecretsBackend):
 
     def __init__(self, variables_file_path: str | None = None, connections_file_path: str | None = None) -> None:
         home = current_settings().home
-        self.variables, self.connections = (
-            path and Path(home, path) for path in (variables_file_path, connections_file_path)
-        )
+        self.variables = home / variables_file_path if variables_file_path else None
+        self.connections = home / connections_file_path if connections_file_path else None
 
     def get_connection(self, conn_id: str) -> Connection | None:
         from tinyflow_plugins.connections.transfer import read_connections
 
-        return read_connections(self.connections).get(conn_id) if self.connections else None
+        if not self.connections:
+            return None
+        return read_connections(self.connections).get(conn_id)
 
     def get_variable(self, key: str) -> str | None:
         from tinyflow_plugins.connections.transfer import read_variables
 
-        return found.value if self.variables and (found := read_variables(self.variables).get(key)) else None
+        if not self.variables:
+            return None
+        entry = read_variables(self.variables).get(key)
+        return entry.value if entry else None
 
 
 @functools.lru_cache(8)
 def configured_backend(settings: Settings, pid: int) -> Any:
-    """One for each process, since a fork must not share its sockets."""
-    from tinyflow_plugins.airflow_compat.finder import install_airflow_names
-
+    """The backend that the settings name. Each process has its own, since a fork must not share its sockets."""
+    # A backend's module may import whatever a DAG file may, Airflow's names included.
     extend_module_path(settings)
-    install_airflow_names()
+    settings.plugins.hook.tinyflow_before_import(settings=settings)
     name = settings.get("secrets", "backend")
     try:
-        return pkgutil.resolve_name(name)(**json.loads(settings.get("secrets", "backend_kwargs", "{}")))
+        backend_class = pkgutil.resolve_name(name)
+        arguments = json.loads(settings.get("secrets", "backend_kwargs", "{}"))
+        return backend_class(**arguments)
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise TinyflowError(f"Cannot make {name} from [secrets] backend and backend_kwargs: {error}") from None

@@ -12,7 +12,9 @@ from tinyflow_plugins.connections import formats
 from tinyflow_plugins.connections.connection import Connection
 
 
-class Described(NamedTuple):
+class VariableEntry(NamedTuple):
+    """A Variable's value and description."""
+
     value: str
     description: str | None = None
 
@@ -33,7 +35,7 @@ def checked_connection(conn_id: str, given: Any) -> Connection:
     if not re.fullmatch(r"\w+([+.]\w+)*", connection.conn_type or "", re.ASCII):
         problem = f"the bad type {connection.conn_type!r}" if connection.conn_type else "no type"
         raise AirflowException(f"Connection {conn_id!r} has {problem}. Give one such as postgres, http or generic.")
-    connection.get_extra_dejson()
+    connection.get_extra_dejson()  # This raises unless the extra is a JSON object.
     return connection
 
 
@@ -44,7 +46,8 @@ def _entries(path: Path, found: Any, example: str) -> dict[str, Any]:
 
 
 def read_connections(path: Path, given_format: str | None = None) -> dict[str, Connection]:
-    found = _entries(path, formats.read(path, given_format, "CONN", 2), '{"shop": "postgres://host/shop"}')
+    content = formats.read(path, given_format, "CONN", text_depth=2)
+    found = _entries(path, content, example='{"shop": "postgres://host/shop"}')
     try:
         return {conn_id: checked_connection(conn_id, given) for conn_id, given in found.items()}
     except AirflowException as error:
@@ -52,16 +55,22 @@ def read_connections(path: Path, given_format: str | None = None) -> dict[str, C
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, indent=2, ensure_ascii=False, default=str)
 
 
-def _described(given: Any) -> Described:
-    """Airflow writes a Variable that has a description as a mapping with just these two keys."""
-    if isinstance(given, dict) and given.keys() == {"value", "description"}:
-        return Described(_as_text(given["value"]), given["description"] and _as_text(given["description"]))
-    return Described(_as_text(given))
+def _variable_entry(given: Any) -> VariableEntry:
+    # Airflow writes a Variable that has a description as a mapping with just these two keys.
+    if not isinstance(given, dict) or given.keys() != {"value", "description"}:
+        return VariableEntry(_as_text(given))
+    description = given["description"]
+    if description:
+        description = _as_text(description)
+    return VariableEntry(_as_text(given["value"]), description)
 
 
-def read_variables(path: Path, given_format: str | None = None) -> dict[str, Described]:
-    found = _entries(path, formats.read(path, given_format, "VAR", 1), '{"region": "north"}')
-    return {check_name(key): _described(given) for key, given in found.items()}
+def read_variables(path: Path, given_format: str | None = None) -> dict[str, VariableEntry]:
+    content = formats.read(path, given_format, "VAR", text_depth=1)
+    found = _entries(path, content, example='{"region": "north"}')
+    return {check_name(key): _variable_entry(given) for key, given in found.items()}

@@ -22,29 +22,37 @@ class Variable:
     def get(cls, key: str, default_var: Any = NOTSET, deserialize_json: bool = False, *, default: Any = NOTSET) -> Any:
         client = current_client()
         text = client.settings.plugins.hook.tinyflow_variable(key=key)
-        if text is None and (text := client.request("secret_get", kind="variable", key=key)) is None:
-            if default is NOTSET and default_var is NOTSET:
-                raise cls.missing(key)
-            return default_var if default is NOTSET else default
-        mask_sensitive(text := str(text), key)
+        if text is None:
+            text = client.request("secret_get", kind="variable", key=key)
+        if text is None:
+            if default is not NOTSET:
+                return default
+            if default_var is not NOTSET:
+                return default_var
+            raise cls.missing(key)
+        text = str(text)
+        mask_sensitive(text, key)
         return json.loads(text) if deserialize_json else text
 
     @classmethod
     def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
-        mask_sensitive(text := json.dumps(value, indent=2) if serialize_json else str(value), key)
+        text = json.dumps(value, indent=2) if serialize_json else str(value)
+        mask_sensitive(text, key)
         current_client().request("secret_set", kind="variable", key=key, value=text)
         if description is not None:
             current_client().request("secret_set", kind=DESCRIPTION, key=key, value=description or None)
 
     @classmethod
     def setdefault(cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False) -> Any:
-        if (value := cls.get(key, None, deserialize_json)) is None:
-            cls.set(key, value := default, description, deserialize_json)
-        return value
+        value = cls.get(key, None, deserialize_json)
+        if value is not None:
+            return value
+        cls.set(key, default, description, deserialize_json)
+        return default
 
     @classmethod
     def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:
-        cls.get(key)
+        cls.get(key)  # This raises if there is none to update.
         cls.set(key, value, serialize_json=serialize_json)
 
     @classmethod
