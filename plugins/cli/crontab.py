@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 import click
 
@@ -50,39 +51,56 @@ def import_(
 
     The crontab is left as it is. FILE may be - for standard input.
     """
-    settings, source = Settings(), {None: "your crontab", "-": "standard input"}.get(file, str(file))
+    settings = Settings()
+    source = _describe_source(file)
     target = dags_folder(settings) / _file_name(file, name)
     if target.exists() and not dry_run:
         raise TinyflowError(f"{target} exists, and is never overwritten. Edit it, remove it, or choose another --name.")
     jobs, refusals = _parse(_read(file, source), file, system)
-    known = session.discovered.dags() if not dry_run and settings.home.exists() else []
+    known: list[DagRecord] = []
+    if not dry_run and settings.home.exists():
+        known = session.discovered.dags()
     named = name_jobs(jobs, {dag.dag_id for dag in known})
     if named and not dry_run:
         _install(session, settings, target, named, source)
     if named and dry_run and output in ("table", "plain"):
         click.echo(render(named, source))
     _show_jobs(named, output)
-    for job in jobs:
-        for warning in _warnings(job, known):
-            note(printable(f"Warning, line {job.line}: {warning}"))
-    for refusal in refusals:
-        note(f"Not taken, line {refusal.line}: {printable(refusal.text[:200])}\n  {printable(refusal.reason[:400])}")
+    _report_problems(jobs, refusals, known)
     if not named:
         raise TinyflowError(f"There is no job to import in {source}, so nothing was written.")
     if dry_run:
         note(f"Nothing was written. Without --dry-run, this goes to {target}.")
     else:
         note(f"Wrote {len(named)} job(s) to {target}.\n{_next_steps(file, bool(refusals), settings.home)}")
-    return int(bool(refusals))
+    return 1 if refusals else 0
+
+
+def _describe_source(file: str | None) -> str:
+    if file is None:
+        return "your crontab"
+    return "standard input" if file == "-" else file
 
 
 def _file_name(file: str | None, name: str | None) -> str:
-    stem = to_name(name.removesuffix(".py") if name else Path(file or "").stem)
-    return f"{stem}.py" if stem and (name or "crontab" in stem) else f"crontab_{stem}".rstrip("_") + ".py"
+    """The name of the DAG file: the one given, or else the crontab's own with "crontab" in it."""
+    if name:
+        stem = to_name(name.removesuffix(".py"))
+    else:
+        stem = to_name(Path(file or "").stem)
+        if "crontab" not in stem:
+            stem = f"crontab_{stem}".rstrip("_")
+    return f"{stem or 'crontab'}.py"
+
+
+def _open(file: str | None) -> IO[bytes]:
+    if file:
+        return click.open_file(file, "rb")
+    return io.BytesIO(_own_crontab())
 
 
 def _read(file: str | None, source: str) -> str:
-    with explained(f"read {source}"), click.open_file(file, "rb") if file else io.BytesIO(_own_crontab()) as stream:
+    with explained(f"read {source}"), _open(file) as stream:
         data = stream.read(_LARGEST + 1)
     if len(data) > _LARGEST:
         raise TinyflowError(f"{source} has over {_LARGEST:,} bytes, which is too much for a crontab. Split it.")
@@ -102,55 +120,90 @@ def _own_crontab() -> bytes:
     return listed.stdout
 
 
-def _parse(text: str, file: str | None, system: bool | None) -> tuple[list[Job], list[Refusal]]:
+def _is_system_crontab(file: str | None) -> bool:
     path = Path(file or "-").absolute()
-    by_place = path.parent.name == "cron.d" or path.parts[-2:] == ("etc", "crontab")
-    lines = list(read_crontab(text, by_place if system is None else system))
+    return path.parent.name == "cron.d" or path.parts[-2:] == ("etc", "crontab")
+
+
+def _parse(text: str, file: str | None, system: bool | None) -> tuple[list[Job], list[Refusal]]:
+    has_users = _is_system_crontab(file) if system is None else system
+    lines = list(read_crontab(text, has_users))
     jobs = [line for line in lines if isinstance(line, Job)]
+    refusals = [line for line in lines if isinstance(line, Refusal)]
     if system is None and file and jobs and all(map(_starts_with_user, jobs)):
         raise TinyflowError(
             f"Each command starts with a user's name, as on line {jobs[0].line}. "
             "Pass --system if this is a system crontab, or else --no-system."
         )
-    return jobs, [line for line in lines if isinstance(line, Refusal)]
+    return jobs, refusals
 
 
 def _starts_with_user(job: Job) -> bool:
+    """Whether the command's first word is the name of a user, and not also that of a program."""
+    if job.user:
+        return False
     try:
         word = pwd.getpwnam(job.command.split()[0]).pw_name
     except (KeyError, IndexError):
         return False
-    return not job.user and word in missing_programs(word, cron_environment(account_of(None), job.env))
+    return word in missing_programs(word, cron_environment(account_of(None), job.env))
 
 
 def _install(session: Session, settings: Settings, target: Path, jobs: Mapping[str, Job], source: str) -> None:
     make_home(settings)
-    for dag_id in (dag_id for dag_id, job in jobs.items() if job.schedule.lower() == REBOOT):
-        wait_for_next_boot(session.engine, dag_id)  # Cron has run it for this one.
+    for dag_id, job in jobs.items():
+        if job.schedule.lower() == REBOOT:
+            wait_for_next_boot(session.engine, dag_id)  # Cron has run it for this boot.
     with explained(f"write {target}"):
         create_private(target, render(jobs, source))
-    (engine := session.engine).discover()
-    if not jobs.keys() <= {dag.dag_id for dag in engine.dags()}:
+    engine = session.engine
+    engine.discover()
+    loaded = {dag.dag_id for dag in engine.dags()}
+    if not loaded.issuperset(jobs):
         cause = engine.import_errors().get(str(target), "An .airflowignore leaves it out; change that or its name.")
         raise TinyflowError(f"{target} was written, but its jobs did not load, so keep them in cron.\n{cause}")
 
 
 def _next_times(job: Job) -> Iterator[datetime]:
-    if isinstance(timetable := timetable_for(job.schedule, job.timezone), TickTimetable):
-        moment = datetime.now(UTC)
-        for _ in range(_TIMES_SHOWN):
-            yield (moment := timetable.ticks.after(moment)).astimezone(to_zone(job.timezone))
+    timetable = timetable_for(job.schedule, job.timezone)
+    if not isinstance(timetable, TickTimetable):
+        return
+    moment = datetime.now(UTC)
+    for _ in range(_TIMES_SHOWN):
+        moment = timetable.ticks.after(moment)
+        yield moment.astimezone(to_zone(job.timezone))
+
+
+def _list_times(times: Sequence[datetime]) -> str:
+    if not times:
+        return "at the next boot"
+    return "\n".join(f"{moment:%a %Y-%m-%d %H:%M %Z}" for moment in times)
 
 
 def _show_jobs(jobs: Mapping[str, Job], output: str) -> None:
     rows = []
     for dag_id, job in jobs.items():
         times = list(_next_times(job))
-        listed = "\n".join(f"{moment:%a %Y-%m-%d %H:%M %Z}" for moment in times) or "at the next boot"
-        row = {"line": job.line, "dag_id": dag_id, "schedule": job.schedule, "command": job.command}
-        row |= {"stdin": job.stdin or "", "env": job.env, "user": job.user}
-        rows.append(row | {"next_times": times if output in ("json", "yaml") else listed})
+        row = {
+            "line": job.line,
+            "dag_id": dag_id,
+            "schedule": job.schedule,
+            "command": job.command,
+            "stdin": job.stdin or "",
+            "env": job.env,
+            "user": job.user,
+            "next_times": times if output in ("json", "yaml") else _list_times(times),
+        }
+        rows.append(row)
     show(rows, output, columns=("line", "dag_id", "schedule", "next_times"))
+
+
+def _report_problems(jobs: Sequence[Job], refusals: Sequence[Refusal], known: Sequence[DagRecord]) -> None:
+    for job in jobs:
+        for warning in _warnings(job, known):
+            note(printable(f"Warning, line {job.line}: {warning}"))
+    for refusal in refusals:
+        note(f"Not taken, line {refusal.line}: {printable(refusal.text[:200])}\n  {printable(refusal.reason[:400])}")
 
 
 def _warnings(job: Job, known: Sequence[DagRecord]) -> Iterator[str]:
@@ -161,19 +214,21 @@ def _warnings(job: Job, known: Sequence[DagRecord]) -> Iterator[str]:
         if "/" in program:
             yield f"{program} does not exist or is not executable."
         else:
-            found = f" Yours is {path}." if (path := shutil.which(program)) else ""
+            path = shutil.which(program)
+            found = f" Yours is {path}." if path else ""
             yield f"{program} is not on the job's PATH, {env['PATH']}.{found}"
     if "RANDOM_DELAY" in env:
         yield "RANDOM_DELAY has no effect, as in Debian's cron. The job starts on time."
     for dag in known:
-        if (dag.details["schedule"], dag.details["description"]) == (job.schedule, printable(job.command)):
+        if dag.details["schedule"] == job.schedule and dag.details["description"] == printable(job.command):
             yield f"the DAG {dag.dag_id} already runs this command at these times. Remove one of the two."
 
 
 def _next_steps(file: str | None, some_refused: bool, home: Path) -> str:
     where = "wherever cron reads them" if file else "with `crontab -e`"
+    exception = " Leave the lines that were not taken." if some_refused else ""
     return (
         "Cron still runs these jobs too. So that none runs twice:\n"
-        f"  1. Comment them out {where}.{' Leave the lines that were not taken.' * some_refused}\n"
+        f"  1. Comment them out {where}.{exception}\n"
         f"  2. Start the scheduler, unless it is running: {command_for(home)} service install"
     )

@@ -19,6 +19,11 @@ _RETENTION = f"""\
 # Runs and their logs are deleted after this many days. Remove the line to keep them for ever.
 days = {_DAYS}
 """
+_RETENTION_COMMENTED_OUT = f"""\
+[retention]
+# Runs and their logs are deleted after this many days. Leave it out to keep them for ever.
+# days = {_DAYS}
+"""
 
 
 @contextmanager
@@ -38,37 +43,44 @@ def create_private(path: Path, text: str, append: bool = False) -> None:
 
 
 def dags_folder(settings: Settings) -> Path:
-    if not (folder := settings.folder("dags_folder")):
+    folder = settings.folder("dags_folder")
+    if not folder:
         raise TinyflowError(f"{settings.database} is a file, and this needs a home. Name a folder instead.")
     return folder
 
 
 def make_home(settings: Settings) -> None:
     """Add what a home lacks, and say what that means for its history."""
-    config = settings.home / "tinyflow.cfg"
     with explained(f"make a home in {settings.home}"):
         for folder in (dags_folder(settings).parent, dags_folder(settings)):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         with Engine(settings) as engine:
             has_history = bool(engine.runs(limit=1))
-        text = config.read_text("utf-8-sig") if config.exists() else ""
-        if "[retention]" in text.lower() or any(section == "retention" for section, _ in settings.options()):
-            return
-        if has_history:  # Nobody has asked for that to be deleted.
-            section = _RETENTION.replace("\ndays", "\n# days").replace("Remove the line", "Leave it out")
-            outcome = f"This home has runs already, so all are kept. To keep {_DAYS} days, uncomment days in {config}."
-        else:
-            section, outcome = _RETENTION, f"Runs are kept for {_DAYS} days. To change that, edit {config}."
-        create_private(config, "\n\n" * bool(text) + section, append=True)
-    note(outcome)
+        message = _add_retention_section(settings, has_history)
+    if message:
+        note(message)
+
+
+def _add_retention_section(settings: Settings, has_history: bool) -> str | None:
+    """Add `[retention]` to the configuration unless it has one, and give what the user should be told of that."""
+    config = settings.home / "tinyflow.cfg"
+    text = config.read_text("utf-8-sig") if config.exists() else ""
+    if "[retention]" in text.lower() or any(section == "retention" for section, _ in settings.options()):
+        return None
+    gap = "\n\n" if text else ""
+    if has_history:  # Nobody has asked for that to be deleted.
+        create_private(config, gap + _RETENTION_COMMENTED_OUT, append=True)
+        return f"This home has runs already, so all are kept. To keep {_DAYS} days, uncomment days in {config}."
+    create_private(config, gap + _RETENTION, append=True)
+    return f"Runs are kept for {_DAYS} days. To change that, edit {config}."
 
 
 def command_for(home: Path) -> str:
     """How to call tinyflow so that it finds this home."""
     by_option = click.get_current_context().find_root().params.get("home")
-    return (
-        "tinyflow" if find_home().absolute() == home and not by_option else f"tinyflow --home {shlex.quote(str(home))}"
-    )
+    if find_home().absolute() == home and not by_option:
+        return "tinyflow"
+    return f"tinyflow --home {shlex.quote(str(home))}"
 
 
 @click.command()

@@ -50,23 +50,19 @@ def install(only_print: bool, no_start: bool, force: bool, name: str, manager: s
     settings = Settings()
     wanted = _describe(MANAGERS[manager], name, settings)
     if only_print:
-        return click.echo(wanted.text(), nl=False)
+        click.echo(wanted.text(), nl=False)
+        return
     if not dags_folder(settings).is_dir():
         raise TinyflowError(f"{dags_folder(settings)} does not exist. Make a home first: tinyflow init")
     existed = _write(wanted, force)
     note(f"Wrote {wanted.path}, for the home {settings.home}.")
-    if local := sorted(
-        variable for variable in os.environ if re.match("(TINYFLOW|AIRFLOW)(__|_VAR_|_CONN_)", variable)
-    ):
-        note(f"The service does not get this shell's {', '.join(local)}. Keep what it needs in the home.")
-    steps = " && ".join(map(shlex.join, wanted.start_commands()))
+    _warn_of_shell_settings()
     if no_start:
-        return note(f"Start it with: {steps}")
+        note(f"Start it with: {_start_line(wanted)}")
+        return
     if existed:
-        _problem_with(wanted.stop_command())  # There is one if it was not running, which is as good.
-    for command in wanted.start_commands():
-        if problem := _problem_with(command):
-            raise TinyflowError(f"The service was not started. {problem}\nOnce that is put right, run: {steps}")
+        _run_manager(wanted.stop_command())  # This fails if it was not running, which is as good.
+    _start(wanted)
     note(f"The scheduler is running.\n{wanted.advice()}")
 
 
@@ -75,43 +71,76 @@ def install(only_print: bool, no_start: bool, force: bool, name: str, manager: s
 @manager_option
 def uninstall(name: str, manager: str) -> None:
     """Stop the service and remove it. Running tasks go on, and the home is left as it is."""
-    if not (installed := MANAGERS[manager](name)).path.exists():
+    installed = MANAGERS[manager](name)
+    if not installed.path.exists():
         raise TinyflowError(f"There is no {installed.path}. If the service has another name, pass --name.")
-    if problem := _problem_with(installed.stop_command()):
+    problem = _run_manager(installed.stop_command())
+    if problem:
         note(f"The service was not stopped, and may not have been running. {problem}")
     with explained(f"remove {installed.path}"):
         installed.path.unlink()
     note(f"Removed {installed.path}.")
 
 
-def _describe(kind: type[Service], name: str, settings: Settings) -> Service:
-    dags_folder(settings)
+def _tinyflow_command() -> list[str]:
+    """How the service is to start tinyflow: by the script that runs now, if this is it."""
     script = os.path.abspath(sys.argv[0])
-    by_script = os.path.basename(script) == "tinyflow" and os.access(script, os.X_OK)
-    program = [script] if by_script else [sys.executable, "-P", "-c", "import sys, tinyflow; sys.exit(tinyflow.main())"]
+    if os.path.basename(script) == "tinyflow" and os.access(script, os.X_OK):
+        return [script]
+    return [sys.executable, "-P", "-c", "import sys, tinyflow; sys.exit(tinyflow.main())"]
+
+
+def _describe(kind: type[Service], name: str, settings: Settings) -> Service:
+    dags_folder(settings)  # This raises for a database file that has no home.
+    command = [*_tinyflow_command(), "--home", str(settings.home), "scheduler"]
     # Tasks then find the programs, and the time zone, that they find when run from this shell.
-    env = {"PATH": os.defpath} | {name: os.environ[name] for name in ("PATH", "TZ") if name in os.environ}
-    command = [*program, "--home", str(settings.home), "scheduler"]
-    for text in (text for text in (*command, *env.values()) if not text.isprintable()):
-        raise TinyflowError(f"A service cannot be given {text!r}, which has a control character. Rename it.")
+    env = {"PATH": os.environ.get("PATH", os.defpath)}
+    if "TZ" in os.environ:
+        env["TZ"] = os.environ["TZ"]
+    for text in (*command, *env.values()):
+        if not text.isprintable():
+            raise TinyflowError(f"A service cannot be given {text!r}, which has a control character. Rename it.")
     return kind(name, settings.home, command, env)
 
 
 def _write(wanted: Service, force: bool) -> bool:
-    """True if there was such a file already."""
-    text, path = wanted.text().encode(), wanted.path
+    """Write the service's file. True if there was one already."""
+    text = wanted.text().encode()
+    path = wanted.path
     with explained(f"write {path}"):
-        if (existed := path.exists()) and path.read_bytes() != text and not force:
+        existed = path.exists()
+        if existed and path.read_bytes() != text and not force:
             raise TinyflowError(f"{path} exists and differs. Replace it with --force, or choose another --name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text)
     return existed
 
 
-def _problem_with(command: Sequence[str]) -> str | None:
+def _warn_of_shell_settings() -> None:
+    variables = sorted(name for name in os.environ if re.match("(TINYFLOW|AIRFLOW)(__|_VAR_|_CONN_)", name))
+    if variables:
+        note(f"The service does not get this shell's {', '.join(variables)}. Keep what it needs in the home.")
+
+
+def _start_line(wanted: Service) -> str:
+    """The shell line with which the user can start the service."""
+    return " && ".join(map(shlex.join, wanted.start_commands()))
+
+
+def _start(wanted: Service) -> None:
+    for command in wanted.start_commands():
+        problem = _run_manager(command)
+        if problem:
+            advice = f"Once that is put right, run: {_start_line(wanted)}"
+            raise TinyflowError(f"The service was not started. {problem}\n{advice}")
+
+
+def _run_manager(command: Sequence[str]) -> str | None:
     """Run a service manager's command, and give what went wrong, if anything."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:
         return f"Cannot run {command[0]}: {error.strerror}."
-    return f"`{shlex.join(command)}` says: {done.stderr.strip()}" if done.returncode else None
+    if done.returncode:
+        return f"`{shlex.join(command)}` says: {done.stderr.strip()}"
+    return None

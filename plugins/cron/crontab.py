@@ -10,13 +10,15 @@ from tinyflow import AirflowException, to_zone
 from tinyflow_plugins.cron.environment import account_of
 from tinyflow_plugins.cron.timetable import timetable_for
 
-_SETTING = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="']+))[ \t]*=[ \t]*(.*?)[ \t]*""")
+_SETTING = re.compile(r"""(?P<name>"[^"=]+"|'[^'=]+'|[^\s="']+)[ \t]*=[ \t]*(?P<value>.*?)[ \t]*""")
 _SCHEDULE = r"(?P<schedule>@[^ \t]*|[^ \t]+(?:[ \t]+[^ \t]+){4})[ \t]+"
 _JOB = re.compile(_SCHEDULE + r"(?P<user>)(?P<rest>[^ \t].*)")
 _SYSTEM_JOB = re.compile(_SCHEDULE + r"(?P<user>[^ \t]+)[ \t](?P<rest>[ \t]*[^ \t].*)")
 
 
 class Job(NamedTuple):
+    """A line of a crontab that runs a command."""
+
     line: int
     schedule: str
     command: str
@@ -31,6 +33,8 @@ class Job(NamedTuple):
 
 
 class Refusal(NamedTuple):
+    """A line of a crontab that cannot be imported."""
+
     line: int
     text: str
     reason: str
@@ -40,18 +44,25 @@ def read_crontab(text: str, system: bool = False) -> Iterator[Job | Refusal]:
     """Each job, and each line that cannot be taken. In the `system` format a user stands before the command."""
     env: dict[str, str] = {}
     comments: list[str] = []
-    for number, line in enumerate((line.lstrip(" \t") for line in text.split("\n")), 1):
+    for number, indented in enumerate(text.split("\n"), 1):
+        line = indented.lstrip(" \t")
         if line.startswith("#"):
             comments.append(line.rstrip())
             continue
+        setting = _SETTING.fullmatch(line)
         try:
-            if setting := _SETTING.fullmatch(line):
-                env = env | {setting[1] or setting[2] or setting[3]: _unquote(setting[4])}
+            if setting:
+                # A new dict, because the jobs above keep the old one.
+                env = env | {_setting_name(setting["name"]): _unquote(setting["value"])}
             elif line.strip():
                 yield _job(number, line, env, comments, system)
         except AirflowException as error:
             yield Refusal(number, line, str(error))
         comments = []
+
+
+def _setting_name(text: str) -> str:
+    return text[1:-1] if text.startswith(("'", '"')) else text
 
 
 def _unquote(value: str) -> str:
@@ -64,23 +75,41 @@ def _unquote(value: str) -> str:
 
 
 def _job(number: int, line: str, env: dict[str, str], comments: list[str], system: bool) -> Job:
-    if not (parts := (_SYSTEM_JOB if system else _JOB).fullmatch(line)):
-        raise AirflowException(f"Expected NAME=value, or five time fields{', a user' * system} and a command.")
+    pattern = _SYSTEM_JOB if system else _JOB
+    parts = pattern.fullmatch(line)
+    if not parts:
+        fields = "five time fields, a user" if system else "five time fields"
+        raise AirflowException(f"Expected NAME=value, or {fields} and a command.")
+    schedule = " ".join(parts["schedule"].split())
     command, stdin = split_command(parts["rest"])
-    job = Job(number, " ".join(parts["schedule"].split()), command, stdin, env, parts["user"] or None, comments)
+    job = Job(number, schedule, command, stdin, env, parts["user"] or None, comments)
+    _check(job)
+    return job
+
+
+def _check(job: Job) -> None:
+    """Raise if the job's time zone, schedule, user or command is one that could not work."""
     to_zone(job.timezone)
     timetable_for(job.schedule, job.timezone).validate()
     account_of(job.user)
-    if command.startswith("*"):
+    if job.command.startswith("*"):
         raise AirflowException("The command starts with *. A crontab has five time fields, and none for seconds.")
-    return job
+
+
+def _command_length(text: str) -> int:
+    for found in re.finditer(r"\\.|%", text):  # An escape is matched so that its second character is passed over.
+        if found[0] == "%":
+            return found.start()
+    return len(text)
 
 
 def split_command(text: str) -> tuple[str, str | None]:
     """The command, which ends at the first bare %, and its input, in which each further % ends a line."""
-    end = next((found.start() for found in re.finditer(r"\\.|%", text) if found[0] == "%"), len(text))
+    end = _command_length(text)
     command = re.sub(r"\\([%\\])", r"\1", text[:end])
     if end == len(text):
         return command, None
     stdin = re.sub(r"\\?%", lambda found: "\n" if found[0] == "%" else "%", text[end + 1 :])
-    return command, stdin if stdin.endswith("\n") or not stdin else stdin + "\n"
+    if stdin and not stdin.endswith("\n"):
+        stdin += "\n"
+    return command, stdin

@@ -6,7 +6,6 @@ import os
 import pwd
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from tinyflow import AirflowException
@@ -29,10 +28,18 @@ def account_of(user: str | None) -> pwd.struct_passwd:
     return account
 
 
+def _assignments_in(path: str) -> dict[str, str]:
+    try:
+        text = os.fsdecode(Path(path).read_bytes())
+    except OSError:
+        return {}
+    return {name: value for name, _quote, value in _ASSIGNMENT.findall(text)}
+
+
 def cron_environment(account: pwd.struct_passwd, given: Mapping[str, str]) -> dict[str, str]:
+    """A job's variables: the system's, then cron's defaults, then those `given`, which cannot change LOGNAME."""
     system: dict[str, str] = {}
     for path in _SYSTEM_FILES:
-        with suppress(OSError):
-            system |= {name: value for name, _, value in _ASSIGNMENT.findall(os.fsdecode(Path(path).read_bytes()))}
+        system.update(_assignments_in(path))
     defaults = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin", "HOME": account.pw_dir}
     return {**system, **defaults, **given, "LOGNAME": account.pw_name}

@@ -12,6 +12,7 @@ from tinyflow_plugins.cron.process import run_as_cron
 from tinyflow_plugins.cron.timetable import timetable_for
 
 TASK_ID = "command"
+_DAG_ARGUMENTS = {*DAG.ARGUMENTS, "description", "start_date", "catchup", "default_args", "params"}
 
 
 class CronOperator(BaseOperator):
@@ -29,20 +30,24 @@ class CronOperator(BaseOperator):
         super().__init__(**kwargs)
         if not isinstance(command, str):
             raise AirflowException(f"A cron job's command must be text for the shell, not {command!r}.")
-        self.command, self.stdin, self.user = command, stdin, user
+        self.command = command
+        self.stdin = stdin
+        self.user = user
         self.env = {name: str(value) for name, value in (env or {}).items()}
 
     def execute(self, context: Context) -> None:
-        env = cron_environment(account := account_of(self.user), self.env)
+        account = account_of(self.user)
+        env = cron_environment(account, self.env)
         mask_sensitive(env)
         status, output = run_as_cron(self.command, self.stdin, env, account)
         if output:
             from tinyflow_plugins.cron.mail import mail_output
 
             mail_output(printable(self.command), output, env)
-        if status:
-            how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            raise AirflowException(f"The command {how}.")
+        if status < 0:
+            raise AirflowException(f"The command was killed by signal {-status}.")
+        if status > 0:
+            raise AirflowException(f"The command exited with status {status}.")
 
 
 def cron_dag(dag_id: str, schedule: str, command: str, *, timezone: str | None = None, **options: Any) -> DAG:
@@ -51,19 +56,34 @@ def cron_dag(dag_id: str, schedule: str, command: str, *, timezone: str | None =
     `options` are the arguments of `CronOperator`, such as `env` and `retries`, and of `DAG`, such as `missed_runs`.
     The time zone is `timezone`, else `CRON_TZ` in `env`, else the machine's.
     """
-    timezone = timezone or (options.get("env") or {}).get("CRON_TZ") or "system"
-    of_dag = {name: options.pop(name) for name in options.keys() & {*DAG.ARGUMENTS, *_NAMED_BY_DAG}}
-    defaults: dict[str, Any] = {"max_active_runs": 1, "is_paused_upon_creation": False, "tags": ["cron"]}
-    defaults |= {"description": printable(str(command))} | ({} if "catchup" in of_dag else {"missed_runs": "none"})
-    with DAG(dag_id, schedule=timetable_for(schedule, timezone), **defaults | of_dag) as dag:
+    env = options.get("env") or {}
+    timezone = timezone or env.get("CRON_TZ") or "system"
+    dag_options: dict[str, Any] = {
+        "description": printable(str(command)),
+        "max_active_runs": 1,
+        "is_paused_upon_creation": False,
+        "tags": ["cron"],
+    }
+    if "catchup" not in options:
+        dag_options["missed_runs"] = "none"
+    task_options = {}
+    for name, value in options.items():
+        if name in _DAG_ARGUMENTS:
+            dag_options[name] = value
+        else:
+            task_options[name] = value
+    with DAG(dag_id, schedule=timetable_for(schedule, timezone), **dag_options) as dag:
         dag.timezone = to_zone(timezone)
-        CronOperator(task_id=TASK_ID, command=command, **options)
+        CronOperator(task_id=TASK_ID, command=command, **task_options)
     return dag
-
-
-_NAMED_BY_DAG = ("description", "start_date", "catchup", "default_args", "params")
 
 
 def printable(text: str) -> str:
     """Text with escapes for control characters and stray bytes, which could steer a terminal or end a comment."""
-    return "".join(char if char.isprintable() or char == "\t" else repr(char)[1:-1] for char in text)
+    return "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable() or character == "\t":
+        return character
+    return repr(character)[1:-1]

@@ -13,31 +13,46 @@ from tinyflow import AirflowException, current_client, mask_text
 from tinyflow_hooks.addresses import read_addresses, sender_mailbox
 from tinyflow_plugins.alerts.outbox import send_alert
 
-_PATIENCE = 60
+_SENDMAIL_TIMEOUT_SECONDS = 60
 
 
 def mail_output(command: str, output: str, env: Mapping[str, str]) -> None:
-    """Use the machine's sendmail as cron does, unless `[smtp]` names a server. A failure never fails the job."""
-    client, to = current_client(), env.get("MAILTO", env["LOGNAME"])
+    """Mail a job's output, by sendmail unless `[smtp]` names a server. A failure never fails the job."""
+    to = env.get("MAILTO", env["LOGNAME"])
     if not to.strip():
         return
     subject = f"Cron <{env['LOGNAME']}@{socket.gethostname()}> {' '.join(command.split())}"
-    sendmail = shutil.which(client.settings.get("cron", "sendmail", "/usr/sbin/sendmail"))
     listed = read_addresses(to)
     if listed.unreadable:
         print(listed.problem)
     recipients = [mailbox.address for mailbox in listed.mailboxes]
-    if sendmail and recipients and not ("MAILTO" in env and client.settings.get("smtp", "smtp_host")):
-        known = [*client.secrets, *client.settings.gather("tinyflow_secrets", settings=client.settings)]
-        secrets = {secret.encode(errors="replace") for secret in known if secret}
+    is_asked_for = "MAILTO" in env
+    sendmail = _find_sendmail(is_asked_for)
+    if sendmail and recipients:
+        secrets = _known_secrets()
         try:
             _pipe(sendmail, recipients, env.get("MAILFROM"), mask_text(subject, secrets), mask_text(output, secrets))
         except (OSError, ValueError, subprocess.SubprocessError, AirflowException) as error:
             print(f"The output could not be mailed with sendmail: {error}")
         else:
             to = ", ".join(listed.unreadable)  # Their mail waits in the outbox, where status shows it.
-    if to and "MAILTO" in env:  # Otherwise nobody has asked for mail, and the log has the output.
+    if to and is_asked_for:  # Otherwise the log has the output.
         send_alert(subject, output, to=to)
+
+
+def _find_sendmail(is_asked_for: bool) -> str | None:
+    """The sendmail program, or None if there is none or the mail is to go by SMTP."""
+    settings = current_client().settings
+    if is_asked_for and settings.get("smtp", "smtp_host"):
+        return None
+    program: str = settings.get("cron", "sendmail", "/usr/sbin/sendmail")
+    return shutil.which(program)
+
+
+def _known_secrets() -> set[bytes]:
+    client = current_client()
+    secrets = [*client.secrets, *client.settings.gather("tinyflow_secrets", settings=client.settings)]
+    return {secret.encode(errors="replace") for secret in secrets if secret}
 
 
 def _pipe(sendmail: str, recipients: Sequence[str], sender: str | None, subject: str, body: str) -> None:
@@ -51,4 +66,4 @@ def _pipe(sendmail: str, recipients: Sequence[str], sender: str | None, subject:
     message["Subject"] = subject
     message["Auto-Submitted"] = "auto-generated"
     # The recipients are read from the message, so that none can pass for an option.
-    subprocess.run([sendmail, "-i", "-t"], input=message.as_bytes(), timeout=_PATIENCE, check=True)
+    subprocess.run([sendmail, "-i", "-t"], input=message.as_bytes(), timeout=_SENDMAIL_TIMEOUT_SECONDS, check=True)

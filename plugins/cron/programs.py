@@ -20,7 +20,8 @@ _WRAPPER = re.compile(r"(ba|z|da)?sh|python[\d.]*|perl|php[\d.]*|ruby|node|env|n
 
 def _commands(script: str) -> list[list[str]]:
     """The words of each simple command, without its redirections."""
-    lexer = shlex.shlex(re.sub(r"\$\([^()]*\)+|`[^`]*`", "$_", script), posix=True, punctuation_chars=True)
+    without_substitutions = re.sub(r"\$\([^()]*\)+|`[^`]*`", "$_", script)
+    lexer = shlex.shlex(without_substitutions, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     commands: list[list[str]] = [[]]
     try:
@@ -28,7 +29,7 @@ def _commands(script: str) -> list[list[str]]:
             if re.fullmatch(r"[;&|()]+", word):
                 commands.append([])
             elif re.fullmatch(r"[<>&|]+", word):
-                lexer.get_token()
+                lexer.get_token()  # The redirection's target.
             elif commands[-1] or word not in _OPENERS:
                 commands[-1].append(word)
     except ValueError:  # A quote is left open, which the shell will report.
@@ -40,14 +41,44 @@ def _without_assignments(words: list[str]) -> list[str]:
     return [word for word in words if not re.match(r"\w+=", word)]
 
 
+def _main_command(script: str) -> list[str]:
+    """The words of the first command that is not built into the shell, or else just the first command's name."""
+    commands = [words for words in map(_without_assignments, _commands(script)) if words]
+    for words in commands:
+        if words[0] not in _BUILT_IN:
+            return words
+    return commands[0][:1] if commands else []
+
+
+def _wrapped_program(words: list[str]) -> str:
+    """The first word that is no wrapper, such as `nice`, nor an option, a duration or the lock file of `flock`."""
+    operands = [word for word in words if not re.search(r"^-|^\d+[smh]?$", word)]
+    for previous, word in itertools.pairwise(["", *operands]):
+        if os.path.basename(previous) != "flock" and not _WRAPPER.fullmatch(os.path.basename(word)):
+            return word
+    return words[0]
+
+
 def main_program(script: str) -> str:
     """The program or script that a command is about, as `report.py` in `cd app && nice python3 report.py`."""
-    commands = [words for words in map(_without_assignments, _commands(script)) if words] or [[""]]
-    words = next((words for words in commands if words[0] not in _BUILT_IN), commands[0][:1])
-    plain = [word for word in words if not re.search(r"^-|^\d+[smh]?$", word)]
-    plain = [word for before, word in itertools.pairwise(["", *plain]) if os.path.basename(before) != "flock"]
-    found = next((word for word in plain if not _WRAPPER.fullmatch(os.path.basename(word))), words[0])
-    return main_program(found) if " " in found and found != words[0] else found
+    words = _main_command(script)
+    if not words:
+        return ""
+    program = _wrapped_program(words)
+    if " " in program and program != words[0]:  # It is a script itself, as in sh -c "...".
+        return main_program(program)
+    return program
+
+
+def _program_to_check(words: list[str], home: str) -> str | None:
+    """A command's program, unless that is built in or depends on a variable, a pattern or the current folder."""
+    words = _without_assignments(words)
+    if not words:
+        return None
+    program = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: home, words[0])
+    if program in _BUILT_IN or not re.fullmatch(r"[^$*?/]+|/[^$*?]+", program):
+        return None
+    return program
 
 
 def missing_programs(script: str, env: Mapping[str, str]) -> list[str]:
@@ -56,8 +87,7 @@ def missing_programs(script: str, env: Mapping[str, str]) -> list[str]:
     for words in _commands(script):
         if words[0] in _SOURCES | {"case"} or words[0].startswith("PATH="):
             break
-        program = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: env["HOME"], [*_without_assignments(words), ":"][0])
-        checkable = program not in _BUILT_IN and re.fullmatch(r"[^$*?/]+|/[^$*?]+", program)
-        if checkable and not shutil.which(program, path=env["PATH"]):
+        program = _program_to_check(words, env["HOME"])
+        if program and not shutil.which(program, path=env["PATH"]):
             missing.append(program)
     return list(dict.fromkeys(missing))

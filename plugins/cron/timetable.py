@@ -22,36 +22,52 @@ _ELEMENT = re.compile(r"(?P<single>\w+)|(?:\*|(?P<first>\w+)-(?P<last>\w+))(?:/0
 
 
 class _Field(NamedTuple):
+    """One of a schedule's five fields."""
+
     name: str
     low: int
     high: int
-    names: str = ""
+    names: str = ""  # The words that may stand for its values, from `low` on.
+    is_weekday: bool = False
 
     def normalise(self, text: str) -> str:
         """The field as plain numbers or `*`, since croniter reads some ranges and steps otherwise than cron does."""
         values = {value for element in text.split(",") for value in self._values(element)}
         every = set(range(self.low, self.high + 1))
-        if self.high == 7:  # Both 0 and 7 are Sunday.
-            values, every = {value % 7 for value in values}, every - {7}
-        return "*" if values == every else ",".join(map(str, sorted(values)))
+        if self.is_weekday:  # Both 0 and 7 are Sunday.
+            values = {value % 7 for value in values}
+            every.remove(7)
+        if values == every:
+            return "*"
+        return ",".join(map(str, sorted(values)))
 
     def _values(self, element: str) -> range:
-        if not (parts := _ELEMENT.fullmatch(element)):
+        parts = _ELEMENT.fullmatch(element)
+        if not parts:
             raise ValueError(f"cannot read {element!r} as the {self.name}. Use a form such as 5, 1-5, */5 or 1-9/2")
-        first = self._number(parts["single"] or parts["first"] or str(self.low))
-        last = self._number(parts["single"] or parts["last"] or str(self.high))
+        if parts["single"]:
+            first = last = self._number(parts["single"])
+        elif parts["first"]:
+            first = self._number(parts["first"])
+            last = self._number(parts["last"])
+        else:
+            first = self.low
+            last = self.high
         if first > last:
-            advice = "Split it in two" + ", or end it with 7 for Sunday" * (self.high == 7)
+            advice = "Split it in two"
+            if self.is_weekday:
+                advice += ", or end it with 7 for Sunday"
             raise ValueError(f"the range {element!r} runs backwards, so cron never matches it. {advice}")
         return range(first, last + 1, int(parts["step"] or 1))
 
     def _number(self, word: str) -> int:
-        if word.lower() in (names := self.names.split()):
+        names = self.names.split()
+        if word.lower() in names:
             return self.low + names.index(word.lower())
-        if not (word.isdecimal() and len(word) < 9 and self.low <= int(word) <= self.high):
-            named = f" or {names[0]} to {names[-1]}" if names else ""
-            raise ValueError(f"{word!r} is no {self.name}. Use {self.low} to {self.high}{named}")
-        return int(word)
+        if word.isdecimal() and len(word) < 9 and self.low <= int(word) <= self.high:
+            return int(word)
+        named = f" or {names[0]} to {names[-1]}" if names else ""
+        raise ValueError(f"{word!r} is no {self.name}. Use {self.low} to {self.high}{named}")
 
 
 _FIELDS = (
@@ -59,7 +75,7 @@ _FIELDS = (
     _Field("hour", 0, 23),
     _Field("day of the month", 1, 31),
     _Field("month", 1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"),
-    _Field("day of the week", 0, 7, "sun mon tue wed thu fri sat"),
+    _Field("day of the week", 0, 7, "sun mon tue wed thu fri sat", is_weekday=True),
 )
 
 
@@ -71,8 +87,9 @@ class _CrontabTicks(Cron):
             raise ValueError(f"give five fields, or one of {', '.join(_NICKNAMES)}, {REBOOT}.{hint}")
         minute, hour, day, month, weekday = map(_Field.normalise, _FIELDS, given)
         # Cron looks only at a field's first character: */2 counts as a star, and 1-31 does not.
-        starred = [field.startswith("*") for field in given]
-        self._fixed_time, self._either_day = not (starred[0] or starred[1]), not (starred[2] or starred[4])
+        any_minute, any_hour, any_day, _, any_weekday = (field.startswith("*") for field in given)
+        self._fixed_time = not (any_minute or any_hour)
+        self._either_day = not (any_day or any_weekday)
         if self._either_day and "*" in (day, weekday):
             day = weekday = "*"
         super().__init__([f"{minute} {hour} {day} {month} {weekday}"], zone)
@@ -86,7 +103,11 @@ class _CrontabTicks(Cron):
         """A fixed time fires once: the first time it comes, or as soon as the clocks have jumped over it."""
         folds = [wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
         real = [instant for instant in folds if instant.astimezone(self.zone).replace(tzinfo=None) == wall]
-        return (real[:1] or self.instants(expression, wall + timedelta(minutes=1))) if self._fixed_time else real
+        if not self._fixed_time:
+            return real
+        if real:
+            return real[:1]
+        return self.instants(expression, wall + timedelta(minutes=1))
 
 
 class CrontabTimetable(TriggerTimetable, built_in=True):
@@ -97,7 +118,9 @@ class CrontabTimetable(TriggerTimetable, built_in=True):
         try:
             super().__init__(_CrontabTicks(self.summary, timezone), 0)
         except ValueError as error:
-            reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
+            reason = str(error)
+            if not reason.endswith((".", "?")):
+                reason += "."
             raise AirflowException(f"Bad schedule {schedule!r}: {reason}") from None
         self.arguments = {"schedule": self.summary, "timezone": timezone}
 
@@ -115,4 +138,6 @@ class RebootTimetable(Timetable, built_in=True):
 
 
 def timetable_for(schedule: str, timezone: str) -> Timetable:
-    return RebootTimetable() if schedule.strip().lower() == REBOOT else CrontabTimetable(schedule, timezone)
+    if schedule.strip().lower() == REBOOT:
+        return RebootTimetable()
+    return CrontabTimetable(schedule, timezone)

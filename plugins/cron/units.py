@@ -14,6 +14,8 @@ from tinyflow import TinyflowError
 
 @dataclass
 class Service:
+    """A scheduler as a service. Each subclass writes it down for one service manager."""
+
     name: str
     home: Path = Path()
     command: Sequence[str] = ()
@@ -64,13 +66,17 @@ WantedBy=default.target
 def _quote(word: str) -> str:
     """One word of a unit file, in which % would start a specifier."""
     word = word.replace("%", "%%")
-    return word if re.fullmatch(r"[\w/.:=+-]+", word) else '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
+    if re.fullmatch(r"[\w/.:=+-]+", word):
+        return word
+    escaped = re.sub(r'["\\]', r"\\\g<0>", word)
+    return f'"{escaped}"'
 
 
 class SystemdUnit(Service):
     @property
     def path(self) -> Path:
-        return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd/user", self._unit)
+        config_folder = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+        return Path(config_folder, "systemd/user", self._unit)
 
     @property
     def _unit(self) -> str:
@@ -80,9 +86,10 @@ class SystemdUnit(Service):
         program, *arguments = self.command
         if re.search(r"""["'\\]""", program):
             raise TinyflowError(f"systemd runs no program with a quote or backslash in its path. Move {program}.")
+        arguments = [word.replace("$", "$$") for word in arguments]  # systemd expands variables only in these.
         return _UNIT.format(
             home=str(self.home).replace("%", "%%"),
-            command=" ".join(map(_quote, [program, *(word.replace("$", "$$") for word in arguments)])),
+            command=" ".join(map(_quote, [program, *arguments])),
             env=" ".join(_quote(f"{name}={value}") for name, value in self.env.items()),
         )
 
