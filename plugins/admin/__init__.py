@@ -8,16 +8,25 @@ from tinyflow import DagRecord, Engine, RunRecord, RunState, Scheduler, Watcher,
 @hookimpl
 def tinyflow_run_ended(engine: Engine, run: RunRecord) -> None:
     """Pause a DAG that has reached its `max_consecutive_failed_dag_runs`."""
-    dag = engine.store.get(DagRecord, dag_id=run.dag_id) if run.state == RunState.FAILED else None
-    limit = dag.details["max_consecutive_failed_dag_runs"] if dag else 0
-    if limit and [one.record.state for one in engine.runs(run.dag_id, limit=limit)] == [RunState.FAILED] * limit:
-        engine.pause(run.dag_id)
+    if run.state != RunState.FAILED:
+        return
+    for dag in engine.select(DagRecord.select().where(DagRecord.dag_id == run.dag_id)):
+        if _has_failed_too_often(engine, dag):
+            engine.pause(dag.dag_id)
+
+
+def _has_failed_too_often(engine: Engine, dag: DagRecord) -> bool:
+    limit = dag.details["max_consecutive_failed_dag_runs"]
+    if not limit:
+        return False
+    latest = engine.runs(dag.dag_id, limit=limit)
+    return len(latest) == limit and all(run.record.state == RunState.FAILED for run in latest)
 
 
 @hookimpl
 def tinyflow_watcher(scheduler: Scheduler) -> Watcher | None:
     if not scheduler.serves:
         return None
-    from tinyflow_plugins.admin.maintenance import Caretaker
+    from tinyflow_plugins.admin.maintenance import Maintenance
 
-    return Caretaker(scheduler)
+    return Maintenance(scheduler)

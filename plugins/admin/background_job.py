@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 
 from tinyflow import Engine, log
 
 
-class Chore:
+class BackgroundJob:
     """Does `work` in a thread, at most once in `every` seconds of the engine's clock, and never twice at a time."""
 
     def __init__(self, engine: Engine, name: str, work: Callable[[], object], every: float = 0) -> None:
-        self.engine, self.name, self.work, self.every = engine, name, work, every
-        self._last, self._thread = -float("inf"), threading.Thread()
+        self.engine = engine
+        self.name = name
+        self.work = work
+        self.every = every
+        self._started_at = -math.inf
+        self._thread = threading.Thread()
 
     @property
     def is_due(self) -> bool:
-        return not (0 <= self.engine.clock() - self._last < self.every or self._thread.is_alive())
+        if self._thread.is_alive():
+            return False
+        elapsed = self.engine.clock() - self._started_at
+        return elapsed >= self.every or elapsed < 0  # The clock may have been set back.
 
-    def start(self) -> None:
-        """Start it, if it is due."""
+    def start_if_due(self) -> None:
         if self.is_due:
-            self._last, self._thread = self.engine.clock(), threading.Thread(target=self._run, daemon=True)
+            self._started_at = self.engine.clock()
+            self._thread = threading.Thread(target=self._run, daemon=True)
             self._thread.start()
 
     def wait(self, seconds: float | None = None) -> None:
@@ -35,4 +43,4 @@ class Chore:
         except Exception:
             log.exception("%s failed.", self.name)
         finally:
-            self.engine.store.close()
+            self.engine.disconnect()

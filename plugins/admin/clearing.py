@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from tinyflow import Run, TaskRecord, TaskState
+from tinyflow import Graph, Run, TaskRecord, TaskState
 
 
 def tasks_to_clear(
@@ -23,20 +23,35 @@ def tasks_to_clear(
     picks one instance of the named tasks, and of those in the same mapped group.
     """
     graph = run.engine.graph_for_rerun(run)
-    named = set(graph.nodes) if task_ids is None else graph.nodes.keys() & task_ids
-    sides = ["downstream"] * downstream + ["upstream"] * upstream
-    chosen = named.union(*(graph.relatives(named, side) for side in sides))
-    groups = {graph.nodes[task_id].mapped_group for task_id in named} - {None}
-    states = [TaskState.FAILED, TaskState.UPSTREAM_FAILED] * only_failed + [TaskState.RUNNING] * only_running
+    named = set(graph.nodes)
+    if task_ids is not None:
+        named.intersection_update(task_ids)
+    chosen = set(named)
+    if downstream:
+        chosen.update(graph.relatives(named, "downstream"))
+    if upstream:
+        chosen.update(graph.relatives(named, "upstream"))
+    states: list[TaskState] = []
+    if only_failed:
+        states += [TaskState.FAILED, TaskState.UPSTREAM_FAILED]
+    if only_running:
+        states.append(TaskState.RUNNING)
 
-    def has_index(task: TaskRecord) -> bool:
-        indexed = task.task_id in named or graph.nodes[task.task_id].mapped_group in groups
-        return map_index is None or not indexed or task.map_index in (-1, map_index)
+    tasks = [task for task in run.tasks() if task.task_id in chosen and task.state != TaskState.REMOVED]
+    if states:
+        tasks = [task for task in tasks if task.state in states]
+    if map_index is not None:
+        indexed = _with_mapped_groups(graph, named)
+        tasks = [task for task in tasks if task.task_id not in indexed or task.map_index in (-1, map_index)]
 
-    def is_wanted(task: TaskRecord) -> bool:
-        return task.task_id in chosen and (not states or task.state in states)
+    # A task that today's code adds has no instance yet, and so no state to match.
+    wants_new_tasks = not states and not chosen.isdisjoint(graph.new_since(run.graph))
+    if not tasks and not wants_new_tasks:
+        return []
+    return run.engine.with_setups(run, tasks)
 
-    tasks = [one for one in run.tasks() if one.task_id in graph.nodes and one.state != TaskState.REMOVED]
-    wanted = [task for task in tasks if has_index(task) and is_wanted(task)]
-    wants_new = not states and not chosen.isdisjoint(graph.new_since(run.graph))
-    return run.engine.with_setups(run, wanted) if wanted or wants_new else []
+
+def _with_mapped_groups(graph: Graph, task_ids: set[str]) -> set[str]:
+    """These tasks, and those that share a mapped group with one of them."""
+    groups = {graph.nodes[task_id].mapped_group for task_id in task_ids} - {None}
+    return task_ids | {task_id for task_id, node in graph.nodes.items() if node.mapped_group in groups}

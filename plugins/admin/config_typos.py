@@ -1,4 +1,4 @@
-"""Settings that look like slips of the hand. Any other unknown option may be a plugin's or a DAG's, and is let be."""
+"""Finds settings that look misspelt. Any other unknown option may be a plugin's or a DAG's, and is not reported."""
 
 from __future__ import annotations
 
@@ -11,12 +11,21 @@ _SECTIONS = "core scheduler alerts retention webserver smtp email secrets operat
 
 
 def misspelt_options(settings: Settings) -> Iterator[str]:
+    """A warning for each option of tinyflow's whose section or key is close to a known one."""
     for section, key in settings.options():
-        source = (settings.lookup(section, key) or ("", ""))[1]
-        keys = [known for where, known in DEFAULTS if where == section]
-        if source.lower().startswith("tinyflow") and key not in keys:
-            for near in difflib.get_close_matches(section, _SECTIONS, 1, 0.85) if section not in _SECTIONS else ():
-                if not section.startswith(f"{near}."):
-                    yield f"[{section}] {key} in {source} has no effect. Did you mean [{near}]?"
-            for near in difflib.get_close_matches(key, keys, 1, 0.9):
-                yield f"[{section}] {key} in {source} has no effect. Did you mean {near}?"
+        given = settings.lookup(section, key)
+        if not given or (section, key) in DEFAULTS:
+            continue
+        _, source = given
+        if source.lower().startswith("tinyflow"):
+            for correction in _corrections(section, key):
+                yield f"[{section}] {key} in {source} has no effect. Did you mean {correction}?"
+
+
+def _corrections(section: str, key: str) -> Iterator[str]:
+    if section not in _SECTIONS:
+        for near in difflib.get_close_matches(section, _SECTIONS, n=1, cutoff=0.85):
+            if not section.startswith(f"{near}."):  # [alerts.x] is the section of the DAG x.
+                yield f"[{near}]"
+    known_keys = [known_key for known_section, known_key in DEFAULTS if known_section == section]
+    yield from difflib.get_close_matches(key, known_keys, n=1, cutoff=0.9)

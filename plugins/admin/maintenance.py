@@ -1,36 +1,42 @@
-"""What a scheduler does for its own upkeep."""
+"""The work that a scheduler does besides scheduling: showing that it is alive, and pruning old history."""
 
 from __future__ import annotations
 
 from tinyflow import Scheduler, log
-from tinyflow_plugins.admin.background_job import Chore
+from tinyflow_plugins.admin.background_job import BackgroundJob
 from tinyflow_plugins.admin.health import Pulse, is_in_charge
-from tinyflow_plugins.admin.retention import configured, prune
+from tinyflow_plugins.admin.retention import PRUNE_EVERY, configured, prune
 
 
-class Caretaker(Pulse):
+class Maintenance(Pulse):
     """Keeps the pulse, and prunes at the start and then each hour."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler)
-        self.engine, self.closing = scheduler.engine, False
+        self.engine = scheduler.engine
+        self._is_cancelled = False
+        self._pruning: BackgroundJob | None = None
         policy, problems = configured(self.engine.settings, self.engine.clock())
-        self.pruning = policy and Chore(self.engine, "Pruning", self._prune, every=3600)
+        if policy:
+            self._pruning = BackgroundJob(self.engine, "Pruning", self._prune, every=PRUNE_EVERY)
         for problem in problems:
             log.error("%s Nothing is pruned until then.", problem)
 
     def tick(self) -> None:
         super().tick()
-        if self.pruning and is_in_charge(self.scheduler):
-            self.pruning.start()
+        if self._pruning and is_in_charge(self.scheduler):
+            self._pruning.start_if_due()
 
     def close(self) -> None:
         super().close()
-        self.closing = bool(self.scheduler.stopping)  # Under --until-idle, pruning is finished first.
-        if self.pruning:
-            self.pruning.wait()
+        self._is_cancelled = bool(self.scheduler.stopping)  # Under --until-idle, pruning is finished first.
+        if self._pruning:
+            self._pruning.wait()
 
     def _prune(self) -> None:
         policy, _ = configured(self.engine.settings, self.engine.clock())
-        if policy and (deleted := prune(self.engine, policy, go_on=lambda: not self.closing)):
+        if not policy:
+            return
+        deleted = prune(self.engine, policy, is_cancelled=lambda: self._is_cancelled)
+        if deleted:
             log.info("Pruned %d runs, as [retention] asks.", deleted)

@@ -6,14 +6,17 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from peewee import fn
 
 from tinyflow import (
     AssetEventRecord,
+    BlobRecord,
     DagRecord,
     Engine,
-    Lock,
     MissedRecord,
+    NoteRecord,
     Run,
     RunRecord,
     RunState,
@@ -21,13 +24,15 @@ from tinyflow import (
     asset_leaves,
 )
 from tinyflow_plugins.admin.options import Options, count
-from tinyflow_plugins.alerts.outbox import drop_undelivered
+from tinyflow_plugins.admin.queries import find_dag, select_values, stored_dag_ids
 
-_BATCH = 200  # Runs to a transaction, so that the scheduler never waits long for its turn.
+PRUNE_EVERY = 3600  # Seconds between a scheduler's prunings.
+_BATCH_SIZE = 200  # Runs to a transaction, so that the scheduler never waits long for its turn.
+_PRUNED_TOPIC = "pruned"
 
 
 class Policy(NamedTuple):
-    """A run goes once it ended `before` a time and is not among the `keep_runs` newest of its DAG."""
+    """A run is deleted once it ended `before` a time and is not among the `keep_runs` newest of its DAG."""
 
     before: float = math.inf
     keep_runs: int = 1
@@ -36,14 +41,20 @@ class Policy(NamedTuple):
 def configured(settings: Settings, now: float) -> tuple[Policy | None, list[str]]:
     """The [retention] settings, and the mistakes in them. With a mistake, nothing is deleted."""
     options = Options(settings, "retention")
-    days, keep_runs = options.get("days", count), options.get("keep_runs", count)
+    days = options.get("days", count, None)
+    keep_runs = options.get("keep_runs", count, None)
     options.allow_only(("days", "keep_runs"))
-    policy = Policy(now - days * 86400 if days else math.inf, keep_runs or 1)
-    return policy if (days or keep_runs) and not options.problems else None, options.problems
+    if options.problems or not (days or keep_runs):
+        return None, options.problems
+    before = now - days * 86400 if days else math.inf
+    return Policy(before, keep_runs or 1), []
 
 
-class Past(NamedTuple):
-    """As much of a run as decides whether it stays."""
+# Choosing the runs
+
+
+class PastRun(NamedTuple):
+    """The columns of a run that decide whether it stays. Times are in seconds since the epoch."""
 
     id: int
     state: str
@@ -53,136 +64,227 @@ class Past(NamedTuple):
     owner: str | None
 
 
-def expired(runs: Sequence[Past], policy: Policy, ahead_from: float, depends_on_past: bool) -> list[Past]:
-    """Which of one DAG's runs can go. The schedule has yet to reach the logical dates from `ahead_from` on."""
+def _past_runs(engine: Engine, condition: Any) -> list[PastRun]:
+    query = RunRecord.select(
+        RunRecord.id,
+        RunRecord.state,
+        RunRecord.run_type,
+        RunRecord.logical_date.coerce(False),
+        RunRecord.end_date.coerce(False),
+        RunRecord.owner,
+    )
+    return [PastRun(*row) for row in engine.select(query.where(condition).tuples())]
+
+
+def expired(runs: Sequence[PastRun], policy: Policy, ahead_from: float, depends_on_past: bool) -> list[PastRun]:
+    """Which of one DAG's runs can be deleted. The schedule has yet to reach the logical dates from `ahead_from` on."""
     runs = sorted(runs)
-    kept = {run.id for run in runs[-policy.keep_runs :]}
-    for run in runs:
-        in_use = run.owner or run.end_date is None or run.end_date >= policy.before
-        if in_use or (run.logical_date is not None and run.logical_date >= ahead_from):
-            kept.add(run.id)
-    dated = sorted((run for run in runs if run.logical_date is not None), key=lambda run: run.logical_date or 0)
-    # What depends_on_past looks back along, with and without catch-up.
-    chains = (dated, [run for run in dated if run.run_type != "manual"])
-    looked_at = {
-        before.id
-        for chain in (chains if depends_on_past else ())
-        for before, run in itertools.pairwise(chain)
-        if run.id in kept
-    }
-    # The prev_..._success context values come from the last success.
-    successes = ([run for run in among if run.state == RunState.SUCCESS] for among in (runs, dated))
-    kept |= looked_at | {chain[-1].id for chain in (*chains, *successes) if chain}
-    return [run for run in runs if run.id not in kept]
+    staying = {run.id for run in runs[-policy.keep_runs :]}
+    staying |= {run.id for run in runs if _is_current(run, policy, ahead_from)}
+
+    # depends_on_past looks back along one of these two sequences, depending on catch-up.
+    dated = [run for run in runs if run.logical_date is not None]
+    dated.sort(key=lambda run: run.logical_date or 0)
+    scheduled = [run for run in dated if run.run_type != "manual"]
+    if depends_on_past:
+        staying |= _predecessors(dated, staying) | _predecessors(scheduled, staying)
+
+    # The next run looks at the last one, and takes its prev_..._success context values from the last success.
+    for sequence in (dated, scheduled, _successes(runs), _successes(dated)):
+        if sequence:
+            staying.add(sequence[-1].id)
+    return [run for run in runs if run.id not in staying]
+
+
+def _is_current(run: PastRun, policy: Policy, ahead_from: float) -> bool:
+    if run.owner or run.end_date is None or run.end_date >= policy.before:
+        return True
+    return run.logical_date is not None and run.logical_date >= ahead_from
+
+
+def _predecessors(runs: Sequence[PastRun], ids: set[int]) -> set[int]:
+    """The ids of the runs that come just before those with these ids."""
+    return {previous.id for previous, run in itertools.pairwise(runs) if run.id in ids}
+
+
+def _successes(runs: Sequence[PastRun]) -> list[PastRun]:
+    return [run for run in runs if run.state == RunState.SUCCESS]
 
 
 def _ahead_from(dag: DagRecord) -> float:
-    """A run that was made by hand for a slot still to come is all that keeps that slot from being run again."""
+    """The logical date from which slots are still to come.
+
+    A run that was made by hand for such a slot must stay, because it is all that keeps the slot from being run again.
+    """
     if dag.details["timetable"]:
         return dag.next_start.timestamp() if dag.next_start else math.inf
     return dag.last_start.timestamp() if dag.last_start else -math.inf
 
 
+def _depends_on_past(engine: Engine, dag: DagRecord) -> bool:
+    """Whether a task has depends_on_past, in today's code or in that of a stored run."""
+    of_runs = RunRecord.select(RunRecord.graph).where(RunRecord.dag_id == dag.dag_id).distinct()
+    for digest in {dag.graph, *select_values(engine, of_runs)}:
+        if any(node.depends_on_past for node in engine.graph(digest).nodes.values()):
+            return True
+    return False
+
+
+def _expired_runs_of(engine: Engine, dag: DagRecord, policy: Policy) -> list[PastRun]:
+    runs = _past_runs(engine, RunRecord.dag_id == dag.dag_id)
+    ahead_from = _ahead_from(dag)
+    old = expired(runs, policy, ahead_from, depends_on_past=False)
+    if old and _depends_on_past(engine, dag):  # Graphs are slow to read, so that waits until there is a need.
+        return expired(runs, policy, ahead_from, depends_on_past=True)
+    return old
+
+
 def prunable(
     engine: Engine, policy: Policy, dag_ids: Collection[str] | None = None
-) -> Iterator[tuple[str, list[Past]]]:
+) -> Iterator[tuple[str, list[PastRun]]]:
     """Each DAG that has runs to prune, with those runs."""
-    for (dag_id,) in sorted(engine.store.values(DagRecord, "dag_id")):
-        if (dag_ids is None or dag_id in dag_ids) and (dag := engine.store.get(DagRecord, dag_id=dag_id)):
-            runs = list(map(Past._make, engine.store.values(RunRecord, " ".join(Past._fields), dag_id=dag_id)))
-            if expired(runs, policy, ahead := _ahead_from(dag), False):
-                graphs = {dag.graph, *(row[0] for row in engine.store.values(RunRecord, "graph", dag_id=dag_id))}
-                nodes = (node for graph in graphs for node in engine.store.graph(graph).nodes.values())
-                if old := expired(runs, policy, ahead, any(node.depends_on_past for node in nodes)):
-                    yield dag_id, old
+    for dag_id in stored_dag_ids(engine):
+        if dag_ids is not None and dag_id not in dag_ids:
+            continue
+        dag = find_dag(engine, dag_id)
+        if not dag:  # It was deleted while an earlier one was being pruned.
+            continue
+        old = _expired_runs_of(engine, dag, policy)
+        if old:
+            yield dag_id, old
 
 
-def pruned_between(engine: Engine, dag_id: str) -> list[float] | None:
+# Remembering what was pruned
+
+
+class PrunedDates(NamedTuple):
     """The first and the last logical date of a DAG's pruned scheduled and backfill runs."""
-    note, dag = engine.notes("pruned", dag_id).get(dag_id), engine.dag(dag_id, active=False)
-    return note["between"] if note and note["first_seen"] == dag.first_seen.timestamp() else None
+
+    first: float
+    last: float
+
+
+def pruned_dates(engine: Engine, dag_id: str) -> PrunedDates | None:
+    note = engine.notes(_PRUNED_TOPIC, dag_id).get(dag_id)
+    first_seen = _first_seen(engine, dag_id)
+    if not note or note["first_seen"] != first_seen:
+        return None
+    return PrunedDates(*note["between"])
+
+
+def _first_seen(engine: Engine, dag_id: str) -> float:
+    """When a DAG was first stored. This tells it from a deleted DAG that had the same id."""
+    return float(engine.dag(dag_id, active=False).first_seen.timestamp())
+
+
+def _remember_pruned(engine: Engine, dag_id: str, runs: Sequence[PastRun]) -> None:
+    dates = [run.logical_date for run in runs if run.logical_date and run.run_type in ("scheduled", "backfill")]
+    if not dates:
+        return
+    earlier = pruned_dates(engine, dag_id)
+    if earlier:
+        dates += [earlier.first, earlier.last]
+    note = {"between": [min(dates), max(dates)], "first_seen": _first_seen(engine, dag_id)}
+    engine.set_note(_PRUNED_TOPIC, dag_id, note)
+
+
+# Deleting
 
 
 def prune(
-    engine: Engine, policy: Policy, dag_ids: Collection[str] | None = None, go_on: Callable[[], bool] = lambda: True
+    engine: Engine,
+    policy: Policy,
+    dag_ids: Collection[str] | None = None,
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> int:
     """Delete old runs and what only they needed, and give the space back. Gives the number of runs."""
     deleted = 0
     for dag_id, runs in prunable(engine, policy, dag_ids):
-        for start in range(0, len(runs), _BATCH):
-            if not go_on():
+        for start in range(0, len(runs), _BATCH_SIZE):
+            if is_cancelled():
                 return deleted
-            deleted += _delete(engine, dag_id, runs[start : start + _BATCH])
-    with engine.store.write():
-        _prune_missed(engine, policy, dag_ids)
-        _prune_events(engine, policy)
-        engine.store.connection.execute(
-            "DELETE FROM blob WHERE digest NOT IN (SELECT graph FROM run UNION SELECT graph FROM dag "
-            "UNION SELECT coalesce(source, '') FROM run UNION SELECT coalesce(source, '') FROM dag)"
-        )
-        engine.store.connection.execute(
-            "DELETE FROM note WHERE topic = 'run-note' "
-            "AND key NOT IN (SELECT dag_id || ' ' || run_id || ' ' || id FROM run)"
-        )
-        if policy.before < math.inf and dag_ids is None:
-            drop_undelivered(engine, policy.before)
-    give_space_back(engine)
+            deleted += _delete_runs(engine, dag_id, runs[start : start + _BATCH_SIZE])
+    with engine.transaction(wake=False):
+        _delete_missed_slots(engine, policy, dag_ids)
+        _delete_asset_events(engine, policy)
+        _delete_unused_blobs(engine)
+        _delete_notes_of_deleted_runs(engine)
+    engine.storage.reclaim_space()
     return deleted
 
 
-def _delete(engine: Engine, dag_id: str, batch: Sequence[Past]) -> int:
-    with engine.store.edit():
-        # One may have been cleared since it was chosen.
-        same = [run for run in batch if engine.store.values(RunRecord, "id", **run._asdict())]
-        engine.delete_runs(Run(engine, RunRecord(id=run.id, dag_id=dag_id)) for run in same)
-        if dates := [
-            run.logical_date for run in same if run.logical_date and run.run_type in ("scheduled", "backfill")
-        ]:
-            dates += pruned_between(engine, dag_id) or ()
-            first_seen = engine.dag(dag_id, active=False).first_seen.timestamp()  # A deleted DAG comes back as new.
-            engine.set_note("pruned", dag_id, {"between": [min(dates), max(dates)], "first_seen": first_seen})
-    return len(same)
+def _delete_runs(engine: Engine, dag_id: str, batch: Sequence[PastRun]) -> int:
+    with engine.transaction():
+        # A run may have been cleared since it was chosen.
+        as_they_are_now = set(_past_runs(engine, RunRecord.id.in_([run.id for run in batch])))
+        unchanged = [run for run in batch if run in as_they_are_now]
+        engine.delete_runs(Run(engine, RunRecord(id=run.id, dag_id=dag_id)) for run in unchanged)
+        _remember_pruned(engine, dag_id, unchanged)
+    return len(unchanged)
 
 
-def _prune_missed(engine: Engine, policy: Policy, dag_ids: Collection[str] | None) -> None:
-    """Each DAG keeps as many records of missed slots as it keeps runs, and any that are recent."""
-    rows = sorted(engine.store.values(MissedRecord, "dag_id id until"))
-    for dag_id, records in itertools.groupby(rows, lambda row: row[0]):
-        for _, key, until in list(records)[: -policy.keep_runs] if dag_ids is None or dag_id in dag_ids else ():
-            if until < policy.before:
-                engine.store.delete(MissedRecord, id=key)
+def _delete_missed_slots(engine: Engine, policy: Policy, dag_ids: Collection[str] | None) -> None:
+    """Delete old records of missed slots. Each DAG keeps as many of them as it keeps runs."""
+    for dag_id in select_values(engine, MissedRecord.select(MissedRecord.dag_id).distinct()):
+        if dag_ids is not None and dag_id not in dag_ids:
+            continue
+        is_of_dag = MissedRecord.dag_id == dag_id
+        newest = MissedRecord.select(MissedRecord.id).where(is_of_dag).order_by(MissedRecord.id.desc())
+        is_surplus = MissedRecord.id.not_in(newest.limit(policy.keep_runs))
+        engine.execute(MissedRecord.delete().where(is_of_dag, is_surplus, MissedRecord.until < policy.before))
 
 
-def _prune_events(engine: Engine, policy: Policy) -> None:
-    """An asset event stays while it is its asset's latest, a run that made or used it stays, or a DAG waits on it."""
-    connection, cursors = engine.store.connection, dict[tuple[str, str], int]()
-    orphans = connection.execute(
-        "SELECT id, uri, name, through FROM assetevent WHERE timestamp < ? AND run NOT IN (SELECT id FROM run) "
-        "AND id NOT IN (SELECT max(id) FROM assetevent GROUP BY uri, name, through) "
-        "AND id NOT IN (SELECT value FROM run, json_each(cause, '$.events') WHERE cause IS NOT NULL)",
-        [policy.before],
-    ).fetchall()
-    # A paused DAG starts afresh when it is unpaused.
-    for details, cursor in engine.store.values(DagRecord, "details asset_cursor", paused=False) if orphans else ():
-        for leaf in asset_leaves(json.loads(details)["assets"]) if cursor is not None else ():
-            for trait in leaf.items():
-                cursors[trait] = min(cursor, cursors.get(trait, cursor))
-    for key, *values in orphans:
-        if all(key <= cursors.get(trait, key) for trait in zip(("uri", "name", "alias"), values, strict=True)):
-            engine.store.delete(AssetEventRecord, id=key)
+def _delete_unused_blobs(engine: Engine) -> None:
+    unused = BlobRecord.delete()
+    for column in (RunRecord.graph, RunRecord.source, DagRecord.graph, DagRecord.source):
+        in_use = column.model.select(column).where(column.is_null(False))
+        unused = unused.where(BlobRecord.digest.not_in(in_use))
+    engine.execute(unused)
 
 
-def give_space_back(engine: Engine) -> None:
-    connection = engine.store.connection
-    while free := connection.execute("PRAGMA freelist_count").fetchone()[0]:
-        with engine.store.write():
-            for _ in range(min(free, 2000)):  # The sqlite3 module may take only one step, and a step frees one page.
-                connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
-        if connection.execute("PRAGMA freelist_count").fetchone()[0] >= free:
-            break
-    lock = Lock(engine.settings.run_folder / "write")  # The file shrinks at a checkpoint, which no write may race.
-    try:
-        lock.acquire(wait=True)
-        connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-    finally:
-        lock.close()
+def _delete_notes_of_deleted_runs(engine: Engine) -> None:
+    key_of_run = RunRecord.dag_id.concat(" ").concat(RunRecord.run_id).concat(" ").concat(RunRecord.id)
+    has_no_run = NoteRecord.key.not_in(RunRecord.select(key_of_run))
+    engine.execute(NoteRecord.delete().where(NoteRecord.topic == "run-note", has_no_run))
+
+
+def _delete_asset_events(engine: Engine, policy: Policy) -> None:
+    """Delete old events. One stays if it is its asset's latest, a stored run made or used it, or a DAG waits on it."""
+    Event = AssetEventRecord
+    latest = Event.select(fn.max(Event.id)).group_by(Event.uri, Event.name, Event.through)
+    old = Event.select(Event.id, Event.uri, Event.name, Event.through).where(
+        Event.timestamp < policy.before,
+        Event.run.not_in(RunRecord.select(RunRecord.id)),
+        Event.id.not_in(latest),
+    )
+    events = engine.select(old.tuples())
+    if not events:
+        return
+    used = _events_that_started_runs(engine)
+    cursors = _asset_cursors(engine)
+    unneeded = []
+    for event_id, uri, name, alias in events:
+        references = [("uri", uri), ("name", name), ("alias", alias)]
+        is_awaited = any(cursors[reference] < event_id for reference in references if reference in cursors)
+        if event_id not in used and not is_awaited:
+            unneeded.append(event_id)
+    for start in range(0, len(unneeded), _BATCH_SIZE):
+        engine.execute(Event.delete().where(Event.id.in_(unneeded[start : start + _BATCH_SIZE])))
+
+
+def _events_that_started_runs(engine: Engine) -> set[int]:
+    events = fn.json_extract(RunRecord.cause, "$.events")
+    query = RunRecord.select(events.python_value(json.loads)).where(events.is_null(False))
+    return set(itertools.chain.from_iterable(select_values(engine, query)))
+
+
+def _asset_cursors(engine: Engine) -> dict[tuple[str, str], int]:
+    """For each reference to an asset, such as ("name", "orders"), the last event that every DAG on it has used."""
+    # A paused DAG starts afresh when it is unpaused, so it waits on no event.
+    waiting = DagRecord.select().where(DagRecord.asset_cursor.is_null(False), ~DagRecord.paused)
+    cursors: dict[tuple[str, str], int] = {}
+    for dag in engine.select(waiting):
+        for leaf in asset_leaves(dag.details["assets"]):
+            for reference in leaf.items():
+                cursors[reference] = min(dag.asset_cursor, cursors.get(reference, dag.asset_cursor))
+    return cursors

@@ -26,35 +26,50 @@ from tinyflow import (
     to_zone,
 )
 from tinyflow_plugins.admin.health import scheduler_health
+from tinyflow_plugins.admin.queries import count_rows
 from tinyflow_plugins.display.summary import cause
 
-_MOST = 10
+_MAX_TASKS_EXPLAINED = 10
+_MAX_SLOTS_COUNTED = 1000
 
 
 def when(engine: Engine, moment: datetime) -> str:
     """A time in the home's zone, and how far off it is."""
     seconds = moment.timestamp() - engine.clock()
-    units = ((86400, "days"), (3600, "hours"), (60, "minutes"), (1, "s"))
-    size, unit = next((one for one in units if abs(seconds) >= 2 * one[0]), units[-1])
-    span = f"{abs(seconds) / size:.0f} {unit}"
-    local = moment.astimezone(to_zone(engine.settings.get("core", "default_timezone")))
-    return f"{local:%Y-%m-%d %H:%M:%S %Z} ({f'in {span}' if seconds > 0 else f'{span} ago'})"
+    span = _rough_duration(abs(seconds))
+    distance = f"in {span}" if seconds > 0 else f"{span} ago"
+    zone = to_zone(engine.settings.get("core", "default_timezone"))
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S %Z} ({distance})"
+
+
+def _rough_duration(seconds: float) -> str:
+    for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+# DAGs
 
 
 def why_dag(engine: Engine, dag_id: str) -> list[str]:
     """What keeps a DAG from running, when it runs next, and how its current or last runs are doing."""
     try:
         dag = engine.dag(dag_id, active=False)
-    except AirflowNotFoundException as error:
-        if not (errors := engine.import_errors()):
+    except AirflowNotFoundException as not_found:
+        errors = engine.import_errors()
+        if not errors:
             raise
-        return [str(error), *(f"{path} fails to import: {cause(text)}" for path, text in errors.items())]
+        broken_files = [f"{path} fails to import: {cause(error)}" for path, error in errors.items()]
+        return [str(not_found), *broken_files]
     lines = list(_obstacles(engine, dag))
     if dag.active and dag.origin.is_served:
-        lines += _schedule(engine, dag)
+        lines += _explain_schedule(engine, dag)
     runs = engine.runs(dag_id, states=[RunState.RUNNING], limit=3)
     runs += engine.runs(dag_id, states=[RunState.QUEUED], limit=2)
-    for run in runs or engine.runs(dag_id, limit=1):
+    if not runs:
+        runs = engine.runs(dag_id, limit=1)
+    for run in runs:
         lines += why_run(run)
     return lines
 
@@ -65,143 +80,232 @@ def _obstacles(engine: Engine, dag: DagRecord) -> Iterator[str]:
         return
     if not dag.active:
         error = engine.import_errors().get(dag.file or "")
-        fault = f"fails to import: {cause(error)}" if error else "is gone, or no longer defines it."
-        yield f"{dag.dag_id} cannot run, because {dag.file} {fault}"
+        if error:
+            yield f"{dag.dag_id} cannot run, because {dag.file} fails to import: {cause(error)}"
+        else:
+            yield f"{dag.dag_id} cannot run, because {dag.file} is gone, or no longer defines it."
     if dag.paused:
         yield f"{dag.dag_id} is paused. Let it run with: tinyflow dags unpause {dag.dag_id}"
-    if not (health := scheduler_health(engine)).ok:
+    health = scheduler_health(engine)
+    if not health.ok:
         yield f"The scheduler is {health}"
 
 
-def _at_limit(engine: Engine, dag: DagRecord) -> str:
-    running = len(
-        engine.store.values(RunRecord, "id", state=RunState.RUNNING, dag_id=dag.dag_id, **dag.origin.columns())
+def _with_run_limit(text: str, engine: Engine, dag: DagRecord) -> str:
+    """The text, and one more sentence if the DAG has as many running runs as it may."""
+    running_runs = RunRecord.select().where(
+        RunRecord.state == RunState.RUNNING, RunRecord.dag_id == dag.dag_id, RunRecord.has_origin(dag.origin)
     )
+    running = count_rows(engine, running_runs)
     limit = int(dag.details["max_active_runs"])
-    return f" It waits for a run to end: {running} running, and max_active_runs is {limit}." * (running >= limit)
+    if running < limit:
+        return text
+    return f"{text} It waits for a run to end: {running} running, and max_active_runs is {limit}."
 
 
-def _schedule(engine: Engine, dag: DagRecord) -> Iterator[str]:
-    schedule, now, details = Schedule(dag), from_timestamp(engine.clock()), dag.details
-    if details["assets"]:
-        leaves = asset_leaves(details["assets"])
-        missing = ", ".join(_name(leaf) for leaf in leaves if not _updated(engine, leaf, dag.asset_cursor or 0))
-        state = f"No update has come yet for {missing}." if missing else "All have been."
-        yield f"It runs when these assets are updated: {_condition(details['assets'])}. {state}{_at_limit(engine, dag)}"
-    if not (slot := schedule.next(now)):
-        if details["schedule"] != "None":
-            ended = details["end_date"] and f": its end_date is {when(engine, from_timestamp(details['end_date']))}"
-            yield f"Its schedule, {details['schedule']}, has no further slot{ended or ''}."
-        elif not details["assets"]:
-            yield f"It has no schedule, so it runs only when asked: tinyflow dags trigger {dag.dag_id}"
-    elif slot.run_after <= now:
-        count = schedule.backlog(now, 1000)
-        more = f" {count:,}{' or more' * (count == 1000)} slots are due in all." * (count > 1)
-        yield f"Its next run has been due since {when(engine, slot.run_after)}.{more}{_at_limit(engine, dag)}"
-    elif slot.logical_date < slot.run_after:
-        yield (
-            f"Its next run is at {when(engine, slot.run_after)}, when its data interval is over. That interval, and "
-            f"so its logical date, starts at {when(engine, slot.logical_date)}."
-        )
-    else:
-        yield f"Its next run is at {when(engine, slot.run_after)}."
+def _explain_schedule(engine: Engine, dag: DagRecord) -> Iterator[str]:
+    if dag.details["assets"]:
+        yield _explain_assets(engine, dag)
+    next_run = _explain_next_run(engine, dag)
+    if next_run:
+        yield next_run
     latest = MissedRecord.select().where(MissedRecord.dag_id == dag.dag_id).order_by(MissedRecord.until.desc())
     for missed in engine.select(latest.limit(1)):
         yield f"It passed over the slots due from {when(engine, missed.first)} until {when(engine, missed.until)}."
 
 
-def _name(leaf: dict[str, str]) -> str:
+def _explain_next_run(engine: Engine, dag: DagRecord) -> str | None:
+    schedule = Schedule(dag)
+    now = from_timestamp(engine.clock())
+    slot = schedule.next(now)
+    if not slot:
+        return _explain_no_slot(engine, dag)
+    due = when(engine, slot.run_after)
+    if slot.run_after <= now:
+        text = f"Its next run has been due since {due}."
+        count = schedule.backlog(now, _MAX_SLOTS_COUNTED)
+        if count == _MAX_SLOTS_COUNTED:
+            text += f" {count:,} or more slots are due in all."
+        elif count > 1:
+            text += f" {count:,} slots are due in all."
+        return _with_run_limit(text, engine, dag)
+    if slot.logical_date < slot.run_after:
+        return (
+            f"Its next run is at {due}, when its data interval is over. "
+            f"That interval, and so its logical date, starts at {when(engine, slot.logical_date)}."
+        )
+    return f"Its next run is at {due}."
+
+
+def _explain_no_slot(engine: Engine, dag: DagRecord) -> str | None:
+    schedule = dag.details["schedule"]
+    if schedule == "None":
+        if dag.details["assets"]:
+            return None
+        return f"It has no schedule, so it runs only when asked: tinyflow dags trigger {dag.dag_id}"
+    if dag.details["end_date"]:
+        end = when(engine, from_timestamp(dag.details["end_date"]))
+        return f"Its schedule, {schedule}, has no further slot: its end_date is {end}."
+    return f"Its schedule, {schedule}, has no further slot."
+
+
+def _explain_assets(engine: Engine, dag: DagRecord) -> str:
+    condition = dag.details["assets"]
+    cursor = dag.asset_cursor or 0
+    missing = [_asset_name(leaf) for leaf in asset_leaves(condition) if not _is_updated(engine, leaf, cursor)]
+    text = f"It runs when these assets are updated: {_condition_in_words(condition)}."
+    if missing:
+        text += f" No update has come yet for {', '.join(missing)}."
+    else:
+        text += " All have been."
+    return _with_run_limit(text, engine, dag)
+
+
+def _asset_name(leaf: dict[str, str]) -> str:
     return leaf.get("name") or leaf.get("uri") or leaf["alias"]
 
 
-def _condition(condition: Json, outermost: bool = True) -> str:
-    for key, word in (("all", " and "), ("any", " or ")):
-        if len(condition.get(key, ())) == 1:
-            return _condition(condition[key][0], outermost)
+def _condition_in_words(condition: Json, is_nested: bool = False) -> str:
+    for key, conjunction in (("all", " and "), ("any", " or ")):
         if key in condition:
-            text = word.join(_condition(part, False) for part in condition[key])
-            return text if outermost else f"({text})"
-    return _name(condition)
+            parts = condition[key]
+            if len(parts) == 1:
+                return _condition_in_words(parts[0], is_nested)
+            text = conjunction.join(_condition_in_words(part, is_nested=True) for part in parts)
+            return f"({text})" if is_nested else text
+    return _asset_name(condition)
 
 
-def _updated(engine: Engine, leaf: dict[str, str], cursor: int) -> bool:
-    column, field = next(one for one in (("uri", "uri"), ("name", "name"), ("through", "alias")) if one[1] in leaf)
-    return any(key > cursor for (key,) in engine.store.values(AssetEventRecord, "id", **{column: leaf[field]}))
+def _is_updated(engine: Engine, leaf: dict[str, str], cursor: int) -> bool:
+    """Whether an asset has an event after the one at `cursor`."""
+    if "uri" in leaf:
+        is_of_asset = AssetEventRecord.uri == leaf["uri"]
+    elif "name" in leaf:
+        is_of_asset = AssetEventRecord.name == leaf["name"]
+    else:
+        is_of_asset = AssetEventRecord.through == leaf["alias"]
+    newer = AssetEventRecord.select(AssetEventRecord.id).where(is_of_asset, AssetEventRecord.id > cursor)
+    return bool(engine.select(newer.limit(1)))
 
 
-def _run_state(run: Run) -> str:
-    engine, record = run.engine, run.refresh()
-    if record.reason and not record.end_date:
-        return (
-            f"Run {run.run_id} was stopped ({record.reason.replace('_', ' ')}), and ends once its teardowns have run."
-        )
-    if record.state == RunState.QUEUED:
-        if record.run_after.timestamp() > engine.clock():
-            return f"Run {run.run_id} is queued until {when(engine, record.run_after)}."
-        return f"Run {run.run_id} is queued.{_at_limit(engine, engine.dag(run.dag_id, active=False))}"
-    if record.state == RunState.RUNNING:
-        return f"Run {run.run_id} has been running since {when(engine, record.start_date)}."
-    reason = f": {str(record.reason).replace('_', ' ')}" if record.reason not in ("success", "task_failure") else ""
-    ended = "succeeded" if record.state == RunState.SUCCESS else "failed"
-    return f"Run {run.run_id} {ended} at {when(engine, record.end_date)}{reason}."
+# Runs
 
 
 def why_run(run: Run) -> list[str]:
     """A run's state, and the tasks that hold it up or made it fail."""
-    lines = [_run_state(run)]
-    if run.record.state in (RunState.RUNNING, RunState.FAILED):
-        tasks = [task for task in run.tasks() if task.state == TaskState.FAILED]
-        tasks += [task for task in run.tasks() if task.state not in FINISHED and run.record.state == RunState.RUNNING]
-        lines += [f"  {line}" for line in _explain(run, sorted(tasks, key=lambda task: task.state is None))]
-    return lines
+    lines = [_explain_run_state(run)]
+    if run.record.state not in (RunState.RUNNING, RunState.FAILED):
+        return lines
+    tasks = run.tasks()
+    of_interest = [task for task in tasks if task.state == TaskState.FAILED]
+    if run.record.state == RunState.RUNNING:
+        of_interest += [task for task in tasks if task.state not in FINISHED]
+    of_interest.sort(key=lambda task: task.state is None)  # Those that have not started come last.
+    return lines + [f"  {line}" for line in _explain_tasks(run, of_interest)]
+
+
+def _explain_run_state(run: Run) -> str:
+    engine = run.engine
+    record = run.refresh()
+    reason = str(record.reason).replace("_", " ")
+    if record.reason and not record.end_date:
+        return f"Run {run.run_id} was stopped ({reason}), and ends once its teardowns have run."
+    if record.state == RunState.QUEUED:
+        if record.run_after.timestamp() > engine.clock():
+            return f"Run {run.run_id} is queued until {when(engine, record.run_after)}."
+        return _with_run_limit(f"Run {run.run_id} is queued.", engine, engine.dag(run.dag_id, active=False))
+    if record.state == RunState.RUNNING:
+        return f"Run {run.run_id} has been running since {when(engine, record.start_date)}."
+    outcome = "succeeded" if record.state == RunState.SUCCESS else "failed"
+    text = f"Run {run.run_id} {outcome} at {when(engine, record.end_date)}"
+    if record.reason in ("success", "task_failure"):
+        return f"{text}."
+    return f"{text}: {reason}."
+
+
+# Tasks
 
 
 def why_task(run: Run, task_id: str, map_index: int | None = None) -> list[str]:
     """What became of a task in a run, or what it waits for."""
+    engine = run.engine
     if task_id not in run.graph.nodes:
         hint = did_you_mean(task_id, run.graph.nodes)
         raise AirflowNotFoundException(f"Run {run.run_id} of DAG {run.dag_id} has no task {task_id!r}.{hint}")
-    lines = [_run_state(run)]
+    lines = [_explain_run_state(run)]
     if run.record.state in (RunState.QUEUED, RunState.RUNNING):
-        lines += _obstacles(run.engine, run.engine.dag(run.dag_id, active=False))
-    if not run.engine.store.values(TaskRecord, "state", run=run.record.id, task_id=task_id):
-        return [*lines, f"{task_id} is left out: the run's logical date is outside its start_date and end_date."]
-    return lines + _explain(run, run.tasks(task_id) if map_index is None else [run.task(task_id, map_index)])
+        lines += _obstacles(engine, engine.dag(run.dag_id, active=False))
+    instances = TaskRecord.select().where(TaskRecord.run == run.record.id, TaskRecord.task_id == task_id)
+    if not count_rows(engine, instances):
+        lines.append(f"{task_id} is left out: the run's logical date is outside its start_date and end_date.")
+    elif map_index is None:
+        lines += _explain_tasks(run, run.tasks(task_id))
+    else:
+        lines += _explain_tasks(run, [run.task(task_id, map_index)])
+    return lines
 
 
-def _explain(run: Run, tasks: list[TaskRecord]) -> list[str]:
+def _explain_tasks(run: Run, tasks: list[TaskRecord]) -> list[str]:
     waiting = run.waiting() if run.record.state == RunState.RUNNING else {}
-    lines = [f"{task.label} {_fate(run, task, waiting.get(task.label))}" for task in tasks[:_MOST]]
-    return lines + [f"... and {len(tasks) - _MOST:,} more."] * (len(tasks) > _MOST)
+    lines = []
+    for task in tasks[:_MAX_TASKS_EXPLAINED]:
+        if waiting.get(task.label):
+            lines.append(_explain_wait(task, waiting[task.label]))
+        else:
+            lines.append(f"{task.label} {_state_in_words(run, task)}")
+    if len(tasks) > _MAX_TASKS_EXPLAINED:
+        lines.append(f"... and {len(tasks) - _MAX_TASKS_EXPLAINED:,} more.")
+    return lines
 
 
-def _fate(run: Run, task: TaskRecord, waiting: str | None) -> str:
-    engine, error = run.engine, cause(task.error)
-    if waiting:
-        return f"is not running: {waiting}." + f" Try {task.try_number} failed with: {error}" * bool(error)
+def _explain_wait(task: TaskRecord, reason: str) -> str:
+    text = f"{task.label} is not running: {reason}."
+    error = cause(task.error)
+    if error:
+        text += f" Try {task.try_number} failed with: {error}"
+    return text
+
+
+def _state_in_words(run: Run, task: TaskRecord) -> str:
+    """The rest of a sentence that starts with the task's name."""
+    error = cause(task.error)
     if task.state == TaskState.RUNNING:
-        return f"has been running since {when(engine, task.start_date)}, on try {task.try_number}."
+        return f"has been running since {when(run.engine, task.start_date)}, on try {task.try_number}."
     if task.state not in FINISHED:
         if run.record.state == RunState.QUEUED and not task.end_date:
             return "has not run, because its run is queued."
         return "has not run, because its run was stopped."
     if task.state == TaskState.SUCCESS:
-        return f"succeeded at {when(engine, task.end_date)}."
+        return f"succeeded at {when(run.engine, task.end_date)}."
     if task.state == TaskState.FAILED:
-        logs = f"tinyflow tasks logs {run.dag_id} {task.task_id} {shlex.quote(run.run_id)}"
-        return f"failed: {error} (see: {logs}{f' --map-index {task.map_index}' * (task.map_index >= 0)})"
+        return f"failed: {error} (see: {_log_command(run, task)})"
     if task.state == TaskState.REMOVED:
         return "is no longer part of the DAG, or is past the end of its mapping."
-    return f"did not run: {error or _passed_over(run, task)}" if error or not task.start_date else "chose to skip."
+    if error:
+        return f"did not run: {error}"
+    if task.start_date:
+        return "chose to skip."
+    return f"did not run: {_why_passed_over(run, task)}"
 
 
-def _passed_over(run: Run, task: TaskRecord) -> str:
-    node, tasks = run.graph.nodes[task.task_id], run.tasks()
-    if chooser := next((one for one in tasks if task.task_id in (one.skips or ())), None):
-        return f"{chooser.label} chose to skip it."
-    above = [one for one in tasks if one.task_id in (*node.upstream, *node.setups) and one.state in FINISHED]
-    odd = [one for one in above if one.state != TaskState.SUCCESS]
-    if node.size is not None and task.map_index < 0 and not odd:
+def _log_command(run: Run, task: TaskRecord) -> str:
+    command = f"tinyflow tasks logs {run.dag_id} {task.task_id} {shlex.quote(run.run_id)}"
+    if task.map_index >= 0:
+        command += f" --map-index {task.map_index}"
+    return command
+
+
+def _why_passed_over(run: Run, task: TaskRecord) -> str:
+    tasks = run.tasks()
+    for other in tasks:
+        if other.skips and task.task_id in other.skips:
+            return f"{other.label} chose to skip it."
+    node = run.graph.nodes[task.task_id]
+    upstream_ids = {*node.upstream, *node.setups}
+    finished = [other for other in tasks if other.task_id in upstream_ids and other.state in FINISHED]
+    unsuccessful = [other for other in finished if other.state != TaskState.SUCCESS]
+    if node.size is not None and task.map_index < 0 and not unsuccessful:
         return "the list that it expands over is empty."
-    states = ", ".join(f"{one.label} is {one.state}" for one in (odd or above)[:5])
+    deciding = unsuccessful or finished
+    states = ", ".join(f"{other.label} is {other.state}" for other in deciding[:5])
     return f"its trigger rule is {node.trigger_rule}, and {states}."

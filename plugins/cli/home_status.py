@@ -1,0 +1,121 @@
+"""The state of a home at a glance, as `tinyflow status` shows it."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from peewee import fn
+
+from tinyflow import DagRecord, Engine, Run, RunRecord, RunState
+from tinyflow_plugins.admin import retention
+from tinyflow_plugins.admin.health import Health, scheduler_health
+from tinyflow_plugins.admin.queries import count_rows, select_values
+from tinyflow_plugins.alerts import outbox, rules
+
+
+class Counts(NamedTuple):
+    dags: int
+    paused: int  # DAGs.
+    running: int  # Runs.
+    queued: int  # Runs.
+    failing: int  # DAGs.
+    undelivered: int  # Alerts.
+
+
+class UpcomingRun(NamedTuple):
+    dag_id: str
+    run_after: datetime
+
+
+class Status(NamedTuple):
+    """What a home is doing. The lists of runs and alerts are cut short; `counts` has the whole numbers."""
+
+    scheduler: Health
+    counts: Counts
+    running: list[Run]
+    failing: list[Run]  # Of each unpaused DAG whose last run failed, that run.
+    upcoming: list[UpcomingRun]
+    import_errors: dict[str, str]
+    undelivered: list[outbox.Alert]
+    problems: list[str]  # Mistakes in the settings, and a heartbeat that does not get through.
+
+    @property
+    def exit_code(self) -> int:
+        """As monitoring plugins have it: 0 is well, 1 needs a look, and 2 means that nothing is being scheduled."""
+        if not self.scheduler.ok:
+            return 2
+        if self.failing or self.import_errors or self.undelivered or self.problems:
+            return 1
+        return 0
+
+
+def summarise(engine: Engine, limit: int = 10) -> Status:
+    """Read the status, with up to `limit` entries in each list. It imports no DAG file."""
+    health = scheduler_health(engine)
+    running = select_values(engine, RunRecord.select(RunRecord.id).where(RunRecord.state == RunState.RUNNING))
+    failing = _failing_run_ids(engine)
+    # While a scheduler runs, an alert that has not failed yet is about to be sent.
+    undelivered = [alert for alert in outbox.unsent(engine) if alert.error or not health.ok]
+    active_dags = DagRecord.select().where(DagRecord.active)
+    counts = Counts(
+        dags=count_rows(engine, active_dags),
+        paused=count_rows(engine, active_dags.where(DagRecord.paused)),
+        running=len(running),
+        queued=count_rows(engine, RunRecord.select().where(RunRecord.state == RunState.QUEUED)),
+        failing=len(failing),
+        undelivered=len(undelivered),
+    )
+    _, retention_problems = retention.configured(engine.settings, engine.clock())
+    return Status(
+        scheduler=health,
+        counts=counts,
+        running=_load_runs(engine, running[:limit]),
+        failing=_load_runs(engine, failing[:limit]),
+        upcoming=_upcoming_runs(engine, limit),
+        import_errors=engine.import_errors(),
+        undelivered=undelivered[:limit],
+        problems=rules.problems(engine) + retention_problems,
+    )
+
+
+def _load_runs(engine: Engine, ids: list[int]) -> list[Run]:
+    if not ids:
+        return []
+    records = engine.select(RunRecord.select().where(RunRecord.id.in_(ids)))
+    records.sort(key=lambda record: ids.index(record.id))
+    return [Run(engine, record) for record in records]
+
+
+def _last_run_id(state: RunState) -> Any:
+    """A subquery for a DAG's last run in a state. It is one look-up in an index, however long the history."""
+    runs = RunRecord.select(RunRecord.id).where(
+        RunRecord.state == state,
+        RunRecord.dag_id == DagRecord.dag_id,
+        RunRecord.has_origin(DagRecord),
+        RunRecord.run_type != "backfill",
+    )
+    return runs.order_by(RunRecord.id.desc()).limit(1)
+
+
+def _failing_run_ids(engine: Engine) -> list[int]:
+    """The last failed run of each scheduled DAG that has not succeeded since, latest first."""
+    may_be_paused_for_failures = fn.json_extract(DagRecord.details, "$.max_consecutive_failed_dag_runs") > 0
+    query = DagRecord.select(_last_run_id(RunState.FAILED), _last_run_id(RunState.SUCCESS)).where(
+        DagRecord.active, DagRecord.is_served(), ~DagRecord.paused | may_be_paused_for_failures
+    )
+    failing = []
+    for last_failure, last_success in engine.select(query.tuples()):
+        if last_failure and last_failure > (last_success or 0):
+            failing.append(last_failure)
+    return sorted(failing, reverse=True)
+
+
+def _upcoming_runs(engine: Engine, limit: int) -> list[UpcomingRun]:
+    query = (
+        DagRecord.select(DagRecord.dag_id, DagRecord.next_run_after)
+        .where(DagRecord.active, DagRecord.is_served(), ~DagRecord.paused, DagRecord.next_run_after.is_null(False))
+        .order_by(DagRecord.next_run_after, DagRecord.dag_id)
+        .limit(limit)
+    )
+    return [UpcomingRun(*row) for row in engine.select(query.tuples())]
