@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from tinyflow import Engine, RunRecord, Scheduler, Watcher, hookimpl
+from tinyflow import Engine, RunRecord, Scheduler, Settings, Watcher, hookimpl
 
 NAMES = {"outbox": "send_alert"}
 
 
+def has_alert_settings(settings: Settings) -> bool:
+    return any(section.startswith("alerts") for section, _ in settings.options())
+
+
 @hookimpl
 def tinyflow_run_ended(engine: Engine, run: RunRecord) -> None:
-    if any(section.startswith("alerts") for section, _ in engine.settings.options()):
+    if has_alert_settings(engine.settings):
         from tinyflow_plugins.alerts.detect import run_ended
 
         run_ended(engine, run)

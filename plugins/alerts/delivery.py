@@ -1,150 +1,108 @@
-"""Takes letters to their channels, and sends the heartbeat. All of it may block, so none runs in a scheduler's loop."""
+"""Sends the alerts in the outbox, and the heartbeat. All of it may block, so none runs in a scheduler's loop."""
 
 from __future__ import annotations
 
-import html
-import os
 import random
-import signal
-import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from contextlib import closing
+from typing import NamedTuple
 
-from tinyflow import Engine, EngineClient, Lock, TaskService, TinyflowError, from_timestamp, log
-from tinyflow_plugins.alerts import outbox
-from tinyflow_plugins.alerts.outbox import Letter
+from tinyflow import Engine, EngineClient, Lock, TaskService, log
+from tinyflow_plugins.alerts import channels, outbox
+from tinyflow_plugins.alerts.outbox import Alert
 from tinyflow_plugins.alerts.rules import HEARTBEAT_TOPIC, Rules
 from tinyflow_plugins.connections.sensitive import masked
 
 
-def _request(method: str, url: str, timeout: float, **content: Any) -> None:
-    """No error names the URL, which is often all that it takes to post there."""
-    import requests
+class Failure(NamedTuple):
+    """Why something could not be sent."""
 
-    from tinyflow_hooks.http import HttpHook
-
-    class Bare(HttpHook):
-        default_conn_name = ""  # The host and login of http_default have nothing to do with this URL.
-
-    # A redirected POST would arrive as a GET, without the alert.
-    options = {"timeout": timeout, "retries": 0, "check_response": False, "allow_redirects": method == "GET"}
-    try:
-        with Bare(method, http_conn_id="").run(url, extra_options=options, stream=True, **content) as answer:
-            if answer.status_code >= 300:
-                raise TinyflowError(f"the server answered {answer.status_code} {answer.reason}")
-    except (requests.RequestException, ValueError) as error:
-        raise TinyflowError(f"the server could not be reached ({type(error).__name__})") from None
-
-
-def _email(letter: Letter, rules: Rules) -> None:
-    from tinyflow_hooks.smtp import send_notice
-
-    headers = {"Auto-Submitted": "auto-generated", "X-Tinyflow-Alert": letter.id}
-    body = f"<pre>{html.escape(letter.body)}</pre>"
-    # As one text, because `to` was split at every comma, even one inside a quoted name.
-    send_notice(_address(letter, rules), letter.subject, body, custom_headers=headers)
-
-
-def _webhook(letter: Letter, rules: Rules) -> None:
-    data = {name: getattr(letter, name) for name in ("id", "event", "dag_id", "run_id", "subject", "body")}
-    # Chat services show "text", in which <!channel> and the like would be commands.
-    data["text"] = html.escape(f"{letter.subject}\n{letter.body}", quote=False)
-    _request("POST", rules.webhook, rules.timeout, json=data | {"time": from_timestamp(letter.created).isoformat()})
-
-
-def _command(letter: Letter, rules: Rules) -> None:
-    names = ("id", "event", "dag_id", "run_id", "subject")
-    facts = {f"TINYFLOW_ALERT_{name.upper()}": getattr(letter, name).replace("\0", "")[:1000] for name in names}
-    # Files, not pipes, so that a child which it leaves behind holds nothing up.
-    with tempfile.TemporaryFile() as body, tempfile.TemporaryFile() as output:
-        os.pwrite(body.fileno(), letter.body.encode(errors="replace"), 0)
-        files: dict[str, Any] = {"stdin": body, "stdout": output, "stderr": output, "cwd": rules.settings.home}
-        with subprocess.Popen(rules.command, shell=True, env=os.environ | facts, start_new_session=True, **files) as sh:
-            try:
-                status = sh.wait(rules.timeout)
-            except subprocess.TimeoutExpired:
-                os.killpg(sh.pid, signal.SIGKILL)
-                raise TinyflowError(f"the command took over {rules.timeout:g} s, which is [alerts] timeout") from None
-        if status:
-            output.seek(0)
-            raise TinyflowError(f"the command exited with {status}. {output.read(1 << 20).decode(errors='replace')}")
-
-
-_CHANNELS = {"email": _email, "webhook": _webhook, "command": _command}
-
-
-class _Failure(NamedTuple):
     error: str  # Masked, and on one line.
     missed: Sequence[str] = ()  # If a mail has reached some of its recipients, the others.
 
 
-def _failure_of(engine: Engine, send: Callable[[], None]) -> _Failure | None:
+def _attempt(engine: Engine, action: Callable[[], None]) -> Failure | None:
+    """Call `action` with the home's Connections at hand, and turn what it raises into a `Failure`."""
     with EngineClient(engine.settings, TaskService(engine).answer).current():
         try:
-            send()
+            action()
         except Exception as error:
             from tinyflow_hooks.smtp import PartlyDelivered
 
-            text = " ".join(masked(str(error) or type(error).__name__).split())[:500]
-            return _Failure(text, error.missed if isinstance(error, PartlyDelivered) else ())
+            message = masked(str(error) or type(error).__name__)
+            one_line = " ".join(message.split())[:500]
+            if isinstance(error, PartlyDelivered):
+                return Failure(one_line, error.missed)
+            return Failure(one_line)
     return None
 
 
-def _address(letter: Letter, rules: Rules) -> str:
-    return ", ".join(letter.to) or str(getattr(rules, letter.channel))
-
-
-def _send(engine: Engine, letter: Letter) -> _Failure | None:
-    rules = Rules(engine.settings, letter.dag_id)
-    if not _address(letter, rules):
-        return _Failure(f"[alerts] {letter.channel} is not set, or has a mistake in it")
-    return _failure_of(engine, lambda: _CHANNELS[letter.channel](letter, rules))
-
-
-def runner(engine: Engine, letter: Letter) -> str:
-    """Send a letter once. Gives the error, if there is one."""
-    failure = _send(engine, letter)
-    return failure.error if failure else ""
+def send(engine: Engine, alert: Alert) -> Failure | None:
+    """Try once to send an alert. The outbox is left as it is."""
+    rules = Rules(engine.settings, alert.dag_id)
+    if not channels.address_of(alert, rules):
+        return Failure(f"[alerts] {alert.channel} is not set, or has a mistake in it")
+    sender = channels.SENDERS[alert.channel]
+    return _attempt(engine, lambda: sender(alert, rules))
 
 
 def deliver(engine: Engine, wait: bool = False) -> None:
-    """Send the letters that are due, oldest first. One process at a time does, and a crash can only repeat one."""
-    lock, down = Lock(engine.settings.run_folder / "alerts"), dict[tuple[str, str], _Failure]()
-    try:
-        keys = outbox.due_keys(engine) if lock.acquire(wait) else []
-        for letter in filter(None, (outbox.fetch(engine, key) for key in keys)):
-            # An address that has just failed is not tried again in this round, so that it cannot hold up the others.
-            address = letter.channel, _address(letter, Rules(engine.settings, letter.dag_id))
-            failure = down.get(address) or _send(engine, letter)
-            if not failure:
-                outbox.settle(engine, letter)
-                continue
-            if address not in down:
-                log.warning("Could not send %r by %s: %s", letter.subject, letter.channel, failure.error)
-            if not failure.missed:  # Otherwise the channel works, and the other recipients must get the next letter.
-                down[address] = failure
-            outbox.settle(engine, letter, _put_off(letter, failure, engine.clock()))
-    finally:
-        lock.close()
+    """Send the alerts that are due, oldest first. One process at a time does, and a crash can only repeat one."""
+    with closing(Lock(engine.settings.run_folder / "alerts")) as lock:
+        if not lock.acquire(wait):
+            return
+        delivery = _DeliveryRound(engine)
+        for key in outbox.due_keys(engine):
+            alert = outbox.fetch(engine, key)
+            if alert:
+                delivery.deliver(alert)
 
 
-def _put_off(letter: Letter, failure: _Failure, now: float) -> Letter:
-    """The waits vary, so that a letter which is always refused is not always ahead of the rest."""
-    wait = min(30 * 2 ** min(letter.attempts, 10), outbox.LONGEST_WAIT) * random.uniform(0.8, 1)
-    to = failure.missed or letter.to
-    return letter._replace(due=now + wait, attempts=letter.attempts + 1, error=failure.error, to=to)
+class _DeliveryRound:
+    """One pass over the outbox. An address that fails is not tried again in it, and so holds up no other."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._failed: dict[tuple[str, str], Failure] = {}  # By channel and address.
+
+    def deliver(self, alert: Alert) -> None:
+        failure = self._send(alert)
+        if failure:
+            outbox.replace(self.engine, alert, _postponed(alert, failure, self.engine.clock()))
+        else:
+            outbox.remove(self.engine, alert)
+
+    def _send(self, alert: Alert) -> Failure | None:
+        rules = Rules(self.engine.settings, alert.dag_id)
+        destination = (alert.channel, channels.address_of(alert, rules))
+        if destination in self._failed:
+            return self._failed[destination]
+        failure = send(self.engine, alert)
+        if failure:
+            log.warning("Could not send %r by %s: %s", alert.subject, alert.channel, failure.error)
+            if not failure.missed:  # Otherwise the channel works, and the other recipients must get the next alert.
+                self._failed[destination] = failure
+        return failure
 
 
-def ping(engine: Engine) -> str:
+def _postponed(alert: Alert, failure: Failure, now: float) -> Alert:
+    """An alert as it waits for its next attempt."""
+    backoff = min(30 * 2 ** min(alert.attempts, 10), outbox.LONGEST_WAIT)
+    # The waits vary, so that an alert which is always refused is not always ahead of the rest.
+    due = now + backoff * random.uniform(0.8, 1)
+    return alert._replace(due=due, attempts=alert.attempts + 1, error=failure.error, to=failure.missed or alert.to)
+
+
+def ping(engine: Engine) -> Failure | None:
+    """Request the heartbeat's URL once."""
     rules = Rules(engine.settings)
-    failure = _failure_of(engine, lambda: _request("GET", rules.heartbeat_url, rules.timeout))
-    return failure.error if failure else ""
+    return _attempt(engine, lambda: channels.request("GET", rules.heartbeat_url, rules.timeout))
 
 
-def beat(engine: Engine) -> None:
-    """Tell the outside monitor that we are alive. Only a change in how that goes is written down."""
-    problem = f"The heartbeat is not getting through: {error}" if (error := ping(engine)) else None
+def send_heartbeat(engine: Engine) -> None:
+    """Tell the outside monitor that the scheduler is alive. Only a change in how that goes is stored and logged."""
+    failure = ping(engine)
+    problem = f"The heartbeat is not getting through: {failure.error}" if failure else None
     if problem != engine.notes(HEARTBEAT_TOPIC).get("problem"):
         engine.set_note(HEARTBEAT_TOPIC, "problem", problem)
         log.warning("%s", problem or "The heartbeat is getting through again.")

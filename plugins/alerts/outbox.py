@@ -6,17 +6,23 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tinyflow import Engine, Json, NoteRecord, RunFacts, current_client
+from peewee import fn
+
+from tinyflow import Engine, NoteRecord, current_client
+from tinyflow_plugins.admin.queries import select_values
 from tinyflow_plugins.alerts.rules import Rules
 
+if TYPE_CHECKING:
+    from tinyflow_plugins.admin.retention import Policy
+
+LONGEST_WAIT = 3600  # Seconds between two attempts to send an alert.
 _TOPIC = "outbox"
-LONGEST_WAIT = 3600
-_MOST_TEXT = 200_000
+_MAX_BODY_LENGTH = 200_000
 
 
-class Letter(NamedTuple):
+class Alert(NamedTuple):
     """One alert on its way through one channel."""
 
     id: str  # The same in each channel and at each attempt, so that a receiver can tell a repeat.
@@ -34,24 +40,31 @@ class Letter(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Keys sort by when they are due, so the index finds the letters to send."""
-        return f"{_stamp(self.due)} {_stamp(self.created)} {self.id} {self.channel}"
+        """The key of its note. Keys sort by when they are due, so the index finds the alerts to send."""
+        return f"{_sortable(self.due)} {_sortable(self.created)} {self.id} {self.channel}"
 
 
-def _stamp(seconds: float) -> str:
+def _sortable(seconds: float) -> str:
     return f"{seconds:017.6f}"
 
 
-def _letters(channels: Sequence[str], **alert: Json) -> list[Letter]:
-    alert_id = f"{time.time_ns():x}{os.urandom(3).hex()}"
-    return [Letter(alert_id, channel, **alert) for channel in channels]
+def _new_id() -> str:
+    return f"{time.time_ns():x}{os.urandom(3).hex()}"
+
+
+# Adding alerts
+
+
+def _store(engine: Engine, alert: Alert) -> None:
+    engine.set_note(_TOPIC, alert.key, alert._asdict())
 
 
 def post(engine: Engine, event: str, dag_id: str, run_id: str, subject: str, body: str) -> None:
     """Queue an alert on each of a DAG's channels. The text must be masked already."""
-    alert = {"event": event, "dag_id": dag_id, "run_id": run_id, "subject": subject, "body": body}
-    for letter in _letters(Rules(engine.settings, dag_id).channels, created=engine.clock(), **alert):
-        engine.set_note(_TOPIC, letter.key, letter._asdict())
+    alert_id = _new_id()
+    created = engine.clock()
+    for channel in Rules(engine.settings, dag_id).channels:
+        _store(engine, Alert(alert_id, channel, event, dag_id, run_id, subject, body, created))
 
 
 def send_alert(subject: str, body: str = "", *, to: str | Sequence[str] | None = None) -> None:
@@ -62,57 +75,105 @@ def send_alert(subject: str, body: str = "", *, to: str | Sequence[str] | None =
     from tinyflow_plugins.connections.sensitive import masked
 
     client = current_client()
-    run = client.runner.request.run if client.runner else RunFacts(0, "", "")
-    subject, body = masked(subject), masked(body)
-    if len(body) > _MOST_TEXT:
-        body = f"[... {len(body) - _MOST_TEXT:,} characters left out ...]\n{body[-_MOST_TEXT:]}"
-    addresses = [one.strip() for one in ([to] if isinstance(to, str) else to or ()) if one.strip(", \t\n")]
-    # With no channel, it waits as an undeliverable mail, where status shows it.
-    channels = (
-        ["email"] * bool(addresses) if to is not None else Rules(client.settings, run.dag_id).channels or ["email"]
-    )
-    alert = {"event": "message", "dag_id": run.dag_id, "run_id": run.run_id, "subject": " ".join(subject.split())}
-    for letter in _letters(channels, body=body, created=time.time(), to=addresses, **alert):
-        client.request("note_set", topic=_TOPIC, key=letter.key, value=letter._asdict())
+    dag_id = run_id = ""
+    if client.runner:
+        dag_id = client.runner.request.run.dag_id
+        run_id = client.runner.request.run.run_id
+    if to is None:
+        recipients = []
+        # With no channel, it waits as an undeliverable mail, where status shows it.
+        channels = Rules(client.settings, dag_id).channels or ["email"]
+    else:
+        recipients = _recipients(to)
+        channels = ["email"] if recipients else []
+    subject = " ".join(masked(subject).split())
+    body = _shortened(masked(body))
+    alert_id = _new_id()
+    created = time.time()
+    for channel in channels:
+        alert = Alert(alert_id, channel, "message", dag_id, run_id, subject, body, created, recipients)
+        client.request("note_set", topic=_TOPIC, key=alert.key, value=alert._asdict())
 
 
-def letters(engine: Engine) -> list[Letter]:
-    """Every letter, oldest first and without its body."""
-    names = [name for name in Letter._fields if name not in ("body", "to")]
-    columns = ", ".join(f"json_extract(value, '$.{name}')" for name in names)
-    rows = engine.store.connection.execute(f"SELECT {columns} FROM note WHERE topic = ?", [_TOPIC]).fetchall()
-    return sorted((Letter(body="", **dict(zip(names, row, strict=True))) for row in rows), key=lambda one: one.created)
+def _recipients(to: str | Sequence[str]) -> list[str]:
+    addresses = [to] if isinstance(to, str) else to
+    return [address.strip() for address in addresses if address.strip(", \t\n")]
+
+
+def _shortened(body: str) -> str:
+    excess = len(body) - _MAX_BODY_LENGTH
+    if excess <= 0:
+        return body
+    return f"[... {excess:,} characters left out ...]\n{body[excess:]}"
+
+
+# Reading them
+
+
+def _stored_field(name: str) -> Any:
+    """A field of the stored alerts, for a query."""
+    return fn.json_extract(NoteRecord.value, f"$.{name}").coerce(False)
+
+
+def _keys_where(engine: Engine, condition: Any) -> list[str]:
+    return select_values(engine, NoteRecord.select(NoteRecord.key).where(NoteRecord.topic == _TOPIC, condition))
+
+
+def unsent(engine: Engine) -> list[Alert]:
+    """Every alert, oldest first. Bodies can be large, so they are left out, and so are recipients."""
+    columns = [_stored_field(name).alias(name) for name in Alert._fields if name not in ("body", "to")]
+    rows = engine.select(NoteRecord.select(*columns).where(NoteRecord.topic == _TOPIC).dicts())
+    alerts = [Alert(body="", **row) for row in rows]
+    return sorted(alerts, key=lambda alert: alert.created)
 
 
 def due_keys(engine: Engine) -> list[str]:
-    """The letters to send now. One that is due later than any wait can make it was put off before a clock step."""
-    query, now = "SELECT key FROM note WHERE topic = ? AND key {} ?", engine.clock()
-    bounds = [_TOPIC, _stamp(now + 0.001), _TOPIC, _stamp(now + 2 * LONGEST_WAIT)]
-    rows = engine.store.connection.execute(f"{query.format('<')} UNION ALL {query.format('>')}", bounds)
-    return sorted(key for (key,) in rows.fetchall())
+    """The keys of the alerts to send now."""
+    now = engine.clock()
+    due = _keys_where(engine, NoteRecord.key < _sortable(now + 0.001))
+    # No wait is this long, so these were postponed before the clock was set back.
+    stranded = _keys_where(engine, NoteRecord.key > _sortable(now + 2 * LONGEST_WAIT))
+    return sorted(due + stranded)
 
 
-def fetch(engine: Engine, key: str) -> Letter | None:
-    return next((Letter(**value) for value in engine.notes(_TOPIC, key).values()), None)
+def fetch(engine: Engine, key: str) -> Alert | None:
+    note = engine.notes(_TOPIC, key).get(key)
+    return Alert(**note) if note else None
 
 
-def settle(engine: Engine, letter: Letter, again: Letter | None = None) -> None:
-    """Take a letter out, and put its next attempt in, unless it has been dropped meanwhile."""
-    with engine.store.write():
-        if engine.store.delete(NoteRecord, topic=_TOPIC, key=letter.key) and again:
-            engine.set_note(_TOPIC, again.key, again._asdict())
+# Changing them
 
 
-def drop_undelivered(engine: Engine, before: float = math.inf) -> int:
-    with engine.store.write():
-        query = "DELETE FROM note WHERE topic = ? AND json_extract(value, '$.created') < ?"
-        return engine.store.connection.execute(query, [_TOPIC, before]).rowcount
+def remove(engine: Engine, alert: Alert) -> bool:
+    """Take an alert out. False if it was gone already."""
+    return bool(engine.execute(NoteRecord.delete().where(NoteRecord.topic == _TOPIC, NoteRecord.key == alert.key)))
+
+
+def replace(engine: Engine, old: Alert, new: Alert) -> None:
+    """Put one alert in the place of another, unless that has been dropped meanwhile."""
+    with engine.transaction(wake=False):
+        if remove(engine, old):
+            _store(engine, new)
 
 
 def make_due(engine: Engine) -> None:
-    """End the wait of every letter that has been put off."""
-    keys = engine.store.values(NoteRecord, "key", topic=_TOPIC)
-    if waiting := [key for (key,) in keys if not key.startswith(_stamp(0))]:
-        with engine.store.write():
-            for letter in filter(None, (fetch(engine, key) for key in waiting)):
-                settle(engine, letter, letter._replace(due=0))
+    """End the wait of every alert that has been postponed."""
+    postponed = _keys_where(engine, ~NoteRecord.key.startswith(_sortable(0)))
+    if not postponed:
+        return
+    with engine.transaction(wake=False):
+        for key in postponed:
+            alert = fetch(engine, key)
+            if alert:
+                replace(engine, alert, alert._replace(due=0))
+
+
+def drop_unsent(engine: Engine, before: float = math.inf) -> int:
+    """Give up on the alerts that were created before a time, and give their number."""
+    return engine.execute(NoteRecord.delete().where(NoteRecord.topic == _TOPIC, _stored_field("created") < before))
+
+
+def drop_expired(engine: Engine, policy: Policy) -> None:
+    """Give up on the alerts that are older than a retention policy allows. One that only counts runs drops none."""
+    if policy.before < math.inf:
+        drop_unsent(engine, policy.before)
