@@ -13,8 +13,8 @@ from conftest import settle, wait_until
 
 from tinyflow import DAG, EmptyOperator, PythonOperator
 from tinyflow_plugins.admin.options import seconds
-from tinyflow_plugins.admin.status import summarise
 from tinyflow_plugins.alerts import delivery, detect, outbox, rules
+from tinyflow_plugins.cli.home_status import summarise
 
 FAILING = """
     from tinyflow import DAG, BashOperator
@@ -72,7 +72,7 @@ def configure(home, clock):
 
 
 def subjects(engine):
-    return [letter.subject.removeprefix("[tinyflow] ") for letter in sorted(outbox.letters(engine))]
+    return [letter.subject.removeprefix("[tinyflow] ") for letter in sorted(outbox.unsent(engine))]
 
 
 def play(engine, clock, outcomes, run_type="manual"):
@@ -136,7 +136,7 @@ def test_an_unsent_alert_shows_in_status_and_outlives_a_killed_scheduler(home, w
     web.status, scheduler = 503, home.start_cli("scheduler")
     home.cli("dags", "trigger", "nightly")
     engine = home.engine()
-    wait_until(lambda: any(letter.error for letter in outbox.letters(engine)))
+    wait_until(lambda: any(letter.error for letter in outbox.unsent(engine)))
     shown = home.cli("status", status=1).stdout
     assert "by webhook: the server answered 503" in shown
     assert "T0PSECRET" not in shown + (home.path / "output.txt").read_text()
@@ -144,7 +144,7 @@ def test_an_unsent_alert_shows_in_status_and_outlives_a_killed_scheduler(home, w
     scheduler.wait()
     web.status = 200
     home.cli("scheduler", "--until-idle")
-    assert [one["event"] for one in web.got] == ["failure"] and not outbox.letters(engine)
+    assert [one["event"] for one in web.got] == ["failure"] and not outbox.unsent(engine)
 
 
 @pytest.mark.parametrize("status", [302, 500])
@@ -153,11 +153,11 @@ def test_retries_wait_and_survive_a_clock_step(configure, clock, web, status):
     for number in range(3):
         outbox.post(engine, "failure", "job", "", str(number), "")
     delivery.deliver(engine)
-    assert [(one.channel, one.attempts) for one in outbox.letters(engine)] == [("webhook", 1)] * 3
+    assert [(one.channel, one.attempts) for one in outbox.unsent(engine)] == [("webhook", 1)] * 3
     assert not outbox.due_keys(engine)
     clock.advance(seconds=31)
     delivery.deliver(engine)
-    assert {one.attempts for one in outbox.letters(engine)} == {2}
+    assert {one.attempts for one in outbox.unsent(engine)} == {2}
     web.status = 200
     clock.advance(days=-300)
     delivery.deliver(engine)

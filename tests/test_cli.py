@@ -221,6 +221,42 @@ def test_completion_in_bash_runs_no_code_from_the_home(shop):
     assert not (shop.path / "imported").exists()
 
 
+GREETER = """
+import click
+from tinyflow import hookimpl
+
+open({marker!r}, "w").close()
+
+@click.command()
+def greet():
+    "Say hello."
+    click.echo("hello")
+
+@hookimpl
+def tinyflow_commands():
+    return [greet]
+"""
+
+
+def test_help_and_completion_list_a_plugins_command_without_running_its_code(home, tmp_path_factory):
+    marker = home.path / "imported"
+    home.write("plugins/greeter.py", GREETER.format(marker=str(marker)))
+    assert "greet" not in home.cli("--help").stdout and not marker.exists()
+    assert home.cli("greet").stdout == "hello\n"
+    marker.unlink()
+
+    assert re.search(r"Commands from plugins:\n +greet +Say hello\.", home.cli("--help").stdout)
+    assert "greet" not in home.cli("--home", str(tmp_path_factory.mktemp("other")), "--help").stdout
+    completing = ["_TINYFLOW_COMPLETE=bash_complete", "COMP_WORDS=tinyflow gr", "COMP_CWORD=1"]
+    assert home.run("env", *completing, TINYFLOW).stdout == "plain,greet\n"
+    assert not marker.exists()
+
+
+def test_help_works_in_a_home_with_a_broken_config_file(home):
+    home.write("tinyflow.cfg", "not a config file")
+    assert "Commands:" in home.cli("--help").stdout
+
+
 @pytest.mark.parametrize("command", ["--help", "dags list", "status", "dags next-execution --help"])
 def test_quick_commands_import_nothing_heavy(ran, command):
     ran.cli("dags", "list")

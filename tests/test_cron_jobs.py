@@ -9,7 +9,7 @@ import pytest
 from conftest import settle, wait_until
 
 from tinyflow import cron_dag
-from tinyflow_plugins.alerts.outbox import letters
+from tinyflow_plugins.alerts.outbox import unsent
 from tinyflow_plugins.cron import reboot
 
 
@@ -108,7 +108,7 @@ def test_an_empty_mailto_turns_mail_off_and_the_output_is_stored(home, run, send
     home.cli("crontab", "import", "-", stdin=f"{line}\n@daily echo kept\n")
     assert home.engine().run("echo").log("command") == "kept\n"
     assert not sendmail.exists()
-    assert letters(home.engine()) == []
+    assert unsent(home.engine()) == []
 
 
 @pytest.mark.parametrize("mailer", [None, "#!/bin/sh\nexit 75\n"], ids=["no mailer", "a failing one"])
@@ -116,9 +116,9 @@ def test_mail_that_cannot_be_sent_shows_in_status(home, run, mailer):
     if mailer:
         home.write("sendmail", mailer).chmod(0o755)
     assert run("echo unasked").state == "success"
-    assert letters(home.engine()) == []
+    assert unsent(home.engine()) == []
     assert run("echo asked", env={"MAILTO": "a@x.test"}).state == "success"
-    [letter] = letters(home.engine())
+    [letter] = unsent(home.engine())
     assert letter.subject.endswith("echo asked")
     home.start_cli("scheduler")
     wait_until(lambda: "echo asked" in home.cli("status", status=None).stdout)

@@ -133,14 +133,14 @@ def test_an_alert_waits_only_for_those_whom_it_missed(plain, home, clock):
         outbox.post(engine, "failure", "dag", "run", subject, "")
     delivery.deliver(engine)
     assert [message.recipients for message in plain.messages] == [["c@x.test"]] * 2
-    assert ["gone@x.test" in letter.error for letter in outbox.letters(engine)] == [True, True]
+    assert ["gone@x.test" in letter.error for letter in outbox.unsent(engine)] == [True, True]
 
     plain.unknown.clear()
     for _ in range(2):
         clock.advance(minutes=5)
         delivery.deliver(engine)
     assert [message.recipients for message in plain.messages[2:]] == [["gone@x.test"]] * 2
-    assert ["Cannot read 'Jo Doe'" in letter.error for letter in outbox.letters(engine)] == [True, True]
+    assert ["Cannot read 'Jo Doe'" in letter.error for letter in outbox.unsent(engine)] == [True, True]
 
 
 ODD_MAILTO = 'c@x.test <c@x.test>; "Doe, J" <j@x.test>, Jo Doe'
@@ -151,7 +151,7 @@ def test_mailto_through_a_mail_server(plain, home):
     engine.run(cron_dag("job", "@daily", "echo hello", env={"MAILTO": ODD_MAILTO}))
     delivery.deliver(engine, wait=True)
     assert [message.recipients for message in plain.messages] == [["c@x.test", "j@x.test"]]
-    assert "Cannot read 'Jo Doe'" in outbox.letters(engine)[0].error
+    assert "Cannot read 'Jo Doe'" in outbox.unsent(engine)[0].error
 
 
 def test_mailto_through_sendmail(home):
@@ -161,7 +161,7 @@ def test_mailto_through_sendmail(home):
     run = engine.run(cron_dag("job", "@daily", "echo hello", env={"MAILTO": f"{ODD_MAILTO}, zoë@x.test"}))
     assert "To: c@x.test, j@x.test, zoë@x.test\n" in (home.path / "mail").read_text()
     assert "Cannot read 'Jo Doe'" in run.log("command")
-    assert len(outbox.letters(engine)) == 1
+    assert len(outbox.unsent(engine)) == 1
 
 
 def test_no_server_is_assumed(home):

@@ -9,7 +9,7 @@ from conftest import settle
 
 from tinyflow import DAG, Asset, AssetEventRecord, BlobRecord, EmptyOperator, MissedRecord, PythonOperator
 from tinyflow_plugins.admin.backfill import create_backfill, plan_backfill
-from tinyflow_plugins.admin.retention import Past, Policy, configured, expired, prune
+from tinyflow_plugins.admin.retention import PastRun, Policy, configured, expired, prune
 from tinyflow_plugins.alerts import outbox
 from tinyflow_plugins.web.run_notes import note_key
 
@@ -106,6 +106,16 @@ def test_events_that_a_dag_waits_on_stay(engine, clock):
     assert len(engine.get_run("both").record.cause["events"]) == 12 == len(engine.store.all(AssetEventRecord)) - 1
 
 
+def test_the_scheduler_drops_old_unsent_alerts(home, clock):
+    home.write("tinyflow.cfg", "[alerts]\ncommand = false\n[retention]\ndays = 1")
+    engine = home.engine(clock=clock)
+    outbox.post(engine, "failure", "job", "", "old news", "")
+    clock.advance(days=2)
+    outbox.post(engine, "failure", "job", "", "news", "")
+    engine.serve(until_idle=True)
+    assert [alert.subject for alert in outbox.unsent(engine)] == ["news"]
+
+
 def test_old_code_missed_slots_and_unsent_alerts_go(home, clock):
     home.write("tinyflow.cfg", "[alerts]\ncommand = false")
     engine = home.engine(clock=clock)
@@ -118,8 +128,10 @@ def test_old_code_missed_slots_and_unsent_alerts_go(home, clock):
         catch_up(engine)
     assert (len(engine.store.all(BlobRecord)), len(engine.store.all(MissedRecord))) == (5, 4)
     prune(engine, Policy(clock() - 60))
+    assert outbox.unsent(engine)
+    home.cli("db", "clean", "--clean-before-timestamp", datetime.fromtimestamp(clock() - 60, UTC).isoformat(), "--yes")
     assert (len(engine.store.all(BlobRecord)), len(engine.store.all(MissedRecord))) == (2, 1)
-    assert not outbox.letters(engine) and engine.source(engine.get_run("job").record)
+    assert not outbox.unsent(engine) and engine.source(engine.get_run("job").record)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +164,7 @@ def test_what_any_unfinished_or_future_run_looks_back_at_stays():
         for key, date in enumerate(chance.sample(range(40), chance.randint(1, 15))):
             state = chance.choice(["success", "success", "failed", "running"])
             ended = None if state == "running" else chance.randrange(100)
-            runs.append(Past(key, state, chance.choice(["manual", "scheduled"]), date, ended, None))
+            runs.append(PastRun(key, state, chance.choice(["manual", "scheduled"]), date, ended, None))
         policy = Policy(chance.randrange(120), chance.randint(1, 3))
         gone = expired(runs, policy, math.inf, depends_on_past=True)
         assert all(run.end_date is not None and run.end_date < policy.before for run in gone)

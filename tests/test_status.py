@@ -10,8 +10,8 @@ from conftest import settle, wait_until
 
 from tinyflow import DAG, Asset, BranchPythonOperator, EmptyOperator, PythonOperator
 from tinyflow_plugins.admin.health import scheduler_health
-from tinyflow_plugins.admin.status import summarise
 from tinyflow_plugins.admin.why import why_dag, why_task
+from tinyflow_plugins.cli.home_status import summarise
 
 JOBS = """
     from tinyflow import DAG, BashOperator
@@ -102,7 +102,7 @@ def test_why_a_dag_does_not_run(engine, arguments, words):
 def test_a_dag_that_was_paused_for_failing_still_shows(engine):
     with DAG("job", max_consecutive_failed_dag_runs=1) as dag:
         PythonOperator(task_id="t", python_callable=lambda: 1 / 0)
-    assert "is paused" in explain(engine, dag, trigger=1) and summarise(engine).counts["failing"] == 1
+    assert "is paused" in explain(engine, dag, trigger=1) and summarise(engine).counts.failing == 1
 
 
 def test_why_tasks_wait(engine):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from tinyflow import TinyflowError, from_timestamp
+from tinyflow import Engine, TinyflowError, from_timestamp
 from tinyflow_plugins.alerts import outbox, rules
 from tinyflow_plugins.cli.common import Group, Session, confirm, note, output_option, pass_session, show, yes_option
 
@@ -20,9 +20,14 @@ def alerts() -> None:
 def list_(session: Session, output: str) -> None:
     """List the alerts that have not been sent yet."""
     rows = [
-        {"created": from_timestamp(one.created), "channel": one.channel, "subject": one.subject}
-        | {"attempts": one.attempts, "error": one.error}
-        for one in outbox.letters(session.engine)
+        {
+            "created": from_timestamp(alert.created),
+            "channel": alert.channel,
+            "subject": alert.subject,
+            "attempts": alert.attempts,
+            "error": alert.error,
+        }
+        for alert in outbox.unsent(session.engine)
     ]
     show(rows, output, "Every alert has been sent.")
 
@@ -32,18 +37,36 @@ def list_(session: Session, output: str) -> None:
 @pass_session
 def test(session: Session, dag_id: str) -> int:
     """Send a test alert on each channel, or on those of one DAG, and a heartbeat. Exits with 1 if any fails."""
-    from tinyflow_plugins.alerts.delivery import ping, runner
+    from tinyflow_plugins.alerts.delivery import ping, send
 
     engine = session.discovered
-    own = rules.Rules(engine.settings, dag_id and engine.dag(dag_id).dag_id)
-    if not (own.channels or own.heartbeat_url):
+    if dag_id:
+        engine.dag(dag_id)  # Raises if there is no such DAG.
+    dag_rules = rules.Rules(engine.settings, dag_id)
+    if not (dag_rules.channels or dag_rules.heartbeat_url):
         raise TinyflowError(f"Set email, webhook or command under [alerts] in {engine.settings.home}/tinyflow.cfg.")
-    texts = ("test", dag_id, "", "[tinyflow] A test alert", f"Alerts from {engine.settings.home} get here.\n")
-    errors = {one: runner(engine, outbox.Letter("test", one, *texts, engine.clock())) for one in own.channels}
-    errors |= {"heartbeat": ping(engine)} if own.heartbeat_url else {}
+    failures = {channel: send(engine, _test_alert(engine, channel, dag_id)) for channel in dag_rules.channels}
+    if dag_rules.heartbeat_url:
+        failures["heartbeat"] = ping(engine)
+    for channel, failure in failures.items():
+        note(f"{channel}: {failure.error if failure else 'sent'}")
     problems = rules.problems(engine)
-    note("\n".join([*(f"{channel}: {error or 'sent'}" for channel, error in errors.items()), *problems]))
-    return int(any([*errors.values(), *problems]))
+    for problem in problems:
+        note(problem)
+    return 1 if problems or any(failures.values()) else 0
+
+
+def _test_alert(engine: Engine, channel: str, dag_id: str) -> outbox.Alert:
+    return outbox.Alert(
+        id="test",
+        channel=channel,
+        event="test",
+        dag_id=dag_id,
+        run_id="",
+        subject="[tinyflow] A test alert",
+        body=f"Alerts from {engine.settings.home} get here.\n",
+        created=engine.clock(),
+    )
 
 
 @alerts.command()
@@ -54,9 +77,12 @@ def retry(session: Session) -> int:
 
     outbox.make_due(session.engine)
     deliver(session.engine, wait=True)
-    left = outbox.letters(session.engine)
-    note(f"{len(left)} could not be sent. See: tinyflow alerts list" if left else "Every alert has been sent.")
-    return int(bool(left))
+    left = outbox.unsent(session.engine)
+    if left:
+        note(f"{len(left)} could not be sent. See: tinyflow alerts list")
+        return 1
+    note("Every alert has been sent.")
+    return 0
 
 
 @alerts.command()
@@ -64,6 +90,8 @@ def retry(session: Session) -> int:
 @pass_session
 def clear(session: Session, yes: bool) -> None:
     """Give up on the alerts that have not been sent."""
-    if waiting := outbox.letters(session.engine):
+    waiting = outbox.unsent(session.engine)
+    if waiting:
         confirm(f"This drops {len(waiting)} unsent alert(s).", yes)
-    note(f"Dropped {outbox.drop_undelivered(session.engine)} alert(s).")
+    dropped = outbox.drop_unsent(session.engine)
+    note(f"Dropped {dropped} alert(s).")

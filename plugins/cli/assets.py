@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import click
 
@@ -16,42 +19,100 @@ def assets() -> None:
     """Look at the assets (datasets) that DAGs update and wait for."""
 
 
-def _rows(engine: Engine, aliases: bool = False) -> list[dict[str, Any]]:
-    uses = []
+class _Use(NamedTuple):
+    """One DAG's mention of an asset."""
+
+    reference: dict[str, str]  # Some of "uri" and "name", or an "alias".
+    role: str  # "producers", "consumers" or "readers".
+    dag_id: str
+
+
+@dataclass
+class _Asset:
+    """An asset or an alias, with the DAGs that mention it."""
+
+    name: str | None
+    uri: str | None
+    is_alias: bool
+    uses: list[_Use] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.name or self.uri or ""
+
+    def dag_ids(self, role: str) -> list[str]:
+        return sorted({use.dag_id for use in self.uses if use.role == role})
+
+
+def _uses(engine: Engine) -> Iterator[_Use]:
     for dag in engine.dags():
-        uses += [(leaf, "consumers", dag.dag_id) for leaf in asset_leaves(dag.details["assets"] or {"any": []})]
+        if dag.details["assets"]:
+            for reference in asset_leaves(dag.details["assets"]):
+                yield _Use(reference, "consumers", dag.dag_id)
         for node in engine.graph(dag).nodes.values():
-            uses += [(leaf, "producers", dag.dag_id) for leaf in node.outlets]
-            uses += [(leaf, "readers", dag.dag_id) for leaf in node.inlets]
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
-    # Whole assets come first, so that a reference by name or URI alone finds its row.
-    for leaf, role, dag_id in sorted(uses, key=lambda use: -len(use[0])):
-        if ("alias" in leaf) == aliases:
-            traits = [(field, leaf[field]) for field in ("uri", "name", "alias") if field in leaf]
-            new = {"name": leaf.get("name", leaf.get("alias")), "uri": leaf.get("uri")}
-            row: dict[str, Any] = rows.get(traits[0]) or new | {"producers": [], "consumers": [], "readers": []}
-            row[role] = sorted({*row[role], dag_id})
-            rows |= dict.fromkeys(traits, row)
-    found = sorted({id(row): row for row in rows.values()}.values(), key=lambda row: row["name"] or row["uri"])
-    for row in found:
-        column, field = ("through", "name") if aliases else ("uri", "uri") if row["uri"] else ("name", "name")
-        events = AssetEventRecord.select().where(getattr(AssetEventRecord, column) == row[field])
-        last = engine.select(events.order_by(AssetEventRecord.id.desc()).limit(1))
-        row["updated_at"] = last[0].timestamp if last else None
-    return found
+            for reference in node.outlets:
+                yield _Use(reference, "producers", dag.dag_id)
+            for reference in node.inlets:
+                yield _Use(reference, "readers", dag.dag_id)
 
 
-def _one(engine: Engine, name: str | None, uri: str | None, alias: bool = False) -> dict[str, Any]:
+def _all_assets(engine: Engine, aliases: bool) -> list[_Asset]:
+    """The assets that DAGs use, or else the aliases, by name."""
+    uses = [use for use in _uses(engine) if ("alias" in use.reference) == aliases]
+    # Whole assets come first, so that a reference by name or URI alone finds its asset.
+    uses.sort(key=lambda use: len(use.reference), reverse=True)
+    found = []
+    by_key: dict[tuple[str, str], _Asset] = {}
+    for use in uses:
+        reference = use.reference
+        keys = [(kind, reference[kind]) for kind in ("uri", "name", "alias") if kind in reference]
+        asset = by_key.get(keys[0])
+        if not asset:
+            asset = _Asset(reference.get("name", reference.get("alias")), reference.get("uri"), aliases)
+            found.append(asset)
+        asset.uses.append(use)
+        for key in keys:
+            by_key[key] = asset
+    return sorted(found, key=lambda asset: asset.label)
+
+
+def _find_asset(engine: Engine, name: str | None, uri: str | None, alias: bool = False) -> _Asset:
     if not (name or uri):
         raise click.UsageError("Give --name or --uri.")
-    rows = _rows(engine, alias)
-    found = [row for row in rows if name in (None, row["name"]) and uri in (None, row["uri"])]
+    known = _all_assets(engine, alias)
+    found = [asset for asset in known if name in (None, asset.name) and uri in (None, asset.uri)]
     if len(found) > 1:
         raise TinyflowError(f"{len(found)} assets have the name {name!r}. Give --uri.")
     if not found:
-        hint = did_you_mean(name or uri or "", filter(None, (row["name" if name else "uri"] for row in rows)))
-        raise AirflowNotFoundException(f"No DAG uses an asset {name or uri!r}.{hint}")
+        wanted = name or uri or ""
+        candidates = [asset.name if name else asset.uri for asset in known]
+        raise AirflowNotFoundException(
+            f"No DAG uses an asset {wanted!r}.{did_you_mean(wanted, filter(None, candidates))}"
+        )
     return found[0]
+
+
+def _last_update(engine: Engine, asset: _Asset) -> datetime | None:
+    if asset.is_alias:
+        is_of_asset = AssetEventRecord.through == asset.name
+    elif asset.uri:
+        is_of_asset = AssetEventRecord.uri == asset.uri
+    else:
+        is_of_asset = AssetEventRecord.name == asset.name
+    events = AssetEventRecord.select().where(is_of_asset).order_by(AssetEventRecord.id.desc())
+    latest = engine.select(events.limit(1))
+    return latest[0].timestamp if latest else None
+
+
+def _row(engine: Engine, asset: _Asset) -> dict[str, Any]:
+    return {
+        "name": asset.name,
+        "uri": asset.uri,
+        "producers": asset.dag_ids("producers"),
+        "consumers": asset.dag_ids("consumers"),
+        "readers": asset.dag_ids("readers"),
+        "updated_at": _last_update(engine, asset),
+    }
 
 
 name_option = click.option("--name", help="The asset's name.")
@@ -65,8 +126,9 @@ alias_option = click.option("--alias", is_flag=True, help="Aliases instead of as
 @pass_session
 def list_(session: Session, alias: bool, output: str) -> None:
     """List the assets, with the DAGs that update them and those that they start."""
-    columns = ("name", "uri", "producers", "consumers", "updated_at")
-    show(_rows(session.discovered, alias), output, "No DAG uses any.", columns)
+    engine = session.discovered
+    rows = [_row(engine, asset) for asset in _all_assets(engine, alias)]
+    show(rows, output, "No DAG uses any.", columns=("name", "uri", "producers", "consumers", "updated_at"))
 
 
 @assets.command()
@@ -75,9 +137,10 @@ def list_(session: Session, alias: bool, output: str) -> None:
 @alias_option
 @output_option
 @pass_session
-def details(session: Session, output: str, **which: Any) -> None:
+def details(session: Session, name: str | None, uri: str | None, alias: bool, output: str) -> None:
     """Show one asset."""
-    show_one(_one(session.discovered, **which), output)
+    engine = session.discovered
+    show_one(_row(engine, _find_asset(engine, name, uri, alias)), output)
 
 
 @assets.command()
@@ -85,10 +148,14 @@ def details(session: Session, output: str, **which: Any) -> None:
 @uri_option
 @output_option
 @pass_session
-def materialize(session: Session, output: str, **which: Any) -> None:
+def materialize(session: Session, name: str | None, uri: str | None, output: str) -> None:
     """Queue a run of the DAG that updates an asset."""
-    asset = _one(session.discovered, **which)
-    if len(dags := asset["producers"]) != 1:
-        who = f"{', '.join(dags)} all update it. Trigger one of them" if dags else "no DAG has it among its outlets"
-        raise TinyflowError(f"Cannot materialize {asset['name'] or asset['uri']}: {who}.")
-    show_triggered(session, session.engine.trigger(dags[0]), output)
+    asset = _find_asset(session.discovered, name, uri)
+    producers = asset.dag_ids("producers")
+    if not producers:
+        raise TinyflowError(f"Cannot materialize {asset.label}: no DAG has it among its outlets.")
+    if len(producers) > 1:
+        raise TinyflowError(
+            f"Cannot materialize {asset.label}: {', '.join(producers)} all update it. Trigger one of them."
+        )
+    show_triggered(session, session.engine.trigger(producers[0]), output)

@@ -1,4 +1,4 @@
-"""The commands of `dags` and `tasks` that change runs: clear, mark, cancel, run and delete."""
+"""The commands of `dags` and `tasks` that change runs: mark, cancel, run and delete."""
 
 from __future__ import annotations
 
@@ -7,113 +7,52 @@ from typing import Any
 
 import click
 
-from tinyflow import FINISHED, Run, RunRecord, RunState, TaskRecord, TaskState, TinyflowError, did_you_mean
+from tinyflow import FINISHED, OriginKind, Run, RunRecord, RunState, TaskRecord, TaskState, TinyflowError
 from tinyflow_plugins.admin.clearing import tasks_to_clear
 from tinyflow_plugins.admin.health import live_schedulers
+from tinyflow_plugins.admin.queries import count_rows
 from tinyflow_plugins.cli.common import (
     Session,
     confirm,
     dag_argument,
-    dry_run_option,
     listing,
     map_index_option,
-    matching,
     note,
     pass_session,
     run_argument,
     yes_option,
 )
 
-only_failed_option = click.option("-f", "--only-failed", is_flag=True, help="Only failed and upstream_failed tasks.")
-only_running_option = click.option("-r", "--only-running", is_flag=True, help="Only running tasks.")
+
+def describe_task(task: TaskRecord) -> str:
+    return f"{task.label} ({task.state or 'not started'})"
 
 
-def _lines(tasks: Iterable[TaskRecord]) -> list[str]:
-    return [f"{task.label} ({task.state or 'not started'})" for task in tasks]
+def _task_listing(tasks: Iterable[TaskRecord]) -> str:
+    return listing([describe_task(task) for task in tasks])
 
 
 def _unfinished(run: Run) -> list[TaskRecord]:
     return [task for task in run.tasks() if task.state not in FINISHED]
 
 
-def _can_be_scheduled(run: Run) -> bool:
-    return run.record.origin.is_served or run.record.origin.kind == "file"
+def can_be_scheduled(run: Run) -> bool:
+    """Whether a scheduler can run this run's tasks again. It can even for a test, if the DAG is in the DAG folder."""
+    origin = run.record.origin
+    return origin.is_served or origin.kind == OriginKind.FILE
 
 
-def _need_scheduled(run: Run) -> Run:
-    if not _can_be_scheduled(run):
+def _require_schedulable(run: Run) -> None:
+    if not can_be_scheduled(run):
         program = run.record.origin.program
         raise TinyflowError(f"Only {program} can run the tasks of {run.run_id}. Resume it from there.")
-    return run
-
-
-def _clear(session: Session, runs: list[Run], yes: bool, dry_run: bool, task_regex: str = "", **how: bool) -> None:
-    def choose(run: Run) -> list[TaskRecord]:
-        return tasks_to_clear(run, matching(task_regex, run.graph.nodes) if task_regex else None, **how)
-
-    if others := [run.run_id for run in runs if not _can_be_scheduled(run)]:
-        note(f"Leaving out {len(others)} run(s) that only their own script can run again.")
-    chosen = [(run, tasks) for run in filter(_can_be_scheduled, runs) if (tasks := choose(run))]
-    if not chosen:
-        return note("Nothing to clear.")
-    lines = [f"{run.dag_id} {run.run_id} {line}" for run, tasks in chosen for line in _lines(tasks)]
-    if dry_run:
-        return click.echo("\n".join(lines))
-    confirm(f"This runs {len(lines)} task(s) of {len(chosen)} run(s) again, with today's code:{listing(lines)}", yes)
-    with session.engine.store.edit():
-        for run, tasks in reversed(chosen):
-            session.engine.clear(run, tasks if task_regex or any(how.values()) else None)
-    note(f"Cleared {len(lines)} task(s).")
-    for dag_id in {run.dag_id for run, _ in chosen}:
-        session.note_if_stuck(dag_id)
-
-
-@click.command()
-@dag_argument
-@click.option("-t", "--task-regex", default="", help="Only the tasks whose ids match.")
-@click.option("-s", "--start-date", help="Only runs with this logical date or a later one.")
-@click.option("-e", "--end-date", help="Only runs with this logical date or an earlier one.")
-@click.option("--run-id", help="Only the run with this id or logical date.")
-@click.option("-u", "--upstream", is_flag=True, help="Also the tasks upstream of them.")
-@click.option("-d", "--downstream", is_flag=True, help="Also the tasks downstream of them.")
-@only_failed_option
-@only_running_option
-@click.option("-R", "--dag-regex", is_flag=True, help="Act on every DAG whose id matches.")
-@click.option("-x", "-X", "--exclude-subdags", "--exclude-parentdag", is_flag=True, hidden=True, expose_value=False)
-@dry_run_option
-@yes_option
-@pass_session
-def clear_tasks(session: Session, dag_id: str, dag_regex: bool, run_id: str | None, **options: Any) -> None:
-    """Have the scheduler run tasks again, with their setups and teardowns. By default: every task of every run."""
-    engine, pattern = session.discovered, options["task_regex"]
-    dags = matching(dag_id, (dag.dag_id for dag in engine.dags())) if dag_regex else [engine.dag(dag_id).dag_id]
-    since, until = (session.date(options.pop(name), dag_id) for name in ("start_date", "end_date"))
-    only = run_id if dag_regex or not run_id else engine.get_run(dag_id, run_id).run_id
-    runs = [run for name in dags for run in engine.runs(name, run_id=only, since=since, until=until)]
-    known = {task_id for run in runs for task_id in run.graph.nodes}
-    if pattern and runs and not matching(pattern, known):
-        raise TinyflowError(f"No task matches {pattern!r}.{did_you_mean(pattern, known)}")
-    _clear(session, runs, **options)
-
-
-@click.command()
-@dag_argument
-@run_argument
-@click.option("--run-id", help="RUN, as Airflow 3 takes it.")
-@only_failed_option
-@only_running_option
-@dry_run_option
-@yes_option
-@pass_session
-def clear_runs(session: Session, dag_id: str, run: str | None, run_id: str | None, **options: Any) -> None:
-    """Have the scheduler run a run again. RUN is its id or logical date; by default, the latest run."""
-    _clear(session, [session.discovered.get_run(dag_id, run or run_id)], **options)
 
 
 def _mark(session: Session, run: Run, state: str, tasks: list[TaskRecord]) -> None:
     has_ended = run.state in (RunState.SUCCESS, RunState.FAILED)
     if has_ended:  # A scheduler has to take it on, and work out its end anew.
-        session.engine.dag(_need_scheduled(run).dag_id)
+        _require_schedulable(run)
+        session.engine.dag(run.dag_id)  # Raises if the DAG is gone.
     session.engine.mark(run, state, tasks)
     if has_ended:
         session.note_if_stuck(run.dag_id)
@@ -132,15 +71,18 @@ def _state_option(*states: str) -> Callable[[Callable[..., Any]], Callable[..., 
 @click.option("--map-index", type=int, help="Only this instance of a mapped task.")
 @yes_option
 @pass_session
-def mark_task(session: Session, dag_id: str, task_id: str, run: str | None, **options: Any) -> None:
+def mark_task(
+    session: Session, dag_id: str, task_id: str, run: str | None, state: str, map_index: int | None, yes: bool
+) -> None:
     """Set a task's state, stopping it if it runs. The tasks that its failure held back then get their turn."""
-    found, state, index = session.discovered.get_run(dag_id, run), options["state"], options["map_index"]
-    tasks = found.tasks(task_id) if index is None else [found.task(task_id, index)]
-    tasks = [task for task in tasks if task.state != TaskState.REMOVED]
-    preview = f"This marks as {state}, in {found.run_id}:{listing(_lines(tasks))}"
-    if released := session.engine.released_by(found, state, tasks):
-        preview += f"\nThese tasks then get another turn:{listing(_lines(released))}"
-    confirm(preview, options["yes"])
+    found = session.discovered.get_run(dag_id, run)
+    instances = found.tasks(task_id) if map_index is None else [found.task(task_id, map_index)]
+    tasks = [task for task in instances if task.state != TaskState.REMOVED]
+    preview = f"This marks as {state}, in {found.run_id}:{_task_listing(tasks)}"
+    released = session.engine.released_by(found, state, tasks)
+    if released:
+        preview += f"\nThese tasks then get another turn:{_task_listing(released)}"
+    confirm(preview, yes)
     _mark(session, found, state, tasks)
 
 
@@ -153,10 +95,13 @@ def mark_task(session: Session, dag_id: str, task_id: str, run: str | None, **op
 def mark_run(session: Session, dag_id: str, run: str | None, state: str, yes: bool) -> None:
     """Set the state of a run and of its unfinished tasks, stopping those that run. By default: the latest run."""
     found = session.engine.get_run(dag_id, run)
-    teardowns = _lines(session.engine.owed_teardowns(found))
-    ended = [line for line in _lines(_unfinished(found)) if line not in teardowns]
+    teardowns = {task.label for task in session.engine.owed_teardowns(found)}
+    to_end = [task for task in _unfinished(found) if task.label not in teardowns]
     preview = f"This marks {found.run_id}, which is {found.state}, as {state}"
-    preview += f", and ends:{listing(ended)}" if ended else "."
+    if to_end:
+        preview += f", and ends:{_task_listing(to_end)}"
+    else:
+        preview += "."
     confirm(preview + _about_teardowns([found]), yes)
     session.engine.mark(found, state)
     _note_teardowns(session, [found])
@@ -166,8 +111,9 @@ def _about_teardowns(runs: list[Run]) -> str:
     """The end of a preview: what becomes of the teardowns of runs that are about to be stopped."""
     text = ""
     for run in runs:
-        if teardowns := run.engine.owed_teardowns(run):
-            text += f"\nThese teardowns of {run.run_id} still run:{listing(_lines(teardowns))}"
+        teardowns = run.engine.owed_teardowns(run)
+        if teardowns:
+            text += f"\nThese teardowns of {run.run_id} still run:{_task_listing(teardowns)}"
         elif run.record.reason and not run.record.end_date:
             text += f"\n{run.run_id} has been stopped already, so this stops its teardowns too."
     return text
@@ -188,16 +134,20 @@ def _note_teardowns(session: Session, runs: list[Run]) -> None:
 @pass_session
 def cancel(session: Session, dag_id: str, run: str | None, yes: bool) -> None:
     """Stop a run and its tasks; by default, every running or queued run of the DAG. It can be resumed."""
-    engine, live = session.engine, [RunState.QUEUED, RunState.RUNNING]
-    runs = [engine.get_run(dag_id, run)] if run else engine.runs(dag_id, states=live)
+    engine = session.engine
+    unfinished = [RunState.QUEUED, RunState.RUNNING]
+    runs = [engine.get_run(dag_id, run)] if run else engine.runs(dag_id, states=unfinished)
     if not runs:
-        session.discovered.dag(dag_id, active=False)
-        return note(f"{dag_id} has no running or queued run.")
-    lines = [f"{one.run_id} ({one.record.state})" for one in runs]
+        session.discovered.dag(dag_id, active=False)  # Raises if there is no such DAG.
+        note(f"{dag_id} has no running or queued run.")
+        return
+    lines = [f"{found.run_id} ({found.record.state})" for found in runs]
     confirm(f"This stops:{listing(lines)}{_about_teardowns(runs)}", yes)
-    with engine.store.edit():
-        for one in (one for one in runs if run or one.state in live):
-            engine.cancel(one)
+    with engine.transaction():
+        for found in runs:
+            # A run may have ended while the user was being asked. That is an error only if they named it.
+            if run or found.state in unfinished:
+                engine.cancel(found)
     _note_teardowns(session, runs)
 
 
@@ -211,36 +161,59 @@ def cancel(session: Session, dag_id: str, run: str | None, yes: bool) -> None:
 @map_index_option
 @yes_option
 @pass_session
-def run_task(session: Session, dag_id: str, task_id: str, run: str | None, map_index: int, **options: bool) -> int:
+def run_task(
+    session: Session,
+    dag_id: str,
+    task_id: str,
+    run: str | None,
+    map_index: int,
+    force: bool,
+    mark_success: bool,
+    yes: bool,
+) -> int:
     """Run one task of a run now, on record, and print its log. Exits with 1 unless it succeeds or skips.
 
     Its upstream tasks must allow it to run; `tasks test` runs a task whatever they did.
     """
-    from tinyflow_plugins.admin.why import why_task
-
     engine = session.discovered
-    task = (found := _need_scheduled(engine.get_run(dag_id, run))).task(task_id, map_index)
-    if task.state == TaskState.SUCCESS and not options["force"]:
+    found = engine.get_run(dag_id, run)
+    _require_schedulable(found)
+    task = found.task(task_id, map_index)
+    if task.state == TaskState.SUCCESS and not force:
         note(f"{task.label} has already succeeded in {found.run_id}. --force runs it again.")
         return 0
     if found.state == RunState.RUNNING:
         raise TinyflowError(f"Run {found.run_id} is in progress. See: tinyflow why {dag_id} {task_id}")
-    if options["mark_success"]:
-        tasks = engine.released_by(found, TaskState.SUCCESS, [task])
-    else:
-        tasks = tasks_to_clear(found, [task_id], map_index=map_index)
-    waiting = [one for one in _unfinished(found) if not found.record.end_date and not one.end_date]
-    if others := [one for one in dict.fromkeys(_lines(tasks + waiting)) if one not in _lines([task])]:
-        confirm(f"These tasks of {found.run_id} run with it:{listing(others)}", options["yes"])
-    if options["mark_success"]:
+    if mark_success:
+        _confirm_other_tasks(found, task, engine.released_by(found, TaskState.SUCCESS, [task]), yes)
         _mark(session, found, TaskState.SUCCESS, [task])
         return 0
-    engine.clear(found, tasks)
+    to_clear = tasks_to_clear(found, [task_id], map_index=map_index)
+    _confirm_other_tasks(found, task, to_clear, yes)
+    engine.clear(found, to_clear)
     engine.finish([found])
-    if (after := found.task(task_id, map_index)).try_number > task.try_number:
-        click.echo(found.log(task_id, map_index=map_index), nl=False)
-    note(why_task(found, task_id, map_index)[-1])
-    return int(after.state not in (TaskState.SUCCESS, TaskState.SKIPPED))
+    return _report_task(found, task)
+
+
+def _confirm_other_tasks(run: Run, task: TaskRecord, cleared: list[TaskRecord], yes: bool) -> None:
+    """Ask first, if tasks besides `task` will run: those that are cleared, and those that the run has yet to do."""
+    will_run = list(cleared)
+    if not run.record.end_date:
+        will_run += [other for other in _unfinished(run) if not other.end_date]
+    others = [describe_task(other) for other in will_run if other.label != task.label]
+    if others:
+        confirm(f"These tasks of {run.run_id} run with it:{listing(list(dict.fromkeys(others)))}", yes)
+
+
+def _report_task(run: Run, before: TaskRecord) -> int:
+    """Print the log of a task's new try and what became of it, and give the exit status."""
+    from tinyflow_plugins.admin.why import why_task
+
+    task = run.task(before.task_id, before.map_index)
+    if task.try_number > before.try_number:
+        click.echo(run.log(task.task_id, map_index=task.map_index), nl=False)
+    note(why_task(run, task.task_id, task.map_index)[-1])
+    return 0 if task.state in (TaskState.SUCCESS, TaskState.SKIPPED) else 1
 
 
 @click.command()
@@ -250,10 +223,10 @@ def run_task(session: Session, dag_id: str, task_id: str, run: str | None, map_i
 def delete(session: Session, dag_id: str, yes: bool) -> None:
     """Delete a DAG's runs, logs and XComs. Its file is left alone."""
     dag = session.discovered.dag(dag_id, active=False)
-    count = len(session.engine.store.values(RunRecord, "id", dag_id=dag_id))
-    back = f" While {dag.file} defines it, it comes back as a new DAG, and may run its past slots again."
-    confirm(
-        f"This deletes {dag_id} and its {count} run(s), with their logs.{back * bool(dag.active and dag.file)}", yes
-    )
+    count = count_rows(session.engine, RunRecord.select().where(RunRecord.dag_id == dag_id))
+    preview = f"This deletes {dag_id} and its {count} run(s), with their logs."
+    if dag.active and dag.file:
+        preview += f" While {dag.file} defines it, it comes back as a new DAG, and may run its past slots again."
+    confirm(preview, yes)
     session.engine.delete(dag_id)
     note(f"Deleted {dag_id}.")

@@ -9,11 +9,11 @@ import sqlite3
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import click
+import peewee
 
 from tinyflow import (
     DagRecord,
@@ -30,9 +30,10 @@ from tinyflow import (
     list_files,
 )
 from tinyflow_plugins.airflow_compat.requirements import Need, import_problem, needs_of
-from tinyflow_plugins.cli.common import note, output_option, show
+from tinyflow_plugins.cli.common import is_data, note, output_option, printable, read_without_engine, show
 
-_LARGEST_BACKLOG = 1000
+_MAX_SLOTS_COUNTED = 1000
+_MAX_DAGS_NAMED = 5
 _HOW_TO_SET = {
     "variable": "tinyflow variables set {} VALUE",
     "connection": "tinyflow connections add {} --conn-uri URI",
@@ -41,100 +42,182 @@ _HOW_TO_SET = {
 
 def _home_and_folder(path: Path | None) -> tuple[Path, Path]:
     """The home that a path belongs to, and its DAG folder."""
-    if path is None or (path / "dags").is_dir() or any(path.glob("*flow.cfg")):
+    if path is None or _looks_like_a_home(path):
         settings = Settings(path)
-        home, folder = settings.home, settings.folder("dags_folder") or settings.home
-        if folder.is_dir():
-            return home, folder
-        if settings.lookup("core", "dags_folder"):  # Often a path inside Airflow's container.
-            note(f"[core] dags_folder is {folder}, which does not exist. Set it in tinyflow.cfg before you run DAGs.")
-        return home, home / "dags" if path is None or (home / "dags").is_dir() else home
-    if folder := next((one for one in (path, *path.parents) if one.name == "dags"), None):  # type: ignore[assignment]
-        return folder.parent, folder
-    return (path if path.is_dir() else path.parent,) * 2
+        return settings.home, _dag_folder_of(settings, is_current_home=path is None)
+    for folder in (path, *path.parents):
+        if folder.name == "dags":
+            return folder.parent, folder
+    folder = path if path.is_dir() else path.parent
+    return folder, folder
 
 
-def _borrow(real: Settings, scratch: Engine) -> None:
-    """Copy the home's Variables, Connections and pools. An `Engine` on the home would write to it."""
-    # A plain reader would leave -wal and -shm files behind, if nobody has the database open.
-    mode = "mode=ro" if Path(f"{real.database}-wal").exists() else "immutable=1"
-    try:
-        with closing(sqlite3.connect(f"{real.database.as_uri()}?{mode}", uri=True)) as database, scratch.store.write():
-            database.row_factory = sqlite3.Row
-            for table in (SecretRecord, PoolRecord):
-                for row in database.execute(f"SELECT * FROM {table._meta.table_name}"):
-                    scratch.store.replace(table, **row)
-    except sqlite3.Error as error:
-        raise StorageError(f"Cannot read {real.database}: {error}. Check a copy of the DAG folder instead.") from None
+def _looks_like_a_home(path: Path) -> bool:
+    return (path / "dags").is_dir() or any(path.glob("*flow.cfg"))
+
+
+def _dag_folder_of(settings: Settings, is_current_home: bool) -> Path:
+    home = settings.home
+    folder = settings.folder("dags_folder") or home
+    if folder.is_dir():
+        return folder
+    if settings.lookup("core", "dags_folder"):  # Often a path inside Airflow's container.
+        note(f"[core] dags_folder is {folder}, which does not exist. Set it in tinyflow.cfg before you run DAGs.")
+    if is_current_home or (home / "dags").is_dir():
+        return home / "dags"
+    return home
+
+
+def _copy_secrets_and_pools(real: Settings, scratch: Engine) -> None:
+    """Copy the home's Variables, Connections and pools, without the writes that an `Engine` on it would make."""
+    # If nobody has the database open, an ordinary reader would leave -wal and -shm files behind.
+    is_unopened = not Path(f"{real.database}-wal").exists()
+    for table in (SecretRecord, PoolRecord):
+        try:
+            rows = read_without_engine(real.database, table.select().dicts(), immutable=is_unopened)
+        except (peewee.PeeweeException, sqlite3.Error) as error:
+            advice = "Check a copy of the DAG folder instead."
+            raise StorageError(f"Cannot read {real.database}: {error}. {advice}") from None
+        with scratch.transaction(wake=False):
+            for row in rows:
+                scratch.execute(table.insert(row))
     if real.key_file.exists():
         shutil.copy(real.key_file, scratch.settings.key_file)
 
 
+class _FileReport(NamedTuple):
+    """What the check found out about one DAG file."""
+
+    file: str  # Relative to the DAG folder.
+    loads: bool
+    dags: list[str]
+    dialects: list[str]
+    error: str
+    advice: list[str]
+
+
 class _Checker:
-    def __init__(self, engine: Engine, folder: Path, is_new: bool) -> None:
-        self.engine, self.folder, self.is_new = engine, folder, is_new
-        self.errors, self.pools = engine.import_errors(), {pool.name for pool in engine.pools()}
-        self.dags: dict[str | None, list[DagRecord]] = {}
+    """Reports on the files that an engine has imported."""
+
+    def __init__(self, engine: Engine, folder: Path, is_new_home: bool) -> None:
+        self.engine = engine
+        self.folder = folder
+        self.is_new_home = is_new_home
+        self.errors = engine.import_errors()
+        self.pools = {pool.name for pool in engine.pools()}
+        self.dags_by_file: dict[str | None, list[DagRecord]] = {}
         for dag in engine.dags():
-            self.dags.setdefault(dag.file, []).append(dag)
+            self.dags_by_file.setdefault(dag.file, []).append(dag)
 
-    def row(self, file: str) -> dict[str, Any]:
-        dags, error = self.dags.get(file, []), self.errors.get(file, "")
-        advice = [*self._unmet(file, error), *(line for dag in dags for line in self._before_running(dag))]
-        return {
-            "file": os.path.relpath(file, self.folder),
-            "loads": not error,
-            "dags": [dag.dag_id for dag in dags],
-            "dialects": sorted({dag.details["dialect"] for dag in dags}),
-            "error": error.strip(),
-            "advice": list(dict.fromkeys(advice)),
-        }
+    def is_dag_file(self, file: str) -> bool:
+        """Whether a file defines a DAG, or may do so but fails to import."""
+        return file in self.dags_by_file or file in self.errors
 
-    def _unmet(self, file: str, error: str) -> Iterator[str]:
+    def report(self, file: str) -> _FileReport:
+        dags = self.dags_by_file.get(file, [])
+        error = self.errors.get(file, "")
+        advice = list(self._unmet_requirements(file, error))
+        for dag in dags:
+            advice += self._advice_before_running(dag)
+        return _FileReport(
+            file=os.path.relpath(file, self.folder),
+            loads=not error,
+            dags=[dag.dag_id for dag in dags],
+            dialects=sorted({dag.details["dialect"] for dag in dags}),
+            error=error.strip(),
+            advice=list(dict.fromkeys(advice)),
+        )
+
+    def _unmet_requirements(self, file: str, error: str) -> Iterator[str]:
         """What the file lacks, besides what its error has said. Names with the same remedy get one line."""
+        if not (file.endswith(".py") and os.access(file, os.R_OK)):
+            return
         remedies = set()
-        for need in needs_of(Path(file).read_bytes()) if file.endswith(".py") and os.access(file, os.R_OK) else ():
-            proven = not error and need.kind == "import" and not need.in_function
-            if not proven and (problem := self._problem(need)):
-                remedy = problem.partition(". ")[2] if "does not support" in problem else problem
-                if remedy not in remedies and remedy not in error:
-                    remedies.add(remedy)
-                    yield f"line {need.line}: {problem}"
+        for requirement in needs_of(Path(file).read_bytes()):
+            if requirement.kind == "import" and not requirement.in_function and not error:
+                continue  # The file has loaded, so this import works.
+            problem = self._problem_with(requirement)
+            if not problem:
+                continue
+            remedy = _remedy_in(problem)
+            if remedy not in remedies and remedy not in error:
+                remedies.add(remedy)
+                yield f"line {requirement.line}: {problem}"
 
-    def _problem(self, need: Need) -> str | None:
-        if need.kind == "import":
-            return import_problem(need.name)
-        if need.name in self.engine.secret_keys(need.kind):
+    def _problem_with(self, requirement: Need) -> str | None:
+        kind, name = requirement.kind, requirement.name
+        if kind == "import":
+            return import_problem(name)
+        if name in self.engine.secret_keys(kind):
             return None
         hooks = self.engine.settings.plugins.hook
-        if need.kind == "variable":
-            found = hooks.tinyflow_variable(key=need.name)
-        else:
-            found = hooks.tinyflow_connection(conn_id=need.name)
-        command = _HOW_TO_SET[need.kind].format(need.name)
-        return f"There is no {need.kind.title()} {need.name!r}. Set it with: {command}" if found is None else None
+        found = hooks.tinyflow_variable(key=name) if kind == "variable" else hooks.tinyflow_connection(conn_id=name)
+        if found is not None:
+            return None
+        return f"There is no {kind.title()} {name!r}. Set it with: {_HOW_TO_SET[kind].format(name)}"
 
-    def _before_running(self, dag: DagRecord) -> Iterator[str]:
-        for pool in sorted({node.pool for node in self.engine.graph(dag).nodes.values()} - self.pools):
+    def _advice_before_running(self, dag: DagRecord) -> Iterator[str]:
+        pools = {node.pool for node in self.engine.graph(dag).nodes.values()}
+        for pool in sorted(pools - self.pools):
             yield f"There is no pool {pool!r}. Make it with: tinyflow pools set {pool} SLOTS"
-        count = Schedule(dag).backlog(from_timestamp(self.engine.clock()), _LARGEST_BACKLOG) if self.is_new else 0
+        if not self.is_new_home:
+            return
+        count = Schedule(dag).backlog(from_timestamp(self.engine.clock()), _MAX_SLOTS_COUNTED)
         if count > 1:
+            how_many = f"{count:,} or more" if count == _MAX_SLOTS_COUNTED else f"{count:,}"
             yield (
-                f"{dag.dag_id} would catch up on {count:,}{' or more' * (count == _LARGEST_BACKLOG)} runs, "
-                "whatever Airflow has run. If it should not, set catchup=False."
+                f"{dag.dag_id} would catch up on {how_many} runs, whatever Airflow has run. "
+                "If it should not, set catchup=False."
             )
 
 
-def _print(row: dict[str, Any]) -> None:
-    if row["loads"]:
-        label = click.style("note", "yellow") if row["advice"] else click.style("ok  ", "green")
-        names = ", ".join(row["dags"][:5]) + f" and {len(row['dags']) - 5} more" * (len(row["dags"]) > 5)
-        click.echo(f"{label}  {row['file']}: {names} ({', '.join(row['dialects'])})")
-    else:
-        click.echo(f"{click.style('FAIL', 'red')}  {row['file']}")
-    error = row["error"].removeprefix("Traceback (most recent call last):\n").splitlines()
-    for line in [line for line in error if line.strip(" ^~")] + [f"- {line}" for line in row["advice"]]:
-        click.echo("      " + "".join(char if char.isprintable() else repr(char)[1:-1] for char in line))
+def _remedy_in(problem: str) -> str:
+    """The part of a problem that several names may share. For an unsupported name, that follows the first sentence."""
+    if "does not support" in problem:
+        return problem.partition(". ")[2]
+    return problem
+
+
+def _check_files(home: Path, folder: Path, target: Path) -> tuple[list[_FileReport], list[str]]:
+    """Import the files under `target`. Gives a report on each DAG file, and the paths of the other files."""
+    os.environ["TINYFLOW__CORE__DAGS_FOLDER"] = str(folder)
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    sys.dont_write_bytecode = True
+    with tempfile.TemporaryDirectory(prefix="tinyflow-check-") as scratch, Engine(Settings(home, scratch)) as engine:
+        real = Settings(home)
+        is_new_home = not real.database.exists()
+        if not is_new_home:
+            _copy_secrets_and_pools(real, engine)
+        files = [file for file in list_files(folder, engine.settings) if Path(file).is_relative_to(target)]
+        engine.discover(only=files)
+        extend_module_path(engine.settings)
+        checker = _Checker(engine, folder, is_new_home)
+        with EngineClient(engine.settings, TaskService(engine).answer).current():
+            reports = [checker.report(file) for file in files if checker.is_dag_file(file)]
+    return reports, [file for file in files if not checker.is_dag_file(file)]
+
+
+def _headline(report: _FileReport) -> str:
+    if not report.loads:
+        return f"{click.style('FAIL', 'red')}  {report.file}"
+    label = click.style("note", "yellow") if report.advice else click.style("ok  ", "green")
+    names = ", ".join(report.dags[:_MAX_DAGS_NAMED])
+    if len(report.dags) > _MAX_DAGS_NAMED:
+        names += f" and {len(report.dags) - _MAX_DAGS_NAMED} more"
+    return f"{label}  {report.file}: {names} ({', '.join(report.dialects)})"
+
+
+def _print_report(report: _FileReport) -> None:
+    click.echo(_headline(report))
+    traceback = report.error.removeprefix("Traceback (most recent call last):\n")
+    lines = [line for line in traceback.splitlines() if line.strip(" ^~")]  # Without the lines that only underline.
+    lines += [f"- {advice}" for advice in report.advice]
+    for line in lines:
+        click.echo("      " + printable(line).replace("\n", "\\n"))
+
+
+def _has_dag_function(file: str) -> bool:
+    return file.endswith(".py") and bool(re.search(rb"^@dag\b", Path(file).read_bytes(), re.MULTILINE))
 
 
 @click.command()
@@ -146,29 +229,22 @@ def check(path: Path | None, output: str) -> int:
     PATH is an Airflow home, a DAG folder or one file; by default, this home. Exits with 1 if a file does not load.
     """
     home, folder = _home_and_folder(path)
-    inside = str(folder if path in (None, home) else path)
-    os.environ |= {"TINYFLOW__CORE__DAGS_FOLDER": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
-    sys.dont_write_bytecode = True
-    with tempfile.TemporaryDirectory(prefix="tinyflow-check-") as scratch, Engine(Settings(home, scratch)) as engine:
-        if is_in_use := (real := Settings(home)).database.exists():
-            _borrow(real, engine)
-        files = [file for file in list_files(folder, engine.settings) if f"{file}/".startswith(f"{inside}/")]
-        engine.discover(only=files)
-        extend_module_path(engine.settings)
-        checker = _Checker(engine, folder, is_new=not is_in_use)
-        with EngineClient(engine.settings, TaskService(engine).answer).current():
-            rows = [checker.row(file) for file in files if file in checker.errors or file in checker.dags]
-    if output in ("json", "yaml"):
-        show(rows, output)
+    target = folder if path is None or path == home else path
+    reports, other_files = _check_files(home, folder, target)
+    if is_data(output):
+        show([report._asdict() for report in reports], output)
     else:
-        for row in rows:
-            _print(row)
-    loaded, others = sum(row["loads"] for row in rows), len(files) - len(rows)
-    for file in (file for file in files if file.endswith(".py") and file not in {*checker.errors, *checker.dags}):
-        if re.search(rb"^@dag\b", Path(file).read_bytes(), re.MULTILINE):
+        for report in reports:
+            _print_report(report)
+    for file in other_files:
+        if _has_dag_function(file):
             note(f"{os.path.relpath(file, folder)} has a @dag function but makes no DAG. Call it at the top level.")
-    if rows:
-        note(f"{loaded} of {len(rows)} DAG files load." + f" Files that define no DAG: {others}." * bool(others))
-    else:
-        note(f"Found no DAG in {inside}. A DAG file mentions airflow or tinyflow, and no .airflowignore names it.")
-    return int(loaded < len(rows))
+    if not reports:
+        note(f"Found no DAG in {target}. A DAG file mentions airflow or tinyflow, and no .airflowignore names it.")
+        return 0
+    loading = [report for report in reports if report.loads]
+    summary = f"{len(loading)} of {len(reports)} DAG files load."
+    if other_files:
+        summary += f" Files that define no DAG: {len(other_files)}."
+    note(summary)
+    return 0 if len(loading) == len(reports) else 1

@@ -9,11 +9,13 @@ import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import click
+import peewee
 
-from tinyflow import DAG, DagRecord, Engine, Settings, T, TinyflowError, did_you_mean, to_aware, to_zone
+from tinyflow import DAG, DAG_FOLDER, DagRecord, Engine, Settings, TinyflowError, did_you_mean, to_aware, to_zone
 
 
 class Session:
@@ -36,19 +38,25 @@ class Session:
 
     def discovered_for(self, dag_id: str) -> Engine:
         """As `discovered`, but the other files are left alone while this DAG is still where it was."""
-        for (file,) in self.engine.store.values(
-            DagRecord, "file", dag_id=dag_id, active=True, origin_kind="file", is_test=False
-        ):
-            self.engine.discover(only=[file])
-            if self.engine.store.values(DagRecord, "file", dag_id=dag_id, active=True):
+        dag = self._stored_dag(dag_id)
+        if dag and dag.active and dag.file and dag.origin == DAG_FOLDER:
+            self.engine.discover(only=[dag.file])
+            dag = self._stored_dag(dag_id)
+            if dag and dag.active:
                 return self.engine
         return self.discovered
 
+    def _stored_dag(self, dag_id: str) -> DagRecord | None:
+        found = self.engine.select(DagRecord.select().where(DagRecord.dag_id == dag_id))
+        return found[0] if found else None
+
     def date(self, text: str | None, dag_id: str | None = None) -> datetime | None:
         """A date as the user typed it. One with no zone is in that of the DAG, if there is one, or else the home's."""
-        dag = self.engine.store.get(DagRecord, dag_id=dag_id) if text and dag_id else None
+        if not text:
+            return None
+        dag = self._stored_dag(dag_id) if dag_id else None
         zone = dag.details["timezone"] if dag else self.engine.settings.get("core", "default_timezone")
-        return to_aware(text, to_zone(zone)) if text else None
+        return to_aware(text, to_zone(zone))
 
     def note_if_stuck(self, dag_id: str) -> None:
         """After queueing a run: say what it waits for, if that is the user."""
@@ -58,11 +66,21 @@ class Session:
             note("No scheduler is running, so the run waits for: tinyflow scheduler")
 
     def close(self) -> None:
-        if "engine" in vars(self):
+        if "engine" in vars(self):  # It has been opened.
             self.engine.close()
 
 
 pass_session: Callable[[Callable[..., Any]], Callable[..., Any]] = click.make_pass_decorator(Session)
+
+
+def read_without_engine(database: Path, query: Any, immutable: bool = False) -> list[Any]:
+    """The rows of a peewee query on a database file. Unlike an `Engine`, this neither makes nor changes the file."""
+    mode = "immutable=1" if immutable else "mode=ro"
+    with closing(peewee.SqliteDatabase(f"{database.as_uri()}?{mode}", uri=True)) as reader:
+        return list(query.execute(reader))
+
+
+# Commands and their options
 
 
 class Group(click.Group):
@@ -77,13 +95,19 @@ class Group(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = self.lazy[cmd_name]() if cmd_name in self.lazy else self.commands.get(cmd_name)
-        if not command and not ctx.resilient_parsing:
+        if command:
+            _accept_verbose(command)
+        elif not ctx.resilient_parsing:
             hint = did_you_mean(cmd_name, self.list_commands(ctx))
             raise click.UsageError(f"There is no command '{self.name} {cmd_name}'.{hint}")
-        if command and not any({"-v", "--verbose"} & {*param.opts} for param in command.params):
-            # Every command of Airflow's takes it.
-            command.params.append(click.Option(["-v", "--verbose"], is_flag=True, hidden=True, expose_value=False))
         return command
+
+
+def _accept_verbose(command: click.Command) -> None:
+    """Let a command take -v and ignore it, because every command of Airflow's takes it."""
+    flags = {flag for param in command.params for flag in param.opts}
+    if flags.isdisjoint(["-v", "--verbose"]):
+        command.params.append(click.Option(["-v", "--verbose"], is_flag=True, hidden=True, expose_value=False))
 
 
 class JsonObject(click.ParamType):  # type: ignore[type-arg]
@@ -96,27 +120,25 @@ class JsonObject(click.ParamType):  # type: ignore[type-arg]
             self.fail(f"""{error}. Write JSON, as in '{{"size": 7}}'.""", param, ctx)
 
 
-def output_option(command: T) -> T:
-    choice = click.Choice(["table", "json", "yaml", "plain"], case_sensitive=False)
-    return click.option("-o", "--output", type=choice, default="table", help="The form of the output.")(command)  # type: ignore[type-var]
-
-
-def conf_option(command: T) -> T:
-    return click.option("-c", "--conf", type=JsonObject(), help="The run's conf, as a JSON object.")(command)  # type: ignore[type-var]
-
-
-def yes_option(command: T) -> T:
-    return click.option("-y", "--yes", is_flag=True, help="Do not ask first.")(command)  # type: ignore[type-var]
-
-
 def _complete_dag_id(context: click.Context, param: click.Parameter, start: str) -> list[str]:
-    """From the database alone, which is only read: completion runs no code from a home."""
-    address = Settings(context.find_root().params.get("home")).database.as_uri()
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{address}?mode=ro", uri=True)) as connection:
-        return [name for (name,) in connection.execute("SELECT dag_id FROM dag WHERE active") if name.startswith(start)]
-    return []
+    """The DAG ids that start with some text. They come from the database, so completion runs no code from a home."""
+    database = Settings(context.find_root().params.get("home")).database
+    try:
+        dags = read_without_engine(database, DagRecord.select(DagRecord.dag_id).where(DagRecord.active))
+    except (peewee.PeeweeException, sqlite3.Error):
+        return []
+    return [dag.dag_id for dag in dags if dag.dag_id.startswith(start)]
 
 
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml", "plain"], case_sensitive=False),
+    default="table",
+    help="The form of the output.",
+)
+conf_option = click.option("-c", "--conf", type=JsonObject(), help="The run's conf, as a JSON object.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 dag_argument = click.argument("dag_id", shell_complete=_complete_dag_id)
 run_argument = click.argument("run", required=False)
 map_index_option = click.option("--map-index", type=int, default=-1, help="Which instance of a mapped task.")
@@ -124,76 +146,105 @@ dry_run_option = click.option("-n", "--dry-run", is_flag=True, help="Only say wh
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """The names in which a regular expression that the user gave is found."""
     try:
-        return list(filter(re.compile(pattern).search, names))
+        expression = re.compile(pattern)
     except re.error as error:
         raise click.BadParameter(f"{pattern!r} is not a regular expression: {error}.") from None
+    return [name for name in names if expression.search(name)]
+
+
+# Messages
 
 
 def note(text: str) -> None:
+    """Print a message for the user, on stderr."""
     click.echo(printable(text), err=True)
 
 
-def listing(lines: Sequence[str], most: int = 30) -> str:
+def listing(lines: Sequence[str], limit: int = 30) -> str:
     """Indented lines to follow a sentence, cut short if there are many."""
-    shown = [*lines[:most], *[f"... and {len(lines) - most:,} more"] * (len(lines) > most)]
+    shown = list(lines[:limit])
+    if len(lines) > limit:
+        shown.append(f"... and {len(lines) - limit:,} more")
     return "".join(f"\n  {line}" for line in shown)
 
 
 def confirm(what: str, yes: bool) -> None:
     """Say what is about to be touched, and go on only if the user agrees."""
     note(what)
-    if not yes:
-        with suppress(click.Abort):  # There is no input to read.
-            if click.confirm("Go on?", err=True):
-                return
-        raise TinyflowError("Nothing was changed. To go on without being asked, pass --yes.")
+    if yes:
+        return
+    with suppress(click.Abort):  # There is no input to read.
+        if click.confirm("Go on?", err=True):
+            return
+    raise TinyflowError("Nothing was changed. To go on without being asked, pass --yes.")
 
 
 def printable(text: str) -> str:
-    """Text from a DAG or a conf must not be able to steer the terminal."""
+    """Text with its control characters escaped, so that a DAG or a conf cannot steer the terminal."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+    return "".join(_escaped(character) for character in text)
 
 
-def _data(value: Any) -> Any:
+def _escaped(character: str) -> str:
+    if character.isprintable() or character == "\n":
+        return character
+    return repr(character)[1:-1]
+
+
+# Data
+
+
+def _json_default(value: Any) -> str:
     return value.isoformat() if isinstance(value, datetime) else str(value)
 
 
 def _cell(value: Any) -> str:
+    if value is None:
+        return ""
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
-        value = ", ".join(value)
+        text = ", ".join(value)
     elif isinstance(value, (dict, list)):
-        value = json.dumps(value, default=_data)
-    return "" if value is None else printable(str(value)).strip()
+        text = json.dumps(value, default=_json_default)
+    else:
+        text = str(value)
+    return printable(text).strip()
 
 
 def table(names: Sequence[str], cells: Sequence[Sequence[str]], ruled: bool) -> str:
-    """tabulate measures wide characters and cells of several lines. Without those, padding is all that it takes."""
-    if not (text := "".join(map("".join, cells))).isascii() or "\n" in text:
+    """Lay out a table as tabulate does. That is slow to import, so it gets only wide characters and line breaks."""
+    all_text = "".join("".join(row) for row in cells)
+    if not all_text.isascii() or "\n" in all_text:
         from tabulate import tabulate
 
         return tabulate(cells, names, "simple" if ruled else "plain", disable_numparse=True)
-    widths = [max(len(name) + 2, *map(len, column)) for name, *column in zip(names, *cells, strict=True)]
-    rows = [names, *[["-" * width for width in widths]] * ruled, *cells]
+    widths = [len(name) + 2 for name in names]
+    for index, column in enumerate(zip(*cells, strict=True)):
+        widths[index] = max(widths[index], *map(len, column))
+    rows = [names]
+    if ruled:
+        rows.append(["-" * width for width in widths])
+    rows += cells
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def is_data(output: str) -> bool:
+    """Whether this form of output is for scripts, not for people."""
     return output in ("json", "yaml")
 
 
 def dump(data: Any, output: str) -> None:
     """Print a value as JSON or YAML."""
     if output == "json":
-        click.echo(json.dumps(data, default=_data, indent=1))
+        click.echo(json.dumps(data, default=_json_default, indent=1))
     else:
         import yaml
 
-        plain = json.loads(json.dumps(data, default=_data))
+        plain = json.loads(json.dumps(data, default=_json_default))
         click.echo(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), nl=False)
 
 
@@ -203,11 +254,15 @@ def show(rows: Sequence[Mapping[str, Any]], output: str, empty: str = "", column
         dump(rows, output)
     elif rows:
         names = list(columns or rows[0])
-        click.echo(table(names, [[_cell(row[name]) for name in names] for row in rows], output == "table"))
+        cells = [[_cell(row[name]) for name in names] for row in rows]
+        click.echo(table(names, cells, ruled=output == "table"))
     if not rows and empty:
         note(empty)
 
 
 def show_one(row: Mapping[str, Any], output: str) -> None:
     """Print one thing's properties, which a table has one to a line."""
-    show([row] if is_data(output) else [{"property": name, "value": value} for name, value in row.items()], output)
+    if is_data(output):
+        show([row], output)
+    else:
+        show([{"property": name, "value": value} for name, value in row.items()], output)

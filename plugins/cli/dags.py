@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 import click
-import peewee
+from peewee import fn
 
-from tinyflow import NOTSET, DagRecord, Engine, Run, RunState, Schedule, Scheduler, did_you_mean, from_timestamp
+from tinyflow import NOTSET, DagRecord, Engine, Json, Run, RunState, Schedule, Scheduler, did_you_mean, from_timestamp
 from tinyflow_plugins.cli.common import (
     Group,
     Session,
@@ -35,7 +35,8 @@ date_option = click.option(
     "-l", "-e", "--logical-date", "--exec-date", "logical_date", help="The run's logical date; now by default."
 )
 run_id_option = click.option("-r", "--run-id", help="The run's id; made from its date by default.")
-_MOST_COUNTED = 1000
+_MAX_SLOTS_COUNTED = 1000
+_UNSHOWN_DETAILS = ("timetable", "borrowed", "paused_at_creation", "doc_md")
 
 
 @click.group(cls=Group)
@@ -44,48 +45,85 @@ def dags() -> None:
 
 
 def _dag_rows(engine: Engine, dag_id: str | None = None) -> list[dict[str, Any]]:
-    """Of all DAGs, or of one. SQLite picks out the few details, which is quicker than decoding them all."""
-    query = """
-        SELECT dag_id, paused, next_run_after, fileloc, json_extract(details, '$.schedule', '$.assets', '$.owners')
-        FROM dag WHERE active AND dag_id = coalesce(?, dag_id) ORDER BY dag_id"""
-    found = engine.store.connection.execute(query, [dag_id]).fetchall()
-    details = json.loads(f"[{','.join(row[-1] for row in found)}]")
+    """A row for each DAG, or for one."""
+    # SQLite picks out these few details, which is quicker than decoding them all.
+    few_details = fn.json_extract(DagRecord.details, "$.schedule", "$.assets", "$.owners").python_value(json.loads)
+    query = (
+        DagRecord.select(DagRecord.dag_id, DagRecord.paused, DagRecord.next_run_after, DagRecord.fileloc, few_details)
+        .where(DagRecord.active)
+        .order_by(DagRecord.dag_id)
+    )
+    if dag_id is not None:
+        query = query.where(DagRecord.dag_id == dag_id)
     return [
         {
             "dag_id": name,
             "schedule": "assets" if assets and schedule == "None" else schedule,
-            "is_paused": bool(paused),
-            "next_run": None if due is None else from_timestamp(due),
+            "is_paused": paused,
+            "next_run": next_run,
             "owners": owners,
             "fileloc": fileloc,
         }
-        for (name, paused, due, fileloc, _), (schedule, assets, owners) in zip(found, details, strict=True)
+        for name, paused, next_run, fileloc, (schedule, assets, owners) in engine.select(query.tuples())
     ]
+
+
+def _with_columns(engine: Engine, rows: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
+    """The rows of DAGs with just these columns, which may be any of a DAG's details."""
+    details = {dag.dag_id: dag.details for dag in engine.dags()}
+    full_rows = [details[row["dag_id"]] | row for row in rows if row["dag_id"] in details]
+    for name in names:
+        if name not in full_rows[0]:
+            raise click.BadParameter(f"There is no column {name!r}.{did_you_mean(name, full_rows[0])}")
+    return [{name: row[name] for name in names} for row in full_rows]
 
 
 def run_row(run: Run) -> dict[str, Any]:
     record = run.record
-    names = "dag_id run_id state run_type logical_date run_after start_date end_date conf"
-    names += " data_interval_start data_interval_end"
-    return {name: getattr(record, name) for name in names.split()} | {
+    return {
+        "dag_id": record.dag_id,
+        "run_id": record.run_id,
+        "state": record.state,
+        "run_type": record.run_type,
+        "logical_date": record.logical_date,
+        "run_after": record.run_after,
+        "start_date": record.start_date,
+        "end_date": record.end_date,
+        "conf": hidden(record.conf, run.engine.settings) if record.conf else record.conf,
+        "data_interval_start": record.data_interval_start,
+        "data_interval_end": record.data_interval_end,
         "execution_date": record.logical_date,
-        "conf": record.conf and hidden(record.conf, run.engine.settings),
     }
 
 
-def _waiting(dag: DagRecord) -> str:
-    count = Schedule(dag).backlog(datetime.now(UTC), _MOST_COUNTED + 1)
-    return (
-        f"over {_MOST_COUNTED:,} runs" if count > _MOST_COUNTED else f"{count} run{'s' * (count > 1)}" if count else ""
-    )
+def _backlog_in_words(dag: DagRecord) -> str | None:
+    """How many runs of a DAG are due, if any are."""
+    count = Schedule(dag).backlog(datetime.now(UTC), _MAX_SLOTS_COUNTED + 1)
+    if count == 0:
+        return None
+    if count == 1:
+        return "1 run"
+    if count > _MAX_SLOTS_COUNTED:
+        return f"over {_MAX_SLOTS_COUNTED:,} runs"
+    return f"{count} runs"
 
 
-def _note_backlog(dag: DagRecord) -> None:
-    if dag.paused and dag.details["paused_at_creation"] is None and not dag.last_start and (waiting := _waiting(dag)):
+def _note_if_paused_for_backlog(dag: DagRecord) -> None:
+    if not dag.paused or dag.details["paused_at_creation"] is not None or dag.last_start:
+        return
+    backlog = _backlog_in_words(dag)
+    if backlog:
         note(
-            f"{dag.dag_id} is paused because {waiting} since its start_date would start at once. Run them with "
+            f"{dag.dag_id} is paused because {backlog} since its start_date would start at once. Run them with "
             f"`tinyflow dags unpause {dag.dag_id}`, or add --skip-missed to skip them."
         )
+
+
+def _dags_paused_unasked(engine: Engine) -> list[DagRecord]:
+    """The paused DAGs whose code does not say whether they start out paused."""
+    does_not_say = fn.json_extract(DagRecord.details, "$.paused_at_creation").is_null()
+    query = DagRecord.select().where(DagRecord.active, DagRecord.paused, does_not_say)
+    return engine.select(query.order_by(DagRecord.dag_id))
 
 
 @dags.command("list")
@@ -96,19 +134,14 @@ def list_(session: Session, columns: str, output: str) -> None:
     """List the DAGs."""
     engine = session.discovered
     rows = _dag_rows(engine)
-    if rows and (names := columns.replace(",", " ").split()):
-        details = {dag.dag_id: dag.details for dag in engine.dags()}
-        rows = [details[row["dag_id"]] | row for row in rows if row["dag_id"] in details]
-        for name in (name for name in names if name not in rows[0]):
-            raise click.BadParameter(f"There is no column {name!r}.{did_you_mean(name, rows[0])}")
-        rows = [{name: row[name] for name in names} for row in rows]
+    names = columns.replace(",", " ").split()
+    if rows and names:
+        rows = _with_columns(engine, rows, names)
     show(rows, output, f"There are no DAGs in {engine.settings.folder('dags_folder')}.")
-    held_back = peewee.fn.json_extract(DagRecord.details, "$.paused_at_creation").is_null()
-    for dag in engine.select(
-        DagRecord.select().where(DagRecord.active, DagRecord.paused, held_back).order_by(DagRecord.dag_id)
-    ):
-        _note_backlog(dag)
-    if errors := engine.import_errors():
+    for dag in _dags_paused_unasked(engine):
+        _note_if_paused_for_backlog(dag)
+    errors = engine.import_errors()
+    if errors:
         note(f"{len(errors)} file(s) failed to import. See: tinyflow dags list-import-errors")
 
 
@@ -118,14 +151,17 @@ def list_(session: Session, columns: str, output: str) -> None:
 @pass_session
 def details(session: Session, dag_id: str, output: str) -> None:
     """Show a DAG's settings, its dialect among them."""
-    dag = session.discovered.dag(dag_id)
-    hidden = ("timetable", "borrowed", "paused_at_creation", "doc_md")
-    row = {name: value for name, value in dag.details.items() if name not in hidden}
-    row |= _dag_rows(session.engine, dag_id)[0]
-    row |= {name: row[name] and datetime.fromtimestamp(row[name], UTC) for name in ("start_date", "end_date")}
-    row = {"dag_id": dag_id} | row | {"tasks": len(session.engine.graph(dag).nodes)}
+    engine = session.discovered
+    dag = engine.dag(dag_id)
+    row: dict[str, Any] = {"dag_id": dag_id}
+    row |= {name: value for name, value in dag.details.items() if name not in _UNSHOWN_DETAILS}
+    row |= _dag_rows(engine, dag_id)[0]
+    for name in ("start_date", "end_date"):
+        if row[name]:
+            row[name] = from_timestamp(row[name])
+    row["tasks"] = len(engine.graph(dag).nodes)
     show_one(row, output)
-    _note_backlog(dag)
+    _note_if_paused_for_backlog(dag)
 
 
 @dags.command("list-import-errors")
@@ -137,8 +173,9 @@ def list_import_errors(session: Session, output: str) -> int:
     if is_data(output) or not errors:
         show([{"filepath": path, "error": error} for path, error in errors.items()], output, "Every file imports.")
     else:
-        click.echo(printable("\n\n".join(f"{path}\n{error.rstrip()}" for path, error in errors.items())))
-    return int(bool(errors))
+        paragraphs = [f"{path}\n{error.rstrip()}" for path, error in errors.items()]
+        click.echo(printable("\n\n".join(paragraphs)))
+    return 1 if errors else 0
 
 
 @dags.command()
@@ -149,8 +186,10 @@ def reserialize(session: Session) -> None:
     note(f"Found {len(session.engine.dags())} DAG(s) and {len(session.engine.import_errors())} import error(s).")
 
 
-def _matching(engine: Engine, dag_id: str, as_regexp: bool, yes: bool) -> list[str]:
-    chosen = matching(dag_id, (dag.dag_id for dag in engine.dags())) if as_regexp else [dag_id]
+def _choose_dags(engine: Engine, dag_id: str, as_regexp: bool, yes: bool) -> list[str]:
+    if not as_regexp:
+        return [dag_id]
+    chosen = matching(dag_id, (dag.dag_id for dag in engine.dags()))
     if len(chosen) > 1:
         confirm(f"{len(chosen)} DAGs match:{listing(chosen)}", yes)
     return chosen
@@ -169,7 +208,7 @@ regexp_option = click.option(
 @pass_session
 def pause(session: Session, dag_id: str, as_regexp: bool, yes: bool, output: str) -> None:
     """Start no more runs or tasks of a DAG."""
-    chosen = _matching(session.discovered, dag_id, as_regexp, yes)
+    chosen = _choose_dags(session.discovered, dag_id, as_regexp, yes)
     for name in chosen:
         session.engine.pause(name)
     show([{"dag_id": name, "is_paused": True} for name in chosen], output, "No DAG matches.")
@@ -184,16 +223,14 @@ def pause(session: Session, dag_id: str, as_regexp: bool, yes: bool, output: str
 @pass_session
 def unpause(session: Session, dag_id: str, skip_missed: bool, as_regexp: bool, yes: bool, output: str) -> None:
     """Let a DAG run, and say what that starts at once."""
-    chosen = _matching(session.discovered, dag_id, as_regexp, yes)
+    chosen = _choose_dags(session.discovered, dag_id, as_regexp, yes)
     for name in chosen:
-        waiting = _waiting(session.engine.dag(name, active=False))
+        backlog = _backlog_in_words(session.engine.dag(name, active=False))
         session.engine.pause(name, paused=False, skip_missed=skip_missed)
-        if waiting:
-            note(
-                f"{name}: skipped {waiting}."
-                if skip_missed
-                else f"{name}: {waiting} due now. --skip-missed passes over them."
-            )
+        if backlog and skip_missed:
+            note(f"{name}: skipped {backlog}.")
+        elif backlog:
+            note(f"{name}: {backlog} due now. --skip-missed passes over them.")
     show([{"dag_id": name, "is_paused": False} for name in chosen], output, "No DAG matches.")
 
 
@@ -202,21 +239,22 @@ def unpause(session: Session, dag_id: str, skip_missed: bool, as_regexp: bool, y
 @conf_option
 @date_option
 @run_id_option
-@click.option("--no-replace-microseconds", is_flag=True, hidden=True)
+@click.option("--no-replace-microseconds", is_flag=True, hidden=True, expose_value=False)
 @output_option
 @pass_session
 def trigger(
-    session: Session, dag_id: str, conf: Any, logical_date: str | None, run_id: str | None, output: str, **_: bool
+    session: Session, dag_id: str, conf: Json, logical_date: str | None, run_id: str | None, output: str
 ) -> None:
     """Queue a run for the scheduler."""
-    queued = session.discovered_for(dag_id).trigger(
-        dag_id, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET
-    )
+    engine = session.discovered_for(dag_id)
+    queued = engine.trigger(dag_id, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET)
     show_triggered(session, queued, output)
 
 
 def show_triggered(session: Session, run: Run, output: str) -> None:
-    show([run_row(run) | {"dag_run_id": run.run_id}], output, columns=("dag_id", "run_id", "state", "logical_date"))
+    row = run_row(run)
+    row["dag_run_id"] = run.run_id  # Airflow's name for it in this output.
+    show([row], output, columns=("dag_id", "run_id", "state", "logical_date"))
     session.note_if_stuck(run.dag_id)
 
 
@@ -227,9 +265,11 @@ def show_triggered(session: Session, run: Run, output: str) -> None:
 @run_id_option
 @click.option("--executor", help="Use this executor instead of [core] executor.")
 @pass_session
-def run(session: Session, dag_id: str, **options: Any) -> None:
+def run(
+    session: Session, dag_id: str, conf: Json, logical_date: str | None, run_id: str | None, executor: str | None
+) -> None:
     """Run a DAG now, paused or not, and show its progress. Exits with 1 if it fails."""
-    session.engine.run(session.dag or dag_id, **options)
+    session.engine.run(session.dag or dag_id, conf=conf, logical_date=logical_date, run_id=run_id, executor=executor)
 
 
 @dags.command()
@@ -237,14 +277,14 @@ def run(session: Session, dag_id: str, **options: Any) -> None:
 @click.argument("logical_date", required=False)
 @conf_option
 @pass_session
-def test(session: Session, dag_id: str, logical_date: str | None, conf: Any) -> None:
+def test(session: Session, dag_id: str, logical_date: str | None, conf: Json) -> None:
     """Run a DAG in this process, where a debugger works. It replaces an earlier test at the same date."""
     session.engine.run(session.dag or dag_id, conf=conf, logical_date=logical_date, test=True)
 
 
 @dags.command("list-runs")
 @click.argument("dag_id", required=False)
-@click.option("-d", "--dag-id", "named", help="The DAG, as Airflow 2 takes it.")
+@click.option("-d", "--dag-id", "dag_id_option", help="The DAG, as Airflow 2 takes it.")
 @click.option("--state", type=click.Choice([state.value for state in RunState], case_sensitive=False))
 @click.option("-s", "--start-date", help="Only runs with this logical date or a later one.")
 @click.option("-e", "--end-date", help="Only runs with this logical date or an earlier one.")
@@ -252,17 +292,32 @@ def test(session: Session, dag_id: str, logical_date: str | None, conf: Any) -> 
 @click.option("--limit", type=click.IntRange(1), help="Only the latest runs.")
 @output_option
 @pass_session
-def list_runs(session: Session, dag_id: str | None, named: str | None, output: str, **only: Any) -> None:
+def list_runs(
+    session: Session,
+    dag_id: str | None,
+    dag_id_option: str | None,
+    state: str | None,
+    start_date: str | None,
+    end_date: str | None,
+    no_backfill: bool,
+    limit: int | None,
+    output: str,
+) -> None:
     """List the runs of a DAG, or of all, latest first."""
-    since, until = (session.date(only[name], dag_id or named) for name in ("start_date", "end_date"))
-    states = [only["state"]] if only["state"] else []
-    runs = session.engine.runs(dag_id := dag_id or named, states=states, since=since, until=until, limit=only["limit"])
-    if dag_id and not runs:
-        session.discovered.dag(dag_id, active=False)
-    rows = [run_row(run) for run in runs if not (only["no_backfill"] and run.record.run_type == "backfill")]
-    show(
-        rows, output, "There are no such runs.", ("dag_id", "run_id", "state", "logical_date", "start_date", "end_date")
+    dag_id = dag_id or dag_id_option
+    runs = session.engine.runs(
+        dag_id,
+        states=[state] if state else [],
+        since=session.date(start_date, dag_id),
+        until=session.date(end_date, dag_id),
+        limit=limit,
     )
+    if dag_id and not runs:
+        session.discovered.dag(dag_id, active=False)  # Raises if there is no such DAG.
+    if no_backfill:
+        runs = [run for run in runs if run.record.run_type != "backfill"]
+    columns = ("dag_id", "run_id", "state", "logical_date", "start_date", "end_date")
+    show([run_row(run) for run in runs], output, "There are no such runs.", columns)
 
 
 @dags.command("next-execution")
@@ -295,22 +350,37 @@ def state(session: Session, dag_id: str, run: str | None) -> None:
 @pass_session
 def report(session: Session, output: str) -> None:
     """Import each DAG file, and list how many seconds that takes and what it holds, slowest first."""
-    engine, files = session.discovered, dict[str, list[DagRecord]]()
+    engine = session.discovered
+    dags_by_file: dict[str, list[DagRecord]] = {}
     for dag in engine.dags():
-        files.setdefault(dag.file, []).append(dag) if dag.file else None
-    files |= {path: [] for path in engine.import_errors()}
+        if dag.file:
+            dags_by_file.setdefault(dag.file, []).append(dag)
+    for path in engine.import_errors():
+        dags_by_file[path] = []
+    seconds = _time_imports(engine, list(dags_by_file))
+    rows = []
+    for path in sorted(dags_by_file, key=lambda path: seconds[path], reverse=True):
+        # The imports may have changed the DAGs, so they are read again.
+        found = [engine.dag(dag.dag_id, active=False) for dag in dags_by_file[path]]
+        row = {
+            "file": path,
+            "duration": round(seconds[path], 3),
+            "dag_num": len(found),
+            "task_num": sum(len(engine.graph(dag).nodes) for dag in found),
+            "dags": [dag.dag_id for dag in found],
+        }
+        rows.append(row)
+    show(rows, output, "There are no DAG files.")
+
+
+def _time_imports(engine: Engine, paths: list[str]) -> dict[str, float]:
+    """Import files one after another, and give the seconds that each took."""
     seconds = {}
     with Scheduler(engine, "local") as scheduler:
-        for path in [*list(files)[:1], *files]:  # The first goes twice, so that it is not charged for starting up.
+        for path in paths[:1] + paths:  # The first goes twice, so that it is not charged for starting up.
             began = time.perf_counter()
             scheduler.loop.post(scheduler.imports.request, [path])
             while scheduler.loop.inbox or scheduler.imports.pending:
                 scheduler.step()
             seconds[path] = time.perf_counter() - began
-    rows = [
-        {"file": path, "duration": round(seconds[path], 3), "dag_num": len(found)}
-        | {"task_num": sum(len(engine.graph(engine.dag(dag.dag_id, active=False)).nodes) for dag in found)}
-        | {"dags": [dag.dag_id for dag in found]}
-        for path, found in sorted(files.items(), key=lambda item: -seconds[item[0]])
-    ]
-    show(rows, output, "There are no DAG files.")
+    return seconds

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from tinyflow import DagRecord, Engine, TaskRecord, TinyflowError
+from tinyflow import Engine, RunRecord, SecretRecord, TaskRecord, TinyflowError
+from tinyflow_plugins.admin.queries import count_rows, stored_dag_ids
 from tinyflow_plugins.cli.common import Group, Session, confirm, dry_run_option, listing, note, pass_session, yes_option
+
+if TYPE_CHECKING:
+    from tinyflow_plugins.admin.retention import Policy
 
 
 @click.group(cls=Group)
@@ -35,13 +41,13 @@ def _size(path: Path) -> str:
 @pass_session
 def check(session: Session) -> None:
     """Check that the database is sound and can be written to. Exits with 1 if not."""
-    store, path = session.engine.store, session.engine.settings.database
-    with store.errors():
-        faults = [text for (text,) in store.connection.execute("PRAGMA integrity_check(10)").fetchall() if text != "ok"]
+    storage = session.engine.storage
+    path = session.engine.settings.database
+    faults = storage.damage()
     if faults:
         raise TinyflowError(f"{path} is damaged. Restore it from a backup.{listing(faults)}")
-    with store.write(patience=10):
-        note(f"{path} is sound ({_size(path)}).")
+    storage.check_writable()
+    note(f"{path} is sound ({_size(path)}).")
 
 
 @db.command()
@@ -50,24 +56,46 @@ def check(session: Session) -> None:
 @pass_session
 def backup(session: Session, target: Path, overwrite: bool) -> None:
     """Copy the database to a file, or under a dated name into a folder. Safe while the scheduler runs."""
-    import time
-
     from tinyflow_plugins.admin.backup import back_up
 
     if target.is_dir():
         target /= time.strftime("tinyflow-%Y%m%dT%H%M%SZ.db", time.gmtime())
     back_up(session.engine, target, overwrite)
     click.echo(target)
-    if (key := session.engine.settings.key_file).exists():
-        note(f"The copy's Variables and Connections can be read only with {key}. Keep a copy of that too.")
+    key_file = session.engine.settings.key_file
+    if key_file.exists():
+        note(f"The copy's Variables and Connections can be read only with {key_file}. Keep a copy of that too.")
 
 
-def _dag_ids(engine: Engine, only: str, excluded: str) -> set[str] | None:
-    wanted, unwanted = (
-        {engine.dag(name, active=False).dag_id for name in text.replace(",", " ").split()} for text in (only, excluded)
-    )
-    every = {dag_id for (dag_id,) in engine.store.values(DagRecord, "dag_id")}
-    return (wanted or every) - unwanted if wanted or unwanted else None
+def _named_dags(engine: Engine, text: str) -> set[str]:
+    """The DAG ids in an option's value. An unknown one is an error."""
+    return {engine.dag(name, active=False).dag_id for name in text.replace(",", " ").split()}
+
+
+def _dags_to_clean(engine: Engine, only: str, excluded: str) -> set[str] | None:
+    """The ids of the DAGs that the options choose, or None if they restrict nothing."""
+    wanted = _named_dags(engine, only)
+    unwanted = _named_dags(engine, excluded)
+    if wanted:
+        return wanted - unwanted
+    if unwanted:
+        return set(stored_dag_ids(engine)) - unwanted
+    return None
+
+
+def _policy(session: Session, before: str | None, keep_runs: int | None) -> Policy:
+    """The retention policy that the options give, or else the one in the settings."""
+    from tinyflow_plugins.admin.retention import Policy, configured
+
+    date = session.date(before)
+    if date or keep_runs:
+        return Policy(date.timestamp() if date else math.inf, keep_runs or 1)
+    policy, problems = configured(session.engine.settings, session.engine.clock())
+    if problems:
+        raise TinyflowError(" ".join(problems))
+    if not policy:
+        raise TinyflowError("Pass --clean-before-timestamp or --keep-runs, or set [retention].")
+    return policy
 
 
 @db.command()
@@ -79,26 +107,46 @@ def _dag_ids(engine: Engine, only: str, excluded: str) -> set[str] | None:
 @dry_run_option
 @yes_option
 @pass_session
-def clean(session: Session, before: str | None, keep_runs: int | None, **options: Any) -> None:
+def clean(
+    session: Session,
+    before: str | None,
+    keep_runs: int | None,
+    dag_ids: str,
+    exclude_dag_ids: str,
+    dry_run: bool,
+    yes: bool,
+) -> None:
     """Delete old runs with their logs, and give the space back. By default, as [retention] says.
 
     What the schedule or depends_on_past still rests on is kept.
     """
-    from tinyflow_plugins.admin.retention import Policy, configured, prunable, prune
+    from tinyflow_plugins.admin.retention import prunable, prune
+    from tinyflow_plugins.alerts import outbox
 
-    engine, date = session.engine, session.date(before)
-    policy, problems = configured(engine.settings, engine.clock())
-    if date or keep_runs:
-        policy = Policy(date.timestamp() if date else Policy().before, keep_runs or 1)
-    if not policy:
-        raise TinyflowError(" ".join(problems) or "Pass --clean-before-timestamp or --keep-runs, or set [retention].")
-    dag_ids = _dag_ids(engine, options["dag_ids"], options["exclude_dag_ids"])
-    lines = [f"{dag_id}: {len(runs):,} run(s)" for dag_id, runs in prunable(engine, policy, dag_ids)]
-    if options["dry_run"]:
-        return click.echo("\n".join(lines)) if lines else note("No run is old enough.")
+    engine = session.engine
+    policy = _policy(session, before, keep_runs)
+    chosen = _dags_to_clean(engine, dag_ids, exclude_dag_ids)
+    lines = [f"{dag_id}: {len(runs):,} run(s)" for dag_id, runs in prunable(engine, policy, chosen)]
+    if dry_run:
+        if lines:
+            click.echo("\n".join(lines))
+        else:
+            note("No run is old enough.")
+        return
     if lines:
-        confirm(f"This deletes for good, with their logs and XComs:{listing(lines)}", options["yes"])
-    note(f"Deleted {prune(engine, policy, dag_ids):,} run(s). The database takes {_size(engine.settings.database)}.")
+        confirm(f"This deletes for good, with their logs and XComs:{listing(lines)}", yes)
+    if chosen is None:
+        outbox.drop_expired(engine, policy)
+    deleted = prune(engine, policy, chosen)
+    note(f"Deleted {deleted:,} run(s). The database takes {_size(engine.settings.database)}.")
+
+
+def _require_unused(engine: Engine) -> None:
+    from tinyflow_plugins.admin.health import live_schedulers
+
+    tasks_with_a_process = TaskRecord.select().where(TaskRecord.spool > "")
+    if live_schedulers(engine.settings) or count_rows(engine, tasks_with_a_process):
+        raise TinyflowError(f"A scheduler, a run or a task is using {engine.settings.database}. Stop it first.")
 
 
 @db.command()
@@ -106,23 +154,18 @@ def clean(session: Session, before: str | None, keep_runs: int | None, **options
 @pass_session
 def reset(session: Session, yes: bool) -> None:
     """Empty the database: runs, logs, pools, Variables and Connections. DAG files are left alone."""
-    from tinyflow_plugins.admin.health import live_schedulers
-    from tinyflow_plugins.admin.retention import give_space_back
-
     engine = session.engine
-    sql, path = engine.store.connection.execute, engine.settings.database
-
-    def check_unused() -> None:
-        if live_schedulers(engine.settings) or engine.select(TaskRecord.select().where(TaskRecord.spool > "")):
-            raise TinyflowError(f"A scheduler, a run or a task is using {path}. Stop it first.")
-
-    check_unused()
-    runs, secrets = sql("SELECT (SELECT count(*) FROM run), (SELECT count(*) FROM secret)").fetchone()
-    what = f"This empties {path}: {runs:,} run(s) with their logs, the pools, and {secrets} Variables and Connections."
-    confirm(f"{what} Every DAG comes back as new, and may run its past slots again.", yes)
-    with engine.store.write():
-        check_unused()
-        for (table,) in sql("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            sql(f'DELETE FROM "{table}"')
-    give_space_back(engine)
+    path = engine.settings.database
+    _require_unused(engine)
+    runs = count_rows(engine, RunRecord.select())
+    secrets = count_rows(engine, SecretRecord.select())
+    confirm(
+        f"This empties {path}: {runs:,} run(s) with their logs, the pools, and {secrets} Variables and Connections. "
+        "Every DAG comes back as new, and may run its past slots again.",
+        yes,
+    )
+    with engine.transaction(wake=False):
+        _require_unused(engine)  # One may have started while the user was being asked.
+        engine.storage.empty()
+    engine.storage.reclaim_space()
     note(f"{path} is empty.")

@@ -8,8 +8,10 @@ from typing import IO, Any
 
 import click
 
-from tinyflow import AirflowNotFoundException, Engine, RunRecord, TinyflowError, did_you_mean
+from tinyflow import AirflowNotFoundException, Engine, Json, RunRecord, TaskRecord, TinyflowError, did_you_mean
 from tinyflow_plugins.cli.common import Group, Session, note, output_option, pass_session, show
+
+_MAX_SLOTS = 2**31 - 1
 
 
 @click.group(cls=Group)
@@ -17,20 +19,37 @@ def pools() -> None:
     """Limit how many tasks use something at once."""
 
 
+def _slots_in_use(engine: Engine) -> Counter[str]:
+    """The slots that tasks with a process take, by pool."""
+    running = (
+        TaskRecord.select(RunRecord.graph, TaskRecord.task_id)
+        .join(RunRecord, on=TaskRecord.run == RunRecord.id)
+        .where(TaskRecord.spool.is_null(False))
+    )
+    in_use: Counter[str] = Counter()
+    for digest, task_id in engine.select(running.tuples()):
+        node = engine.graph(digest).nodes.get(task_id)
+        if node:
+            in_use[node.pool] += node.pool_slots
+    return in_use
+
+
 def _rows(engine: Engine) -> dict[str, dict[str, Any]]:
-    used = Counter[str]()
-    live = "SELECT graph, task_id FROM task JOIN run ON run = id WHERE spool IS NOT NULL"
-    for graph, task_id in engine.store.connection.execute(live).fetchall():
-        if node := engine.graph(RunRecord(graph=graph)).nodes.get(task_id):
-            used[node.pool] += node.pool_slots
+    in_use = _slots_in_use(engine)
     return {
-        one.name: {"pool": one.name, "slots": one.slots, "running": used[one.name], "description": one.description}
-        for one in engine.pools()
+        pool.name: {
+            "pool": pool.name,
+            "slots": pool.slots,
+            "running": in_use[pool.name],
+            "description": pool.description,
+        }
+        for pool in engine.pools()
     }
 
 
 def _row(engine: Engine, name: str) -> dict[str, Any]:
-    if name not in (rows := _rows(engine)):
+    rows = _rows(engine)
+    if name not in rows:
         raise AirflowNotFoundException(f"There is no pool {name!r}.{did_you_mean(name, rows)}")
     return rows[name]
 
@@ -54,16 +73,19 @@ def get(session: Session, name: str, output: str) -> None:
 
 @pools.command("set", context_settings={"ignore_unknown_options": True})  # So that -1 is a number.
 @click.argument("name")
-@click.argument("slots", type=click.IntRange(-1, 2**31 - 1))
+@click.argument("slots", type=click.IntRange(-1, _MAX_SLOTS))
 @click.argument("description", required=False)
 @output_option
 @pass_session
 def set_(session: Session, name: str, slots: int, description: str | None, output: str) -> None:
     """Make or resize a pool. With -1 slots it has no limit."""
-    for option in (word for word in (name, description or "") if word.startswith("--")):
-        raise click.NoSuchOption(option)
-    kept = _rows(session.engine).get(name, {}).get("description", "")
-    session.engine.set_pool(name, slots, kept if description is None else description)
+    for word in (name, description):
+        if word and word.startswith("--"):  # click lets unknown options through here.
+            raise click.NoSuchOption(word)
+    if description is None:
+        descriptions = {pool.name: pool.description for pool in session.engine.pools()}
+        description = descriptions.get(name, "")
+    session.engine.set_pool(name, slots, description)
     show([_row(session.engine, name)], output)
 
 
@@ -84,8 +106,15 @@ def delete(session: Session, name: str) -> None:
 @pass_session
 def export(session: Session, file: IO[str]) -> None:
     """Write the pools to a JSON file, or with - to stdout."""
-    data = {one.name: {"slots": one.slots, "description": one.description} for one in session.engine.pools()}
+    data = {pool.name: {"slots": pool.slots, "description": pool.description} for pool in session.engine.pools()}
     click.echo(json.dumps(data, indent=2), file)
+
+
+def _has_valid_slots(pool: Json) -> bool:
+    if not isinstance(pool, dict):
+        return False
+    slots = pool.get("slots")
+    return type(slots) is int and -1 <= slots <= _MAX_SLOTS  # Not isinstance, which takes true for a number.
 
 
 @pools.command("import")
@@ -100,9 +129,9 @@ def import_(session: Session, file: IO[bytes]) -> None:
         raise TinyflowError(f"{file.name} is not JSON: {error}. {form}") from None
     if not isinstance(data, dict):
         raise TinyflowError(f"{file.name} holds no pools. {form}")
-    with session.engine.store.edit():
+    with session.engine.transaction():
         for name, pool in data.items():
-            if not (isinstance(pool, dict) and type(pool.get("slots")) is int and -1 <= pool["slots"] < 2**31):
+            if not _has_valid_slots(pool):
                 raise TinyflowError(f"Pool {name!r} in {file.name} has no whole number of slots. {form}")
             if pool.get("include_deferred"):
                 note(f"Pool {name}: include_deferred is left out, because a deferred task takes no slot.")

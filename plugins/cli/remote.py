@@ -10,14 +10,13 @@ import click
 from tinyflow import Settings, log
 
 
-def _check(settings: Settings) -> str:
+def _checked_scheduler_url(settings: Settings) -> str:
     """Refuse settings with which no try could ever be claimed, and give the scheduler's URL."""
     from tinyflow_plugins.remote import options
 
     options.client_tls(settings)
-    if settings.get("remote", "url") or settings.get(
-        "remote", "secret_key"
-    ):  # Or a scheduler may yet leave a key here.
+    # With neither of these, the scheduler is on this machine, and may yet leave a key here.
+    if settings.get("remote", "url") or settings.get("remote", "secret_key"):
         options.secret_key(settings)
     return options.scheduler_url(settings).geturl()
 
@@ -40,13 +39,19 @@ def worker(queues: str, concurrency: int | None, celery_hostname: str | None) ->
     """Take tasks from the broker. SIGTERM or Ctrl-C waits for those that are running; a second Ctrl-C stops them."""
     from tinyflow_plugins.remote.on_celery import configuration, work
 
-    configuration(settings := Settings())
-    if not (names := [name.strip() for name in queues.split(",") if name.strip()]):
+    settings = Settings()
+    configuration(settings)  # Raises if the broker's settings cannot be used.
+    names = [name.strip() for name in queues.split(",") if name.strip()]
+    if not names:
         raise click.BadParameter("Name at least one queue, as in: default,gpu", param_hint="--queues")
-    if (concurrency := concurrency or settings.getint("celery", "worker_concurrency", 16)) < 1:
+    if concurrency is None:
+        concurrency = settings.getint("celery", "worker_concurrency", 16)
+    if concurrency < 1:
         raise click.UsageError(f"[celery] worker_concurrency is {concurrency}. Set it to 1 or more.")
-    log.info("Running up to %d tasks from %s for the scheduler at %s", concurrency, ", ".join(names), _check(settings))
-    return work(settings, names, concurrency, celery_hostname or f"tinyflow-{os.getpid()}@{socket.gethostname()}")
+    url = _checked_scheduler_url(settings)
+    log.info("Running up to %d tasks from %s for the scheduler at %s", concurrency, ", ".join(names), url)
+    hostname = celery_hostname or f"tinyflow-{os.getpid()}@{socket.gethostname()}"
+    return work(settings, names, concurrency, hostname)
 
 
 @click.group()
@@ -60,5 +65,5 @@ def run(ticket: str) -> None:
     """Claim the try that TICKET stands for from the scheduler, and run it here."""
     from tinyflow_plugins.remote.launcher import run_ticket
 
-    _check(Settings())
+    _checked_scheduler_url(Settings())
     run_ticket(ticket)

@@ -22,8 +22,8 @@ from tinyflow_plugins.cli.common import Session, pass_session
 def scheduler(session: Session, until_idle: bool, executor: str | None, on_term: str) -> None:
     """Run the DAGs in the DAG folder as they fall due. Ctrl-C stops it and its tasks."""
     engine = session.engine
-    for slip in misspelt_options(engine.settings):
-        log.warning("%s", slip)
+    for warning in misspelt_options(engine.settings):
+        log.warning("%s", warning)
     if engine.scheduler_is_alive():
         log.info("Another scheduler has %s. This one takes over when that one ends.", engine.settings.home)
     else:

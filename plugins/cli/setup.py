@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import sqlite3
 import sys
+from typing import NamedTuple
 
 import click
 
@@ -15,6 +15,7 @@ from tinyflow_plugins.cli.common import Group, Session, output_option, pass_sess
 
 # Beside the names that mark any secret: settings that are or may hold a key, or an address with one in it.
 _SECRET_OPTION = re.compile(r"(_key|_conn|_kwargs|_url|_dsn|result_backend|webhook|^command)$")
+_URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
 
 
 @click.group(cls=Group)
@@ -22,10 +23,42 @@ def config() -> None:
     """Show the settings in force."""
 
 
-def _lookup(settings: Settings, section: str, key: str) -> tuple[str, str] | None:
-    default = (DEFAULTS[section, key], "default") if (section, key) in DEFAULTS else None
+class _Setting(NamedTuple):
+    value: str
+    source: str  # A file, an environment variable or "default".
+
+
+def _lookup(settings: Settings, section: str, key: str) -> _Setting | None:
+    """The setting in force. A blank value gives way to the default, if there is one."""
     given = settings.lookup(section, key)
-    return given if given and (given[0].strip() or not default) else default
+    setting = _Setting(*given) if given else None
+    if setting and setting.value.strip():
+        return setting
+    if (section, key) in DEFAULTS:
+        return _Setting(DEFAULTS[section, key], "default")
+    return setting
+
+
+def _is_secret(settings: Settings, key: str, value: str) -> bool:
+    from tinyflow_plugins.connections.sensitive import is_sensitive
+
+    return bool(is_sensitive(key, settings) or _SECRET_OPTION.search(key) or _URL_WITH_LOGIN.search(value))
+
+
+def _section_lines(settings: Settings, section: str, include_sources: bool, show_secrets: bool) -> list[str]:
+    keys = [key for name, key in settings.options() if name == section]
+    lines = []
+    for key in keys:
+        setting = _lookup(settings, section, key)
+        if not setting:
+            continue
+        value = setting.value
+        if value and not show_secrets and _is_secret(settings, key, value):
+            value = "***"
+        if include_sources:
+            lines.append(f"# from {setting.source}")
+        lines.append(f"{key} = {value}".replace("\n", "\n  "))
+    return lines
 
 
 @config.command("list")
@@ -35,23 +68,16 @@ def _lookup(settings: Settings, section: str, key: str) -> tuple[str, str] | Non
 @click.option("-p", "--exclude-providers", "--hide-sensitive", is_flag=True, hidden=True, expose_value=False)
 def list_(section: str | None, include_sources: bool, show_values: bool) -> None:
     """Print the engine's settings and all that you have set, as a config file, with secrets hidden."""
-    from tinyflow_plugins.connections.sensitive import is_sensitive
-
-    options = (settings := Settings()).options()
-    if section and section.lower() not in (known := {name for name, _ in options}):
-        raise TinyflowError(f"Nothing is set in [{section}].{did_you_mean(section, known)}")
-    for name, keys in itertools.groupby(options, lambda option: option[0]):
-        lines = [f"[{name}]"]
-        for _, key in keys:
-            if found := _lookup(settings, name, key):
-                value, source = found
-                hidden = is_sensitive(key, settings) or _SECRET_OPTION.search(key) or re.search(r"://[^/\s]*@", value)
-                lines += [f"# from {source}"] * include_sources
-                lines.append(
-                    f"{key} = {'***' if value and hidden and not show_values else value}".replace("\n", "\n  ")
-                )
-        if lines[1:] and (section or name).lower() == name:
-            click.echo(printable("\n".join(lines)) + "\n")
+    settings = Settings()
+    sections = sorted({name for name, _ in settings.options()})
+    if section:
+        if section.lower() not in sections:
+            raise TinyflowError(f"Nothing is set in [{section}].{did_you_mean(section, sections)}")
+        sections = [section.lower()]
+    for name in sections:
+        lines = _section_lines(settings, name, include_sources, show_values)
+        if lines:
+            click.echo(printable("\n".join([f"[{name}]", *lines, ""])))
 
 
 @config.command("get-value")
@@ -59,13 +85,17 @@ def list_(section: str | None, include_sources: bool, show_values: bool) -> None
 @click.argument("option")
 def get_value(section: str, option: str) -> None:
     """Print one setting, even if it is a secret. A folder is printed as a full path."""
-    settings, section, option = Settings(), section.lower(), option.lower()
-    if not (found := _lookup(settings, section, option)):
+    settings = Settings()
+    section = section.lower()
+    option = option.lower()
+    setting = _lookup(settings, section, option)
+    if not setting:
         hint = did_you_mean(f"{section} {option}", map(" ".join, settings.options()))
         raise TinyflowError(f"[{section}] {option} is not set.{hint}")
-    click.echo(
-        settings.folder(option) if section == "core" and option in ("dags_folder", "plugins_folder") else found[0]
-    )
+    if section == "core" and option in ("dags_folder", "plugins_folder"):
+        click.echo(settings.folder(option))
+    else:
+        click.echo(setting.value)
 
 
 @click.command()
@@ -78,12 +108,23 @@ def info(session: Session, output: str) -> None:
     from tinyflow_plugins.admin.health import scheduler_health
 
     settings = session.engine.settings
-    row = {"tinyflow": tinyflow.__version__, "python": platform.python_version(), "sqlite": sqlite3.sqlite_version}
-    row |= {"system": platform.platform(), "interpreter": sys.executable, "home": str(settings.home)}
-    row |= {"database": str(settings.database), "database_bytes": str(settings.database.stat().st_size)}
-    row |= {key: str(settings.folder(key)) for key in ("dags_folder", "plugins_folder")}
-    row |= {key: settings.get("core", key) for key in ("executor", "parallelism", "default_timezone")}
-    show_one(row | {"scheduler": scheduler_health(session.engine).state}, output)
+    row = {
+        "tinyflow": tinyflow.__version__,
+        "python": platform.python_version(),
+        "sqlite": sqlite3.sqlite_version,
+        "system": platform.platform(),
+        "interpreter": sys.executable,
+        "home": str(settings.home),
+        "database": str(settings.database),
+        "database_bytes": str(settings.database.stat().st_size),
+        "dags_folder": str(settings.folder("dags_folder")),
+        "plugins_folder": str(settings.folder("plugins_folder")),
+        "executor": settings.get("core", "executor"),
+        "parallelism": settings.get("core", "parallelism"),
+        "default_timezone": settings.get("core", "default_timezone"),
+        "scheduler": scheduler_health(session.engine).state,
+    }
+    show_one(row, output)
 
 
 @click.command()

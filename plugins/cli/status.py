@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from tinyflow import AirflowNotFoundException, Engine, Run, did_you_mean
+from tinyflow import AirflowNotFoundException, Engine, Run, TaskState, did_you_mean
 from tinyflow_plugins.cli.common import (
     Group,
     Session,
@@ -20,58 +20,90 @@ from tinyflow_plugins.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from tinyflow_plugins.admin.status import Status
+    from tinyflow_plugins.cli.home_status import Status
 
 
-def _as_data(found: Status) -> dict[str, Any]:
-    def runs(among: list[Run]) -> list[dict[str, Any]]:
-        names = ("dag_id", "run_id", "start_date", "end_date", "reason")
-        return [{name: getattr(run.record, name) for name in names} for run in among]
-
-    return found._asdict() | {
-        "scheduler": found.scheduler._asdict(),
-        "running": runs(found.running),
-        "failing": runs(found.failing),
-        "upcoming": [{"dag_id": dag_id, "run_after": at} for dag_id, at in found.upcoming],
-        "undelivered": [
-            {name: getattr(letter, name) for name in ("channel", "subject", "attempts", "error")}
-            for letter in found.undelivered
-        ],
+def _run_as_data(run: Run) -> dict[str, Any]:
+    record = run.record
+    return {
+        "dag_id": record.dag_id,
+        "run_id": record.run_id,
+        "start_date": record.start_date,
+        "end_date": record.end_date,
+        "reason": record.reason,
     }
 
 
-def _as_text(engine: Engine, found: Status) -> str:
+def _as_data(status: Status) -> dict[str, Any]:
+    return {
+        "scheduler": status.scheduler._asdict(),
+        "counts": status.counts._asdict(),
+        "running": [_run_as_data(run) for run in status.running],
+        "failing": [_run_as_data(run) for run in status.failing],
+        "upcoming": [run._asdict() for run in status.upcoming],
+        "import_errors": status.import_errors,
+        "undelivered": [
+            {"channel": alert.channel, "subject": alert.subject, "attempts": alert.attempts, "error": alert.error}
+            for alert in status.undelivered
+        ],
+        "problems": status.problems,
+    }
+
+
+class _Section(NamedTuple):
+    """A part of the status as text."""
+
+    title: str
+    rows: list[tuple[str, str]]  # Each is a name and what there is to say of it.
+    total: int = 0  # How many rows there would be if none were left out.
+
+    def lines(self) -> list[str]:
+        width = max(len(name) for name, _ in self.rows)
+        lines = [f"{name.ljust(width)}  {text}".strip() for name, text in self.rows]
+        if self.total > len(self.rows):
+            lines.append(f"... and {self.total - len(self.rows):,} more")
+        return [self.title, *(f"  {line}" for line in lines)]
+
+
+def _sections(engine: Engine, status: Status) -> list[_Section]:
     from tinyflow_plugins.admin.why import when
     from tinyflow_plugins.display.summary import cause, some
 
-    def tasks(run: Run, state: str) -> str:
+    def tasks_in(state: TaskState, run: Run) -> str:
         return some(task.label for task in run.tasks() if task.state == state)
 
-    counts = found.counts
-    sections = {
-        "Running": [
-            (run.dag_id, f"since {when(engine, run.record.start_date)}  {tasks(run, 'running')}")
-            for run in found.running
-        ],
-        "Failing": [
-            (run.dag_id, f"at {when(engine, run.record.end_date)}  {tasks(run, 'failed') or run.record.reason}")
-            for run in found.failing
-        ],
-        "Import errors": [(path, cause(error)) for path, error in found.import_errors.items()][:10],
-        "Unsent alerts": [
-            (one.subject, f"by {one.channel}: {one.error or 'waits for a scheduler'}") for one in found.undelivered
-        ],
-        "Problems": [("", problem) for problem in found.problems],
-        "Next": [(dag_id, when(engine, at)) for dag_id, at in found.upcoming[:5]],
-    }
-    totals = {"Running": counts["running"], "Failing": counts["failing"], "Unsent alerts": counts["undelivered"]}
-    totals["Import errors"] = len(found.import_errors)
-    lines = [f"Scheduler: {found.scheduler}", f"Home: {engine.settings.home}"]
-    lines.append("DAGs: {dags}, of which {paused} paused. Runs: {running} running, {queued} queued.".format(**counts))
-    for title, rows in (section for section in sections.items() if section[1]):
-        width, more = max(len(name) for name, _ in rows), totals.get(title, 0) - len(rows)
-        lines += ["", title, *(f"  {f'{name:<{width}}  {text}'.strip()}" for name, text in rows)]
-        lines += [f"  ... and {more:,} more"] * (more > 0)
+    def running_row(run: Run) -> tuple[str, str]:
+        return run.dag_id, f"since {when(engine, run.record.start_date)}  {tasks_in(TaskState.RUNNING, run)}"
+
+    def failing_row(run: Run) -> tuple[str, str]:
+        what_failed = tasks_in(TaskState.FAILED, run) or run.record.reason
+        return run.dag_id, f"at {when(engine, run.record.end_date)}  {what_failed}"
+
+    errors = [(path, cause(error)) for path, error in status.import_errors.items()]
+    alerts = [
+        (alert.subject, f"by {alert.channel}: {alert.error or 'waits for a scheduler'}") for alert in status.undelivered
+    ]
+    return [
+        _Section("Running", [running_row(run) for run in status.running], status.counts.running),
+        _Section("Failing", [failing_row(run) for run in status.failing], status.counts.failing),
+        _Section("Import errors", errors[:10], len(errors)),
+        _Section("Unsent alerts", alerts, status.counts.undelivered),
+        _Section("Problems", [("", problem) for problem in status.problems]),
+        _Section("Next", [(run.dag_id, when(engine, run.run_after)) for run in status.upcoming[:5]]),
+    ]
+
+
+def _as_text(engine: Engine, status: Status) -> str:
+    counts = status.counts
+    lines = [
+        f"Scheduler: {status.scheduler}",
+        f"Home: {engine.settings.home}",
+        f"DAGs: {counts.dags}, of which {counts.paused} paused. "
+        f"Runs: {counts.running} running, {counts.queued} queued.",
+    ]
+    for section in _sections(engine, status):
+        if section.rows:
+            lines += ["", *section.lines()]
     return printable("\n".join(lines))
 
 
@@ -83,14 +115,15 @@ def status(session: Session, output: str) -> int:
 
     Exits with 0 if all is well, 1 if something needs a look, and 2 if the scheduler is stopped or frozen.
     """
-    from tinyflow_plugins.admin.status import summarise
+    from tinyflow_plugins.cli.home_status import summarise
 
     # A scheduler keeps the DAGs up to date, and a monitor should not be kept waiting by a slow file.
-    found = summarise(session.engine if session.engine.scheduler_is_alive() else session.discovered)
+    engine = session.engine if session.engine.scheduler_is_alive() else session.discovered
+    found = summarise(engine)
     if is_data(output):
         dump(_as_data(found), output)
     else:
-        click.echo(_as_text(session.engine, found))
+        click.echo(_as_text(engine, found))
     return found.exit_code
 
 
@@ -107,12 +140,15 @@ def why(session: Session, dag_id: str, task_id: str | None, run: str | None) -> 
     from tinyflow_plugins.admin.why import why_dag, why_task
 
     engine = session.discovered
-    if task_id and (run or engine.runs(dag_id, limit=1)):
+    if not task_id:
+        lines = why_dag(engine, dag_id)
+    elif run or engine.runs(dag_id, limit=1):
         lines = why_task(engine.get_run(dag_id, run), task_id)
-    elif task_id and task_id not in (nodes := engine.graph(engine.dag(dag_id, active=False)).nodes):
-        raise AirflowNotFoundException(f"DAG {dag_id!r} has no task {task_id!r}.{did_you_mean(task_id, nodes)}")
     else:
-        lines = [f"{task_id} has not run, because {dag_id} has had no run."] * bool(task_id) + why_dag(engine, dag_id)
+        nodes = engine.graph(engine.dag(dag_id, active=False)).nodes
+        if task_id not in nodes:
+            raise AirflowNotFoundException(f"DAG {dag_id!r} has no task {task_id!r}.{did_you_mean(task_id, nodes)}")
+        lines = [f"{task_id} has not run, because {dag_id} has had no run.", *why_dag(engine, dag_id)]
     click.echo(printable("\n".join(lines)))
 
 
@@ -129,5 +165,6 @@ def check(session: Session, **_: object) -> int:
     """Exit with 0 if the scheduler's loop is turning, whatever has failed, and else with 1."""
     from tinyflow_plugins.admin.health import scheduler_health
 
-    click.echo(f"The scheduler is {(health := scheduler_health(session.engine))}")
-    return int(not health.ok)
+    health = scheduler_health(session.engine)
+    click.echo(f"The scheduler is {health}")
+    return 0 if health.ok else 1

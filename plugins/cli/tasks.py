@@ -34,7 +34,8 @@ def tasks() -> None:
 @pass_session
 def list_(session: Session, dag_id: str, output: str) -> None:
     """List a DAG's tasks, each after those upstream of it."""
-    nodes = session.discovered.graph(session.engine.dag(dag_id)).nodes.values()
+    engine = session.discovered
+    nodes = engine.graph(engine.dag(dag_id)).nodes.values()
     rows = [{"task_id": node.task_id, "operator": node.operator, "upstream": list(node.upstream)} for node in nodes]
     show(rows, output, f"{dag_id} has no tasks.")
 
@@ -74,16 +75,21 @@ def logs(
     session: Session, dag_id: str, task_id: str, run: str | None, try_number: int | None, follow: bool, map_index: int
 ) -> None:
     """Print a task's log. The task '' is the DAG's own callbacks."""
-    found, position = session.engine.get_run(dag_id, run), 0
+    found = session.engine.get_run(dag_id, run)
+    position = 0
     while True:
-        is_live = follow and found.state in ("queued", "running")  # Asked first, so that the last output is not missed.
-        try_number = try_number or (task_id and found.task(task_id, map_index).try_number) or None
+        # This is asked before the log is read, so that the last output is not missed.
+        may_print_more = follow and found.state in ("queued", "running")
+        if task_id and not try_number:  # Stay with the latest try, once there is one.
+            try_number = found.task(task_id, map_index).try_number or None
         page = found.read_log(task_id, try_number, map_index, position)
         click.echo(page.text, nl=False, color=True)
         position = page.position
-        if page.finished or not (page.text or is_live):
+        if page.finished:
             break
         if not page.text:
+            if not may_print_more:
+                break
             time.sleep(0.1)
     if not position and task_id:
         task = found.task(task_id, map_index)
@@ -109,11 +115,25 @@ def state(session: Session, dag_id: str, task_id: str, run: str | None, map_inde
 def states_for_dag_run(session: Session, dag_id: str, run: str | None, output: str) -> None:
     """List the state of each task in a run."""
     found = session.engine.get_run(dag_id, run)
-    names, date = ("task_id", "map_index", "state", "try_number", "start_date", "end_date"), found.record.logical_date
-    whose = {"dag_id": dag_id, "run_id": found.run_id, "logical_date": date, "execution_date": date}
-    rows = [whose | {name: getattr(task, name) for name in names} for task in found.tasks()]
-    mapped = any(row["map_index"] >= 0 for row in rows)
-    show(rows, output, "The run has no tasks.", [name for name in names if mapped or name != "map_index"])
+    rows = [
+        {
+            "dag_id": dag_id,
+            "run_id": found.run_id,
+            "logical_date": found.record.logical_date,
+            "execution_date": found.record.logical_date,
+            "task_id": task.task_id,
+            "map_index": task.map_index,
+            "state": task.state,
+            "try_number": task.try_number,
+            "start_date": task.start_date,
+            "end_date": task.end_date,
+        }
+        for task in found.tasks()
+    ]
+    columns = ["task_id", "map_index", "state", "try_number", "start_date", "end_date"]
+    if all(row["map_index"] < 0 for row in rows):
+        columns.remove("map_index")
+    show(rows, output, "The run has no tasks.", columns)
 
 
 @tasks.command()
@@ -153,4 +173,5 @@ def failed_deps(session: Session, dag_id: str, task_id: str, run: str | None, ma
     """Say what keeps a task from running, as `why` does."""
     from tinyflow_plugins.admin.why import why_task
 
-    click.echo(printable("\n".join(why_task(session.discovered.get_run(dag_id, run), task_id, map_index))))
+    lines = why_task(session.discovered.get_run(dag_id, run), task_id, map_index)
+    click.echo(printable("\n".join(lines)))
