@@ -3,20 +3,36 @@
 This module decides what runs, runs it and records it. Everything else is a plugin on the names in `__all__`.
 It reads top to bottom, and each section builds on those above it:
 
-    errors and states    what can go wrong, and where a task or run can be
-    plugin hooks         what a plugin may add
-    settings             the home, its files and its configuration
-    timetables           when a DAG is due
-    the DAG model        what authors write
-    graphs               a DAG as plain data, and the rules that decide from it
-    the store            the SQLite file, and the one door for each state change
-    running a try        user code, wherever it runs
-    child processes      the fork server, hosts and task processes
-    executors            where a try runs
-    discovery            from files to stored DAGs
-    the scheduler        one loop, and one transaction for each turn of it
-    the engine           the API that scripts, the CLI and the web UI call
-    plugin loading       bundled names, and the command line's entry point
+    errors and states      what can go wrong, and where a task or run can be
+    plugin hooks           what a plugin may add
+    settings               the home, its files and its configuration
+    timetables             when a DAG is due
+    the DAG model          what authors write
+    graphs                 a DAG as plain data, and the rules that decide from it
+    tables and the store   the SQLite file, and the one door for each change of state
+    logs and masking       a try's output, and how secrets are kept out of what is stored
+    changes to runs        making, clearing, marking and stopping a run
+    the task protocol      user code, wherever it runs
+    processes              fork servers, hosts and task processes
+    executors              where a try runs
+    discovery              from files to stored DAGs
+    runs in progress       which tasks may go on, and each try from its start to its end
+    requests from tasks    what user code may ask of the engine
+    the scheduler          one loop, and one transaction for each turn of it
+    the engine             the API that scripts, the CLI and the web UI call
+    plugin loading         bundled names, and the command line's entry point
+
+The words that it uses:
+
+    run        one execution of a DAG, usually for one logical date
+    instance   one task in one run; a mapped task has an instance for each element
+    try        one go at an instance, with a log of its own; it may pause and go on
+    attempt    the scheduler's side of a try's process, or of a delivery of callbacks
+    slot       of a schedule, a time at which a run is due; of a limit, room for one try
+    origin     the program that holds a DAG's code: the DAG folder, an application, a script or a notebook
+    spool      the files of a task's process: its output, which it also locks, and its result
+    host       a process that has imported a run's DAG, and from which that run's tries are forked
+    withheld   an instance that a stop kept from starting; only a clear lets it run
 """
 
 from __future__ import annotations
@@ -59,54 +75,85 @@ from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, ParamSpec, Self, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    NoReturn,
+    NotRequired,
+    ParamSpec,
+    Protocol,
+    Required,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+)
 
 import peewee
 import pluggy
 
 if TYPE_CHECKING:
+    from subprocess import Popen
+
     import psutil
+    from cryptography.fernet import Fernet
 
 if __name__ == "__main__":
     import tinyflow  # So that plugins and DAG files share one copy of the classes.
 
     sys.exit(tinyflow.main())
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # fmt: off
 __all__ = [  # noqa: RUF022 (in reading order)
+    # Errors and states
     "Json", "T", "log", "TinyflowError", "AirflowException", "AirflowNotFoundException", "TaskNotFound",
     "DuplicateTaskIdFound", "DagRunAlreadyExists", "ParamValidationError", "StorageError", "RunFailed",
     "AirflowSkipException", "AirflowFailException", "AirflowSensorTimeout", "AirflowTaskTimeout",
     "AirflowTaskTerminated", "AirflowRescheduleException", "TaskDeferred", "TaskDeferralError", "TaskDeferralTimeout",
-    "TaskState", "RunState", "FINISHED", "did_you_mean", "format_error", "hookimpl", "PluginHooks", "DEFAULTS",
-    "find_home", "Settings", "current_settings", "from_timestamp", "to_pendulum", "to_zone", "to_aware",
-    "DataInterval", "TimeRestriction", "DagRunInfo", "Ticks", "Cron", "Timetable", "OnceTimetable",
-    "ContinuousTimetable", "TickTimetable", "CronDataIntervalTimetable", "DeltaDataIntervalTimetable",
-    "TriggerTimetable", "MultipleCronTriggerTimetable", "CronTriggerTimetable", "DeltaTriggerTimetable",
-    "EventsTimetable", "STATE_KEY", "NOTSET", "RETURN_KEY", "MAX_TASKS", "MAX_NESTING", "Dialect", "DIALECTS",
-    "TriggerRule", "Param", "ParamsDict", "Lazy", "DagParam", "AssetCondition", "AssetAll", "AssetAny", "AssetRef",
-    "Asset", "AssetAlias", "AssetOrTimeSchedule", "current_group", "Linkable", "Label", "Result", "XComArg",
-    "Expansion", "TaskGroup", "BaseOperator", "reach", "PartialOperator", "MappedOperator", "templates_of", "Renderer",
-    "DAG", "describe", "TaskSpec", "Graph", "Tally", "apply_trigger_rule", "asset_leaves", "Record", "BlobRecord",
-    "FileRecord", "DagRecord", "RunRecord", "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord",
-    "AssetEventRecord", "MissedRecord", "PoolRecord", "NoteRecord", "SecretRecord", "task_label", "Lock", "wake",
-    "Store", "mask", "mask_text", "Redactor", "Spool", "LogPage", "TryLog", "Serializer", "Codec", "MappedResults",
-    "EngineClient", "on_main_thread", "current_client", "mask_secret", "get_current_context", "Context", "TaskRunner", "holds_text",
-    "is_local",
-    "extend_module_path", "import_dags", "Channel", "LOG_FORMAT", "FORK_IS_SAFE", "start_fork_server", "fork_child",
-    "ImportFindings", "file_signature",
-    "dag_sources", "Loop", "cause_of_death", "processes_of", "signal_each", "Worker", "Executor", "LocalExecutor",
-    "SequentialExecutor", "executor_name", "list_files", "Schedule", "TaskService", "Change", "Watcher", "ActiveRun", "Attempt",
-    "Origin", "OriginKind", "DAG_FOLDER", "RunFacts", "TaskRequest", "Storage",
-    "Scheduler", "Run", "Engine", "bundled_modules", "main",
+    "TaskState", "RunState", "FINISHED", "did_you_mean", "format_error",
+    # Plugin hooks and settings
+    "hookimpl", "PluginHooks", "DEFAULTS", "find_home", "Settings", "current_settings",
+    # Timetables
+    "from_timestamp", "to_pendulum", "to_zone", "to_aware", "DataInterval", "TimeRestriction", "DagRunInfo", "Cron",
+    "Timetable", "OnceTimetable", "ContinuousTimetable", "TickTimetable", "CronDataIntervalTimetable",
+    "DeltaDataIntervalTimetable", "TriggerTimetable", "MultipleCronTriggerTimetable", "CronTriggerTimetable",
+    "DeltaTriggerTimetable", "EventsTimetable", "STATE_KEY",
+    # What authors write, and its graph
+    "NOTSET", "RETURN_KEY", "Dialect", "DIALECTS", "TriggerRule", "Param", "ParamsDict", "Lazy", "DagParam",
+    "AssetCondition", "AssetAll", "AssetAny", "AssetRef", "Asset", "AssetAlias", "AssetOrTimeSchedule", "current_group",
+    "Linkable", "Label", "Result", "XComArg", "Expansion", "TaskGroup", "BaseOperator", "reach", "PartialOperator",
+    "MappedOperator", "templates_of", "Renderer", "DAG", "describe", "TaskSpec", "Graph", "asset_leaves",
+    # Tables, logs and masking
+    "Record", "BlobRecord", "FileRecord", "OriginKind", "Origin", "DAG_FOLDER", "DagRecord", "RunRecord", "task_label",
+    "TaskRecord", "TryRecord", "XComRecord", "LogRecord", "CallbackRecord", "AssetEventRecord", "MissedRecord",
+    "PoolRecord", "NoteRecord", "SecretRecord", "file_signature", "Lock", "Storage", "mask_text", "Redactor", "Spool",
+    "LogPage",
+    # Running a try
+    "Serializer", "Codec", "MappedResults", "RunFacts", "DagCode", "TaskRequest", "TaskResult", "Answer",
+    "on_main_thread", "EngineClient", "current_client", "mask_secret", "get_current_context", "Context", "holds_text",
+    "TaskRunner", "extend_module_path", "import_dags", "dag_sources", "LOG_FORMAT", "FORK_IS_SAFE", "Channel", "Role",
+    "start_fork_server", "PreloadedLibraries", "fork_child", "ImportFindings", "cause_of_death", "processes_of",
+    "signal_each",
+    # Executors and watchers
+    "Loop", "Change", "Watcher", "Worker", "ExecutorContext", "Executor", "LocalExecutor", "SequentialExecutor",
+    "list_files", "Schedule", "Attempt", "TaskService", "Scheduler",
+    # The engine
+    "Run", "Engine", "bundled_modules", "main",
 ]
 # fmt: on
 
 Json = Any
 T = TypeVar("T")
 _P = ParamSpec("_P")
+_Init = TypeVar("_Init", bound=Callable[..., None])
 log = logging.getLogger("tinyflow")
 
 
@@ -208,7 +255,9 @@ class AirflowRescheduleException(AirflowException):
         keep_operator: bool = False,
     ) -> None:
         super().__init__(f"Rescheduled for {reschedule_date}")
-        self.reschedule_date, self.method_name, self.kwargs = reschedule_date, method_name, kwargs
+        self.reschedule_date = reschedule_date
+        self.method_name = method_name
+        self.kwargs = kwargs
         self.keep_operator = keep_operator
 
 
@@ -224,7 +273,10 @@ class TaskDeferred(BaseException):
         timeout: timedelta | float | None = None,
     ) -> None:
         super().__init__()
-        self.trigger, self.method_name, self.kwargs, self.timeout = trigger, method_name, kwargs, _duration(timeout)
+        self.trigger = trigger
+        self.method_name = method_name
+        self.kwargs = kwargs
+        self.timeout = _duration(timeout)
 
 
 class TaskDeferralError(AirflowException):
@@ -294,8 +346,9 @@ def format_error(error: BaseException) -> str:
     """A traceback without our own frames, so that the reader sees the user's code."""
     packages = [pluggy, *(sys.modules[name] for name in _BUNDLED if name in sys.modules)]
     ours = (__file__, "<frozen ", *(package.__path__[0] + os.sep for package in packages))
-    pending = [summary := traceback.TracebackException.from_exception(error)]
-    for part in pending:
+    summary = traceback.TracebackException.from_exception(error)
+    pending = [summary]
+    for part in pending:  # It grows meanwhile.
         theirs = (frame for frame in part.stack if not frame.filename.startswith(ours))
         part.stack[:] = itertools.dropwhile(lambda frame: Path(frame.filename).parent.name == "asyncio", theirs)
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
@@ -345,12 +398,19 @@ class PluginHooks:
         """Ways to store further types of value in XCom."""
 
     @_hookspec
-    def tinyflow_executors(self) -> Mapping[str, Callable[[Scheduler], Executor]] | None:
+    def tinyflow_executors(self) -> Mapping[str, Callable[[ExecutorContext], Executor]] | None:
         """Executors by lower-case name, without the word "executor"."""
 
     @_hookspec(firstresult=True)
     def tinyflow_why_queued(self, engine: Engine, node: TaskSpec) -> str | None:
         """Why a queued task has no worker yet, if its executor knows. It may fire in any process."""
+
+    @_hookspec
+    def tinyflow_requests(self) -> Mapping[str, Callable[..., Json]] | None:
+        """By name, functions that answer `EngineClient.request`. Each gets a `TaskService` and the JSON arguments.
+
+        They run in the scheduler's transaction, so be quick.
+        """
 
     @_hookspec
     def tinyflow_commands(self) -> Iterable[Any] | None:
@@ -385,6 +445,10 @@ class PluginHooks:
         """Prepare a process in which a DAG file is about to be imported."""
 
     @_hookspec
+    def tinyflow_after_import(self, path: str, settings: Settings) -> None:
+        """The DAG file at `path` has been imported in this process, for the sake of its tries."""
+
+    @_hookspec
     def tinyflow_import_failed(self, error: Exception) -> None:
         """A DAG file's import has raised this. What is added with `error.add_note` is shown with it."""
 
@@ -404,18 +468,18 @@ class PluginHooks:
         """A DAG is about to be imported. Give a function that says afterwards what it did. Bundled plugins only."""
 
     @_hookspec(firstresult=True)
-    def tinyflow_import_libraries(self, names: Sequence[str], settings: Settings) -> str | None:
-        """Import these for later forks, and name the first that is not safe to fork. Bundled plugins only."""
+    def tinyflow_import_libraries(self, names: Sequence[str], settings: Settings) -> PreloadedLibraries | None:
+        """Import these for later forks, as far as that is safe. Bundled plugins only."""
 
     @_hookspec
     def tinyflow_start_interpreter(self) -> None:
         """Prepare an interpreter that tries will run in or be forked from. Bundled plugins only."""
 
-    @_hookspec
-    def tinyflow_wind_up(self, is_last: bool, patience: float) -> None:
+    @_hookspec(firstresult=True)
+    def tinyflow_wind_up(self, is_last: bool, patience: float) -> bool | None:
         """Complete what a try has left unfinished in its process, waiting up to `patience` seconds for threads.
 
-        Unless `is_last`, its callbacks are yet to run.
+        Unless `is_last`, its callbacks are yet to run. Give True if no further user code can run in this process.
         """
 
     @_hookspec
@@ -423,8 +487,8 @@ class PluginHooks:
         """Fires in the try, once its templates are rendered. What it raises is the task's error."""
 
     @_hookspec(firstresult=True)
-    def tinyflow_after_error(self, runner: TaskRunner, error: Exception) -> Mapping[str, Json] | None:
-        """Changes to the outcome of a try that has raised and may be retried, such as `state` or `retry_delay`."""
+    def tinyflow_after_error(self, runner: TaskRunner, error: Exception, result: TaskResult) -> TaskResult | None:
+        """Another result for a try that has raised and may be retried, such as one with another `retry_delay`."""
 
     @_hookspec
     def tinyflow_callbacks(self, owner: BaseOperator | DAG, kind: str) -> Iterable[Callable[[Context], Any]] | None:
@@ -452,41 +516,16 @@ class PluginHooks:
 
 
 class _Plugins(pluggy.PluginManager):
-    """Remembers which functions each hook calls. On a task's path, that is several times quicker than pluggy's loop."""
-
     def __init__(self) -> None:
         super().__init__("tinyflow")
-        self.calls = functools.cache(self._find_calls)
         self.add_hookspecs(PluginHooks)
-
-    def register(self, plugin: object, name: str | None = None) -> str | None:
-        try:
-            return super().register(plugin, name)
-        finally:
-            self.calls.cache_clear()
-
-    def unregister(self, plugin: object = None, name: str | None = None) -> Any:
-        try:
-            return super().unregister(plugin, name)
-        finally:
-            self.calls.cache_clear()
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         """Most names in our own modules are their imports, which pluggy would take some milliseconds to examine."""
         is_ours = type(plugin) is types.ModuleType and plugin.__name__.partition(".")[0] in _BUNDLED
-        return None if is_ours and not name.startswith("tinyflow_") else super().parse_hookimpl_opts(plugin, name)
-
-    def _find_calls(self, hook: str) -> list[tuple[Callable[..., Any], Sequence[str]]]:
-        found = (caller := getattr(self.hook, hook)).get_hookimpls()
-        if any(one.wrapper or one.hookwrapper for one in found):
-            return [(functools.partial(_through_pluggy, caller), caller.spec.argnames)]
-        return [(one.function, one.argnames) for one in reversed(found)]
-
-
-def _through_pluggy(caller: Any, *values: Any) -> Any:
-    """A hook that has wrappers, as one plugin's answer."""
-    answer = caller(**dict(zip(caller.spec.argnames, values, strict=True)))
-    return answer if caller.spec.opts.get("firstresult") else [one for part in answer for one in part]
+        if is_ours and not name.startswith("tinyflow_"):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
 
 
 # ══ Settings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -513,6 +552,7 @@ DEFAULTS = {
     ("core", "max_log_bytes"): "100000000",
     ("scheduler", "min_file_process_interval"): "600",
 }
+# The other names that some options have had in Airflow.
 _SYNONYMS = {
     ("core", "max_active_tasks_per_dag"): ("core", "dag_concurrency"),
     ("core", "dag_discovery_safe_mode"): ("dag_processor", "dag_discovery_safe_mode"),
@@ -520,26 +560,42 @@ _SYNONYMS = {
 }
 # These describe an Airflow that may be running beside us, so we never read them from Airflow's configuration.
 _NOT_FROM_AIRFLOW = re.compile(r"(database|celery|dask|webserver|api) .*|core (executor|sql_alchemy_conn|fernet_key)")
-_BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
-    ("false", "f", "0", "no", "off"), False
-)
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "1", "yes", "on"), True),
+    **dict.fromkeys(("false", "f", "0", "no", "off"), False),
+}
 
 
 def find_home() -> Path:
-    """`TINYFLOW_HOME`, else the nearest trusted folder with `dags/` or `tinyflow.db`, else `~/.tinyflow`."""
-
-    def trusted(path: Path) -> bool:
-        with suppress(OSError):
-            status = path.stat()
-            return status.st_uid == os.getuid() and not status.st_mode & 0o002
-        return False
-
-    if given := os.environ.get("TINYFLOW_HOME"):
+    """The home: `TINYFLOW_HOME`, else the nearest trusted folder with `dags/` or `tinyflow.db`, else `~/.tinyflow`."""
+    given = os.environ.get("TINYFLOW_HOME")
+    if given:
         return Path(given)
-    for folder in (here := Path.cwd(), *here.parents):
-        if trusted(folder) and (trusted(folder / "tinyflow.db") or trusted(folder / "dags")):
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if _is_trusted(folder) and (_is_trusted(folder / "tinyflow.db") or _is_trusted(folder / "dags")):
             return folder
     return Path.home() / ".tinyflow"
+
+
+def _is_trusted(path: Path) -> bool:
+    """True if the path exists, belongs to this user and is not writable by everyone."""
+    try:
+        status = path.stat()
+    except OSError:
+        return False
+    is_world_writable = status.st_mode & 0o002
+    return status.st_uid == os.getuid() and not is_world_writable
+
+
+def _database_path(location: str | os.PathLike[str]) -> Path:
+    """The database file that a location names: the location itself, or `tinyflow.db` inside it."""
+    path = Path(os.path.abspath(os.path.expanduser(location)))
+    if path.is_file():
+        return path
+    if path.suffix in (".db", ".sqlite", ".sqlite3") and not path.is_dir():
+        return path
+    return path / "tinyflow.db"
 
 
 class Settings:
@@ -550,44 +606,67 @@ class Settings:
     """
 
     def __init__(self, location: str | os.PathLike[str] | None = None, state: str | None = None) -> None:
-        path = Path(os.path.abspath(os.path.expanduser(location or find_home())))
-        is_file = path.is_file() or (path.suffix in (".db", ".sqlite", ".sqlite3") and not path.is_dir())
-        self.database = path if is_file else path / "tinyflow.db"
+        self.database = _database_path(location or find_home())
         self.home = self.database.parent
         self.standalone = self.database.name != "tinyflow.db"
-        if not (state or self.standalone) and (folder := self.get("core", "state_folder")):
-            state = str(self.home / os.path.expanduser(folder))
-        self.arguments = [str(self.database), state or ""]  # From which a child process makes the same settings.
-        self.database = Path(state, self.database.name) if state else self.database
+        if not state and not self.standalone:
+            state_folder = self.get("core", "state_folder")
+            if state_folder:
+                state = str(self.home / os.path.expanduser(state_folder))
+        self.arguments = [str(self.database), state or ""]  # A child process makes the same settings from these.
+        if state:
+            self.database = Path(state, self.database.name)
         self.key_file = self.database.with_suffix(".key")
-        self.run_folder = self.database.parent / (f".{self.database.name}.run" if self.standalone else ".run")
+        run_folder_name = f".{self.database.name}.run" if self.standalone else ".run"
+        self.run_folder = self.database.parent / run_folder_name
 
     @functools.cached_property
     def _files(self) -> dict[str, dict[tuple[str, str], str]]:
-        names = () if self.standalone else ("tinyflow", "airflow")
-        return {name: _read_config(path) for name in names if (path := self.home / f"{name}.cfg").is_file()}
+        """The options in the home's configuration files, by the file's owner: "tinyflow" or "airflow"."""
+        if self.standalone:
+            return {}
+        files = {}
+        for owner in ("tinyflow", "airflow"):
+            path = self.home / f"{owner}.cfg"
+            if path.is_file():
+                files[owner] = _read_config(path)
+        return files
 
     def lookup(self, section: str, key: str) -> tuple[str, str] | None:
-        """The value that the user gave an option, and where they gave it."""
-        raw = getattr(os.environ, "_data", None)  # A miss in `os.environ` itself raises twice, and misses are the rule.
-        for _, _, variable in (places := _places_of(section, key)):
-            if variable in os.environ if raw is None else os.fsencode(variable) in raw:
-                return os.environ[variable], variable
-        for owner, spelling, _ in places if self._files else ():
-            if spelling in self._files.get(owner, ()):
-                return self._files[owner][spelling], f"{owner}.cfg"
+        """The value that the user gave an option, and where they gave it. The environment wins over the files."""
+        places = _places_of(section, key)
+        for place in places:
+            if place.variable in os.environ:
+                return os.environ[place.variable], place.variable
+        for place in places:
+            options = self._files.get(place.owner, {})
+            if place.option in options:
+                return options[place.option], f"{place.owner}.cfg"
         return None
 
     def options(self) -> list[tuple[str, str]]:
         """Every option that has a default or that the user gave, as (section, key)."""
-        given = [name.lower().split("__", 2) for name in os.environ if name.startswith(("TINYFLOW__", "AIRFLOW__"))]
-        return sorted({*DEFAULTS, *itertools.chain(*self._files.values()), *((p[1], p[2]) for p in given if p[2:])})
+        found = set(DEFAULTS)
+        for options in self._files.values():
+            found.update(options)
+        for variable in os.environ:
+            if variable.startswith(("TINYFLOW__", "AIRFLOW__")):
+                _, _, option = variable.lower().partition("__")
+                section, separator, key = option.partition("__")
+                if separator:
+                    found.add((section, key))
+        return sorted(found)
 
     def _value(self, section: str, key: str, fallback: Any, parse: Callable[[str], Any], expected: str) -> Any:
+        """An option's parsed value. One that is missing or blank takes its default, or else `fallback`."""
         text, source = self.lookup(section, key) or ("", "")
-        text = text.strip() or DEFAULTS.get((section, key), "")
+        text = text.strip()
+        if not text:
+            text = DEFAULTS.get((section, key), "")
+        if not text:
+            return fallback
         try:
-            return parse(text) if text else fallback
+            return parse(text)
         except (ValueError, KeyError):
             raise TinyflowError(f"[{section}] {key} is {text!r} in {source}. Set it to {expected}.") from None
 
@@ -604,51 +683,63 @@ class Settings:
         return self._value(section, key, fallback, lambda text: _BOOLEANS[text.lower()], "True or False")
 
     def folder(self, key: str) -> Path | None:
-        """The `dags_folder` or `plugins_folder`. A relative one is under the home."""
-        return None if self.standalone else Path(self._folder(key))
+        """The `dags_folder` or `plugins_folder`. A relative one is under the home. A standalone database has none."""
+        if self.standalone:
+            return None
+        return Path(self._folder(key))
 
     def _folder(self, key: str) -> str:
-        return os.path.abspath(os.path.join(self.home, os.path.expandvars(os.path.expanduser(self.get("core", key)))))
+        expanded = os.path.expandvars(os.path.expanduser(self.get("core", key)))
+        return os.path.abspath(os.path.join(self.home, expanded))
 
     @property
     def module_path(self) -> list[str]:
-        """Where the modules that DAG files import live, to be searched after site-packages."""
-        folders = (self._folder("dags_folder"), self._folder("plugins_folder"), os.path.join(self.home, "config"))
-        return [] if self.standalone else list(dict.fromkeys((*folders, str(self.home))))
+        """The folders of the modules that DAG files import, to be searched after site-packages."""
+        if self.standalone:
+            return []
+        folders = [
+            self._folder("dags_folder"),
+            self._folder("plugins_folder"),
+            os.path.join(self.home, "config"),
+            str(self.home),
+        ]
+        return list(dict.fromkeys(folders))
 
     @functools.cached_property
     def bundled(self) -> _Plugins:
-        """The manager before `plugins` adds the user's own. The fork server makes it once for all of its children."""
+        """The plugin manager, before `plugins` adds the user's own. The fork server makes it once for all children."""
         return _bundled_plugins()
 
     @functools.cached_property
     def plugins(self) -> _Plugins:
+        """The plugin manager, with the bundled plugins and the user's own."""
         manager = self.bundled
-        vars(self)["plugins"] = manager  # A plugin may ask for the others while it loads.
+        vars(self)["plugins"] = manager  # Cached early, because a plugin may ask for the others while it loads.
         self.call("tinyflow_register", manager=manager, settings=self)
         return manager
 
     def gather(self, hook: str, **arguments: Any) -> list[Any]:
-        """All that the plugins give for a hook that returns a list."""
+        """Call a plugin hook that returns a list, and join the plugins' lists."""
         found: list[Any] = []
-        for function, names in self.plugins.calls(hook):
-            found += function(*map(arguments.__getitem__, names)) or ()
+        for answer in getattr(self.plugins.hook, hook)(**arguments):
+            found.extend(answer)
         return found
 
     def call(self, hook: str, **arguments: Any) -> list[Any]:
-        """What each plugin gives for a hook."""
-        return [function(*map(arguments.__getitem__, names)) for function, names in self.plugins.calls(hook)]
+        """Call a plugin hook, and return each answer that is not None."""
+        answers: list[Any] = getattr(self.plugins.hook, hook)(**arguments)
+        return answers
 
     def first(self, hook: str, **arguments: Any) -> Any:
-        """The first answer to a hook that is not None."""
-        for function, names in self.plugins.calls(hook):
-            if (answer := function(*map(arguments.__getitem__, names))) is not None:
-                return answer
-        return None
+        """Call a `firstresult` plugin hook, and return the first answer that is not None."""
+        return getattr(self.plugins.hook, hook)(**arguments)
 
     def merge(self, hook: str, **arguments: Any) -> dict[str, Any]:
-        """All that the plugins give for a hook that returns a mapping. On a clash the first registered wins."""
-        return {name: value for part in getattr(self.plugins.hook, hook)(**arguments) for name, value in part.items()}
+        """Call a plugin hook that returns a mapping, and merge the answers. On a clash the first registered wins."""
+        merged: dict[str, Any] = {}
+        for answer in getattr(self.plugins.hook, hook)(**arguments):
+            merged.update(answer)
+        return merged
 
     @functools.cached_property
     def codec(self) -> Codec:
@@ -656,19 +747,42 @@ class Settings:
 
     @functools.cached_property
     def context_makers(self) -> Callable[[Dialect, bool], dict[str, Callable[[TaskRunner], Any]]]:
-        return functools.cache(lambda dialect, dated: self.merge("tinyflow_context", dialect=dialect, dated=dated))
+        """A cached function that gives the context keys of a dialect, each with the function that makes its value."""
+
+        @functools.cache
+        def makers(dialect: Dialect, dated: bool) -> dict[str, Callable[[TaskRunner], Any]]:
+            return self.merge("tinyflow_context", dialect=dialect, dated=dated)
+
+        return makers
+
+
+class _OptionPlace(NamedTuple):
+    """One place where the user may give an option."""
+
+    owner: str  # Whose configuration it is: "tinyflow" or "airflow".
+    option: tuple[str, str]  # The section and key in that owner's file.
+    variable: str  # The environment variable.
 
 
 @functools.lru_cache(1024)
-def _places_of(section: str, key: str) -> list[tuple[str, tuple[str, str], str]]:
-    """Where an option may be given, in order: whose configuration, its (section, key) there, and its variable."""
+def _places_of(section: str, key: str) -> list[_OptionPlace]:
+    """The places where an option may be given, in order of precedence."""
     option = (section.lower(), key.lower())
-    spellings = [option, *([_SYNONYMS[option]] if option in _SYNONYMS else [])]
-    owners = ("tinyflow",) if _NOT_FROM_AIRFLOW.fullmatch(" ".join(option)) else ("tinyflow", "airflow")
-    return [(owner, one, "__".join((owner, *one)).replace(".", "_").upper()) for owner in owners for one in spellings]
+    spellings = [option]
+    if option in _SYNONYMS:
+        spellings.append(_SYNONYMS[option])
+    owners = ["tinyflow"]
+    if not _NOT_FROM_AIRFLOW.fullmatch(" ".join(option)):
+        owners.append("airflow")
+    places = []
+    for owner, spelling in itertools.product(owners, spellings):
+        variable = "__".join((owner, *spelling)).replace(".", "_").upper()
+        places.append(_OptionPlace(owner, spelling, variable))
+    return places
 
 
 def _read_config(path: Path) -> dict[tuple[str, str], str]:
+    """The values in a configuration file, by (section, key)."""
     import configparser
 
     parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=("#",))
@@ -676,7 +790,11 @@ def _read_config(path: Path) -> dict[tuple[str, str], str]:
         parser.read_string(path.read_text("utf-8-sig"), str(path))
     except (configparser.Error, UnicodeError, OSError) as error:
         raise TinyflowError(f"Cannot read {path}: {error}. Save it as UTF-8 with [section] and key = value.") from None
-    return {(name.strip().lower(), key): value for name in parser.sections() for key, value in parser.items(name)}
+    options = {}
+    for section in parser.sections():
+        for key, value in parser.items(section):
+            options[section.strip().lower(), key] = value
+    return options
 
 
 @functools.cache
@@ -687,7 +805,9 @@ def _shared_settings(home: Path) -> Settings:
 def current_settings() -> Settings:
     """The settings of the try or import in progress, or else those of the default home."""
     client = _client.get() or EngineClient.of_process
-    return client.settings if client else _shared_settings(find_home().absolute())
+    if client:
+        return client.settings
+    return _shared_settings(find_home().absolute())
 
 
 # ══ Timetables ════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -711,11 +831,13 @@ def from_timestamp(seconds: float) -> datetime:
 
 
 def to_pendulum(moment: datetime | float | None) -> Any:
-    """The kind of datetime that DAG authors expect, in UTC."""
+    """A moment as the pendulum datetime that DAG authors expect, in UTC. None stays None."""
     import pendulum
 
+    if moment is None:
+        return None
     seconds = moment.timestamp() if isinstance(moment, datetime) else moment
-    return None if seconds is None else pendulum.from_timestamp(seconds)
+    return pendulum.from_timestamp(seconds)
 
 
 def to_zone(zone: str | int | tzinfo) -> tzinfo:
@@ -724,29 +846,48 @@ def to_zone(zone: str | int | tzinfo) -> tzinfo:
         return zone
     if isinstance(zone, int):
         return timezone(timedelta(seconds=zone))
-    if is_system := zone.lower() == "system":
-        zone = (os.environ.get("TZ") or "/etc/localtime").lstrip(":")
-        zone = os.path.realpath(zone).split("zoneinfo/")[-1] if zone.startswith("/") else zone
-    if zone.lower() == "utc" or (zone == "/etc/localtime" and not os.path.exists(zone)):
+    is_system = zone.lower() == "system"
+    name = _system_zone_name() if is_system else zone
+    if name.lower() == "utc":
+        return UTC
+    if name == "/etc/localtime" and not os.path.exists(name):
         return UTC
     import zoneinfo
 
     try:
-        if is_system and zone.startswith("/"):  # A copy of a zone's file, as containers have, does not tell its name.
-            with open(zone, "rb") as file:
+        if is_system and name.startswith("/"):  # A copy of a zone's file, as containers have, does not tell its name.
+            with open(name, "rb") as file:
                 return zoneinfo.ZoneInfo.from_file(file, "system")
-        return zoneinfo.ZoneInfo(zone)
+        return zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise AirflowException(f"Unknown time zone {zone!r}. Use a name such as 'Europe/Berlin'.") from None
+        raise AirflowException(f"Unknown time zone {name!r}. Use a name such as 'Europe/Berlin'.") from None
+
+
+def _system_zone_name() -> str:
+    """The name of this machine's time zone, or the path of its file if that gives no name."""
+    name = os.environ.get("TZ") or "/etc/localtime"
+    return _shorten_zone_path(name.lstrip(":"))
+
+
+def _shorten_zone_path(name: str) -> str:
+    """Turn a path that leads to /usr/share/zoneinfo/Europe/Berlin into "Europe/Berlin". A name stays as it is."""
+    if name.startswith("/"):
+        return os.path.realpath(name).split("zoneinfo/")[-1]
+    return str(name)
 
 
 def _zone_name(zone: str | int | tzinfo) -> str | int:
-    """What `to_zone` needs to make this zone again, whether it came from zoneinfo, pendulum, pytz or dateutil."""
+    """The name or offset from which `to_zone` makes this zone again."""
     zone = to_zone(zone)
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None) or getattr(zone, "_filename", None):
-        return os.path.realpath(name).split("zoneinfo/")[-1] if name.startswith("/") else str(name)
+    for attribute in ("key", "zone", "_filename"):  # Where zoneinfo and pendulum, pytz, and dateutil keep the name.
+        name = getattr(zone, attribute, None)
+        if name:
+            return _shorten_zone_path(name)
+    if type(zone).__name__ == "tzlocal":
+        return "system"
     offset = zone.utcoffset(datetime.now()) or timedelta()
-    return "system" if type(zone).__name__ == "tzlocal" else int(offset.total_seconds()) or "UTC"
+    seconds = int(offset.total_seconds())
+    return "UTC" if seconds == 0 else seconds
 
 
 _TYPED_DATE = r"""
@@ -763,7 +904,7 @@ _TYPED_DATE = r"""
 
 
 def _parse_date(given: str) -> datetime:
-    """A date as people type it, year first or with the month's name. `fromisoformat` misreads several of these."""
+    """Parse a date as people type it, year first or with the month's name. `fromisoformat` misreads some of these."""
     text = given.strip().upper()
     parts = re.fullmatch(_TYPED_DATE, text, re.VERBOSE | re.ASCII)
     advice = "Write it as 2024-03-05 or 2024-03-05T06:07."
@@ -772,20 +913,37 @@ def _parse_date(given: str) -> datetime:
             raise AirflowException(f"{given!r} does not say which is the day and which the month. {advice}")
         raise AirflowException(f"{given!r} is not a date. {advice}")
     try:
-        hour, offset = int(parts["hour"] or 0), parts["offset"] or ""
-        if parts["half"]:
-            hour = datetime.strptime(f"{hour} {parts['half']}", "%I %p").hour
-        if offset.startswith("-") and not parts["minute"]:
-            raise ValueError(f"{offset} could be a time or a zone")
-        if not offset and text.endswith(("Z", "UTC", "GMT")):
-            offset = "Z"
-        clock = f"{hour:02}:{parts['minute'] or '00'}:{parts['second'] or '00'}.{parts['fraction'] or 0}"
-        return datetime.fromisoformat(f"{_iso_day(parts)}T{clock}{offset}")
+        clock = _iso_time(parts)
+        offset = _iso_offset(parts)
+        day = _iso_day(parts)
+        return datetime.fromisoformat(f"{day}T{clock}{offset}")
     except ValueError as error:
         raise AirflowException(f"{given!r} is not a date: {error}. {advice}") from None
 
 
+def _iso_time(parts: re.Match[str]) -> str:
+    """The time of day in a match of `_TYPED_DATE`, in ISO format."""
+    hour = int(parts["hour"] or 0)
+    if parts["half"]:
+        hour = datetime.strptime(f"{hour} {parts['half']}", "%I %p").hour
+    minute = parts["minute"] or "00"
+    second = parts["second"] or "00"
+    fraction = parts["fraction"] or "0"
+    return f"{hour:02}:{minute}:{second}.{fraction}"
+
+
+def _iso_offset(parts: re.Match[str]) -> str:
+    """The offset from UTC in a match of `_TYPED_DATE`, in ISO format. It is empty if none was typed."""
+    offset = parts["offset"]
+    if not offset:
+        return "Z" if parts.string.endswith(("Z", "UTC", "GMT")) else ""
+    if offset.startswith("-") and not parts["minute"]:
+        raise ValueError(f"{offset} could be a time or a zone")
+    return offset
+
+
 def _iso_day(parts: re.Match[str]) -> str:
+    """The day in a match of `_TYPED_DATE`, in ISO format."""
     if parts["year"]:
         return f"{parts['year']}-{parts['month']:0>2}-{parts['day']:0>2}"
     if not parts["words"]:
@@ -807,7 +965,9 @@ def to_aware(moment: datetime | str, zone: tzinfo | None = None) -> datetime:
         raise AirflowException(f"Expected a datetime such as datetime(2024, 3, 5), not {moment!r}.")
     if moment.tzinfo is not None:
         return moment
-    return moment.replace(tzinfo=zone or to_zone(current_settings().get("core", "default_timezone")))
+    if not zone:
+        zone = to_zone(current_settings().get("core", "default_timezone"))
+    return moment.replace(tzinfo=zone)
 
 
 def _utc(moment: datetime | str) -> datetime:
@@ -823,24 +983,35 @@ def _duration(value: timedelta | float | None) -> timedelta | None:
 
 
 def _delta_to_json(delta: Any) -> Json:
+    """A timedelta as seconds, or a relativedelta as a dict of its fields. What is JSON already stays as it is."""
     if isinstance(delta, timedelta):
         return delta.total_seconds()
     if isinstance(delta, int | float | dict):
         return delta
-    fields = {name: value for name, value in vars(delta).items() if value is not None and name[0] != "_"}
-    return fields | ({"weekday": [delta.weekday.weekday, delta.weekday.n]} if delta.weekday else {})
+    fields = {}
+    for name, value in vars(delta).items():
+        if value is not None and not name.startswith("_"):
+            fields[name] = value
+    if delta.weekday:
+        fields["weekday"] = [delta.weekday.weekday, delta.weekday.n]
+    return fields
 
 
 def _delta_from_json(data: Json) -> Any:
+    """The timedelta or relativedelta that `_delta_to_json` described."""
     if not isinstance(data, dict):
         return timedelta(seconds=data)
     from dateutil.relativedelta import relativedelta, weekday
 
-    fields: dict[str, Any] = data | ({"weekday": weekday(*data["weekday"])} if "weekday" in data else {})
+    fields = dict(data)
+    if "weekday" in fields:
+        fields["weekday"] = weekday(*fields["weekday"])
     return relativedelta(**fields)
 
 
 class DataInterval(NamedTuple):
+    """The stretch of time whose data a run handles."""
+
     start: datetime
     end: datetime
 
@@ -850,13 +1021,15 @@ class DataInterval(NamedTuple):
 
 
 class TimeRestriction(NamedTuple):
+    """The limits that a DAG puts on its schedule: its start date, its end date and whether it catches up."""
+
     earliest: datetime | None
     latest: datetime | None
     catchup: bool
 
 
 class DagRunInfo(NamedTuple):
-    """One slot of a schedule."""
+    """One slot of a schedule: when its run may start, and the interval that the run covers."""
 
     run_after: datetime
     data_interval: DataInterval
@@ -874,19 +1047,28 @@ class DagRunInfo(NamedTuple):
         return self.data_interval.start
 
 
+def _is_past_end(moment: datetime, limits: TimeRestriction) -> bool:
+    """True if the schedule ends before this moment."""
+    return limits.latest is not None and moment > limits.latest
+
+
 class Ticks:
-    """A series of instants."""
+    """A series of instants, called ticks, from which a timetable makes its slots."""
 
     def after(self, moment: datetime) -> datetime:
+        """The first tick that is later than `moment`."""
         raise NotImplementedError
 
     def before(self, moment: datetime) -> datetime:
+        """The last tick that is earlier than `moment`."""
         raise NotImplementedError
 
     def ceiling(self, moment: datetime) -> datetime:
+        """The first tick at or after `moment`."""
         return self.after(moment - _MICROSECOND)
 
     def floor(self, moment: datetime) -> datetime:
+        """The last tick at or before `moment`."""
         return self.before(moment + _MICROSECOND)
 
     def latest(self, now: datetime, anchor: datetime | None) -> datetime:
@@ -903,8 +1085,9 @@ class Cron(Ticks):
 
     @staticmethod
     def _normalise(given: str) -> str:
-        # croniter reads the range "5-5" as "every".
-        return re.sub(r"(?<![\w-])(\w+)-\1(/\d+)?(?![\w-])", r"\1", _PRESETS.get(given.strip().lower(), given))
+        expression = _PRESETS.get(given.strip().lower(), given)
+        # croniter reads the range "5-5" as "every", so such a range becomes "5".
+        return re.sub(r"(?<![\w-])(\w+)-\1(/\d+)?(?![\w-])", r"\1", expression)
 
     def check(self) -> None:
         for expression in self.expressions:
@@ -923,53 +1106,88 @@ class Cron(Ticks):
         return croniter(expression, start)
 
     def instants(self, expression: str, wall: datetime) -> list[datetime]:
-        """When a wall time fires: clock changes make some happen twice and others never."""
-        folds = [wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
-        hourly = expression.split()[1] == "*"
-        return [instant for instant in folds if self._wall(instant) == wall] if hourly else [max(folds)]
+        """The instants at which a wall time fires. Clock changes make some wall times happen twice and others never."""
+        readings = [wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
+        is_hourly = expression.split()[1] == "*"
+        if is_hourly:
+            return [instant for instant in readings if self._wall(instant) == wall]
+        return [max(readings)]
 
     def _wall(self, moment: datetime) -> datetime:
+        """The naive time that a clock in this zone shows at a moment."""
         return moment.astimezone(self.zone).replace(tzinfo=None)
 
     def _shift(self, moment: datetime) -> timedelta:
         """How far the clocks change near a moment, which is how far wall order can differ from real order."""
-        reach = timedelta(hours=3)
-        return abs(self._wall(moment + reach) - self._wall(moment - reach) - 2 * reach)
+        margin = timedelta(hours=3)
+        on_the_clock = self._wall(moment + margin) - self._wall(moment - margin)
+        return abs(on_the_clock - 2 * margin)
 
-    def _nearest(self, expression: str, moment: datetime, sign: int) -> datetime:
-        start = self._wall(moment).replace(microsecond=0) - sign * (self._shift(moment) + timedelta(seconds=1))
-        walls, found = self.walls(expression, start), []
+    def _next_tick(self, expression: str, moment: datetime) -> datetime:
+        """The first tick of one expression after a moment.
+
+        Near a clock change, a later wall time can be an earlier instant. So the search starts early by the size of the
+        change, and goes on for as long past the best tick so far.
+        """
+        margin = self._shift(moment) + timedelta(seconds=1)
+        walls = self.walls(expression, self._wall(moment).replace(microsecond=0) - margin)
+        best = None
         while True:
-            wall = walls.get_next(datetime) if sign > 0 else walls.get_prev(datetime)
-            found += [instant for instant in self.instants(expression, wall) if sign * (instant - moment) > timedelta()]
-            found = [min(found) if sign > 0 else max(found)] if found else []
-            if found and sign * (wall - self._wall(found[0])) >= self._shift(found[0]):
-                return found[0]
+            wall = walls.get_next(datetime)
+            for instant in self.instants(expression, wall):
+                if instant > moment and (best is None or instant < best):
+                    best = instant
+            if best is not None and wall - self._wall(best) >= self._shift(best):
+                return best
+
+    def _previous_tick(self, expression: str, moment: datetime) -> datetime:
+        """The last tick of one expression before a moment. It mirrors `_next_tick`."""
+        margin = self._shift(moment) + timedelta(seconds=1)
+        walls = self.walls(expression, self._wall(moment).replace(microsecond=0) + margin)
+        best = None
+        while True:
+            wall = walls.get_prev(datetime)
+            for instant in self.instants(expression, wall):
+                if instant < moment and (best is None or instant > best):
+                    best = instant
+            if best is not None and self._wall(best) - wall >= self._shift(best):
+                return best
 
     def after(self, moment: datetime) -> datetime:
-        return _tick(self, _whole_seconds(moment), 1)
+        return _tick_after(self, _whole_seconds(moment))
 
     def before(self, moment: datetime) -> datetime:
-        return _tick(self, _whole_seconds(moment) + bool(moment.microsecond), -1)
+        second = _whole_seconds(moment)
+        if moment.microsecond:
+            second += 1  # A tick at the start of this second is before the moment too.
+        return _tick_before(self, second)
 
 
 def _whole_seconds(moment: datetime) -> int:
+    """A moment's timestamp, rounded down to a second."""
     return round(moment.timestamp() - moment.microsecond / 1e6)
 
 
+# Ticks fall on whole seconds, so the many DAGs that share a schedule ask the same few questions. Hence the caches.
 @functools.lru_cache(1024)
-def _tick(cron: Cron, second: int, sign: int) -> datetime:
-    """Ticks fall on whole seconds, so the many DAGs that share a schedule ask the same few questions."""
-    ticks = [cron._nearest(expression, from_timestamp(second), sign) for expression in cron.expressions]
-    return min(ticks) if sign > 0 else max(ticks)
+def _tick_after(cron: Cron, second: int) -> datetime:
+    moment = from_timestamp(second)
+    return min(cron._next_tick(expression, moment) for expression in cron.expressions)
+
+
+@functools.lru_cache(1024)
+def _tick_before(cron: Cron, second: int) -> datetime:
+    moment = from_timestamp(second)
+    return max(cron._previous_tick(expression, moment) for expression in cron.expressions)
 
 
 class _Every(Ticks):
-    """Ticks a timedelta or relativedelta apart, from wherever they start."""
+    """Ticks that are a timedelta or relativedelta apart. The series can start anywhere, so any moment is a tick."""
 
     def __init__(self, delta: Any) -> None:
         self.delta = _delta_from_json(_delta_to_json(delta))
-        if self.after(moment := datetime(2000, 1, 31, tzinfo=UTC)) <= moment:
+        sample = datetime(2000, 1, 31, tzinfo=UTC)  # A relativedelta has a length only once it is added to a date.
+        if self.after(sample) <= sample:
             raise AirflowException(f"A schedule must be a positive length of time, not {delta!r}.")
 
     def after(self, moment: datetime) -> datetime:
@@ -981,18 +1199,22 @@ class _Every(Ticks):
     def ceiling(self, moment: datetime) -> datetime:
         return moment
 
-    floor = ceiling
+    def floor(self, moment: datetime) -> datetime:
+        return moment
 
     def latest(self, now: datetime, anchor: datetime | None) -> datetime:
-        if anchor and isinstance(self.delta, timedelta):
+        if anchor is None:
+            return now
+        if isinstance(self.delta, timedelta):
             return now - (now - anchor) % self.delta
-        while anchor and self.after(anchor) <= now:
-            anchor = self.after(anchor)
-        return anchor or now
+        tick = anchor
+        while self.after(tick) <= now:  # Months differ in length, so there is nothing to divide by.
+            tick = self.after(tick)
+        return tick
 
 
 class Timetable:
-    """A schedule; this one has no slots. A custom one overrides `next_dagrun_info` and `infer_manual_data_interval`.
+    """A schedule, here with no slots. A custom one overrides `next_dagrun_info` and `infer_manual_data_interval`.
 
     The scheduler rebuilds a class that is `built_in` from its `arguments` and calls `plan`. Any other class is user
     code, which only the process that imports its DAG file calls.
@@ -1013,12 +1235,20 @@ class Timetable:
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
-        last = last_automated_data_interval and DataInterval(*map(_utc, last_automated_data_interval))
-        earliest, latest = (moment and _utc(moment) for moment in restriction[:2])
+        """Airflow's form of `plan`: it reads the clock itself, and answers in pendulum datetimes."""
+        last = None
+        if last_automated_data_interval:
+            last = DataInterval(*map(_utc, last_automated_data_interval))
+        earliest = _utc(restriction.earliest) if restriction.earliest else None
+        latest = _utc(restriction.latest) if restriction.latest else None
         slot = self.plan(last, TimeRestriction(earliest, latest, restriction.catchup), datetime.now(UTC))
-        return slot and DagRunInfo(to_pendulum(slot.run_after), DataInterval(*map(to_pendulum, slot.data_interval)))
+        if slot is None:
+            return None
+        start, end = slot.data_interval
+        return DagRunInfo(to_pendulum(slot.run_after), DataInterval(to_pendulum(start), to_pendulum(end)))
 
     def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
+        """The interval that a run covers if it is triggered by hand at `run_after`."""
         return DataInterval.exact(run_after)
 
     def validate(self) -> None:
@@ -1026,20 +1256,33 @@ class Timetable:
 
 
 class OnceTimetable(Timetable, built_in=True):
+    """A schedule with one slot: at the start date, or else now."""
+
     summary = "@once"
 
     def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
         at = limits.earliest or now
-        return None if last or (limits.latest and at > limits.latest) else DagRunInfo.exact(at)
+        if last or _is_past_end(at, limits):
+            return None
+        return DagRunInfo.exact(at)
 
 
 class ContinuousTimetable(Timetable, built_in=True):
+    """A schedule whose next slot is always due, and covers the time since the last one."""
+
     summary = "@continuous"
 
     def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
-        start = last.end if last else limits.earliest or now - _MICROSECOND
+        if last:
+            start = last.end
+        elif limits.earliest:
+            start = limits.earliest
+        else:
+            start = now - _MICROSECOND
         end = max(now, start + _MICROSECOND)
-        return None if limits.latest and end > limits.latest else DagRunInfo.interval(start, end)
+        if _is_past_end(end, limits):
+            return None
+        return DagRunInfo.interval(start, end)
 
 
 class TickTimetable(Timetable):
@@ -1053,20 +1296,31 @@ class TickTimetable(Timetable):
 
 
 class _DataIntervalTimetable(TickTimetable):
-    """Each run covers the time between two ticks, and starts at the second."""
+    """A schedule in which each run covers the time between two ticks, and starts at the second."""
 
     def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
-        starts = [self.ticks.ceiling(limits.earliest)] if limits.earliest else []
+        lower_bounds = []
+        if limits.earliest:
+            lower_bounds.append(self.ticks.ceiling(limits.earliest))
         if last:
-            aligned = self.ticks.floor(last.end)
-            starts.append(aligned if aligned > last.start else self.ticks.after(aligned))
+            lower_bounds.append(self._start_after(last))
         if not limits.catchup:
-            starts.append(self._last_whole_interval(now, max(starts, default=None)))
-        if not starts or (limits.latest and max(starts) > limits.latest):
+            anchor = max(lower_bounds, default=None)
+            lower_bounds.append(self._last_whole_interval(now, anchor))
+        start = max(lower_bounds, default=None)
+        if start is None or _is_past_end(start, limits):
             return None
-        return DagRunInfo.interval(max(starts), self.ticks.after(max(starts)))
+        return DagRunInfo.interval(start, self.ticks.after(start))
+
+    def _start_after(self, last: DataInterval) -> datetime:
+        """The start of the interval that follows `last`, which may be off the ticks if the schedule has changed."""
+        aligned = self.ticks.floor(last.end)
+        if aligned > last.start:
+            return aligned
+        return self.ticks.after(aligned)
 
     def _last_whole_interval(self, now: datetime, anchor: datetime | None) -> datetime:
+        """The start of the latest interval that has ended."""
         return self.ticks.before(self.ticks.latest(now, anchor))
 
     def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
@@ -1075,62 +1329,89 @@ class _DataIntervalTimetable(TickTimetable):
 
 
 class CronDataIntervalTimetable(_DataIntervalTimetable, built_in=True):
+    """Intervals between the ticks of a cron expression."""
+
     def __init__(self, cron: str, timezone: str | int | tzinfo) -> None:
-        self.summary, self.arguments = cron, {"cron": cron, "timezone": _zone_name(timezone)}
-        self.ticks = Cron([cron], self.arguments["timezone"])
+        zone = _zone_name(timezone)
+        self.summary = cron
+        self.arguments = {"cron": cron, "timezone": zone}
+        self.ticks = Cron([cron], zone)
 
 
 class DeltaDataIntervalTimetable(_DataIntervalTimetable, built_in=True):
+    """Intervals that are a timedelta or relativedelta long."""
+
     ticks: _Every
 
     def __init__(self, delta: Any) -> None:
         self.ticks = _Every(delta)
-        self.summary, self.arguments = str(self.ticks.delta), {"delta": _delta_to_json(delta)}
+        self.summary = str(self.ticks.delta)
+        self.arguments = {"delta": _delta_to_json(delta)}
 
     def _last_whole_interval(self, now: datetime, anchor: datetime | None) -> datetime:
-        # Airflow lines fixed lengths up with the epoch when it skips ahead.
-        return super()._last_whole_interval(
-            now, from_timestamp(0) if isinstance(self.ticks.delta, timedelta) else anchor
-        )
+        if isinstance(self.ticks.delta, timedelta):
+            anchor = from_timestamp(0)  # Airflow lines fixed lengths up with the epoch when it skips ahead.
+        return super()._last_whole_interval(now, anchor)
 
 
 class TriggerTimetable(TickTimetable):
-    """Each run starts at a tick, and covers the `interval` before it."""
+    """A schedule in which each run starts at a tick, and covers the `interval` before it."""
 
     def __init__(self, ticks: Ticks, interval: Any, run_immediately: bool | timedelta | float = True) -> None:
-        self.ticks, self._interval = ticks, _delta_from_json(_delta_to_json(interval))
+        self.ticks = ticks
+        self._interval = _delta_from_json(_delta_to_json(interval))
         self._run_immediately = _delta_to_json(run_immediately)
         self.arguments = {"interval": _delta_to_json(interval), "run_immediately": self._run_immediately}
 
     def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
-        ticks = [self.ticks.after(last.end)] if last else []
-        ticks += [self.ticks.ceiling(limits.earliest)] if limits.earliest else []
-        ticks = ticks or [self._first_tick(now)]
-        at = max(ticks) if limits.catchup else max(*ticks, self.ticks.latest(now, last and last.end))
-        return None if limits.latest and at > limits.latest else DagRunInfo.interval(at - self._interval, at)
+        lower_bounds = []
+        if last:
+            lower_bounds.append(self.ticks.after(last.end))
+        if limits.earliest:
+            lower_bounds.append(self.ticks.ceiling(limits.earliest))
+        if not lower_bounds:
+            lower_bounds.append(self._first_tick(now))
+        if not limits.catchup:
+            anchor = last.end if last else None
+            lower_bounds.append(self.ticks.latest(now, anchor))
+        at = max(lower_bounds)
+        if _is_past_end(at, limits):
+            return None
+        return DagRunInfo.interval(at - self._interval, at)
 
     def _first_tick(self, now: datetime) -> datetime:
-        """With no start date, the tick just past still runs if it was recent."""
+        """The first tick of a DAG with no start date: the one just past if that is recent enough, or else the next."""
         past = self.ticks.floor(now)
-        coming, grace = self.ticks.after(past), self._run_immediately
-        allowed = max((coming - past) / 10, timedelta(minutes=5)) if grace is False else timedelta(seconds=grace)
-        return past if grace is True or now - past <= allowed else coming
+        coming = self.ticks.after(past)
+        if self._run_immediately is True:
+            return past
+        if self._run_immediately is False:
+            grace = max((coming - past) / 10, timedelta(minutes=5))
+        else:
+            grace = timedelta(seconds=self._run_immediately)
+        return past if now - past <= grace else coming
 
     def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
         return DataInterval(run_after - self._interval, run_after)
 
 
 class MultipleCronTriggerTimetable(TriggerTimetable, built_in=True):
+    """A run at each tick of any of several cron expressions."""
+
     def __init__(
         self, *crons: str, timezone: str | int | tzinfo, interval: Any = 0, run_immediately: bool | timedelta = False
     ) -> None:
         if not crons:
             raise AirflowException(f"{type(self).__name__} needs at least one cron expression.")
-        super().__init__(Cron(crons, zone := _zone_name(timezone)), interval, run_immediately)
-        self.summary, self.arguments = ", ".join(crons), {**self.arguments, "*": crons, "timezone": zone}
+        zone = _zone_name(timezone)
+        super().__init__(Cron(crons, zone), interval, run_immediately)
+        self.summary = ", ".join(crons)
+        self.arguments = {**self.arguments, "*": crons, "timezone": zone}  # "*" holds the positional arguments.
 
 
 class CronTriggerTimetable(MultipleCronTriggerTimetable, built_in=True):
+    """A run at each tick of a cron expression."""
+
     def __init__(
         self, cron: str, *, timezone: str | int | tzinfo, interval: Any = 0, run_immediately: bool | timedelta = False
     ) -> None:
@@ -1138,13 +1419,18 @@ class CronTriggerTimetable(MultipleCronTriggerTimetable, built_in=True):
 
 
 class DeltaTriggerTimetable(TriggerTimetable, built_in=True):
+    """Runs that are a timedelta or relativedelta apart."""
+
     def __init__(self, delta: Any, *, interval: Any = 0) -> None:
-        super().__init__(every := _Every(delta), interval)
-        self.summary = str(every.delta)
+        ticks = _Every(delta)
+        super().__init__(ticks, interval)
+        self.summary = str(ticks.delta)
         self.arguments = {"delta": _delta_to_json(delta), "interval": _delta_to_json(interval)}
 
 
 class EventsTimetable(Timetable, built_in=True):
+    """A run at each of the given dates."""
+
     def __init__(
         self,
         event_dates: Iterable[datetime | str],
@@ -1152,20 +1438,32 @@ class EventsTimetable(Timetable, built_in=True):
         presorted: bool = False,
         description: str | None = None,
     ) -> None:
-        self.event_dates, self.restrict_to_events = sorted(map(_utc, event_dates)), restrict_to_events
-        self.summary = self.description = description or f"{len(self.event_dates)} events"
+        self.event_dates = sorted(map(_utc, event_dates))
+        self.restrict_to_events = restrict_to_events
+        self.description = description or f"{len(self.event_dates)} events"
+        self.summary = self.description
         self.arguments = {"event_dates": list(map(str, self.event_dates)), "restrict_to_events": restrict_to_events}
 
     def plan(self, last: DataInterval | None, limits: TimeRestriction, now: datetime) -> DagRunInfo | None:
-        bounds = (limits.earliest, last and last.end + _MICROSECOND, None if limits.catchup else now)
-        earliest = max(filter(None, bounds), default=None)
-        at = next((event for event in self.event_dates if not earliest or event >= earliest), None)
-        return None if not at or (limits.latest and at > limits.latest) else DagRunInfo.exact(at)
+        lower_bounds = []
+        if limits.earliest:
+            lower_bounds.append(limits.earliest)
+        if last:
+            lower_bounds.append(last.end + _MICROSECOND)
+        if not limits.catchup:
+            lower_bounds.append(now)
+        earliest = max(lower_bounds, default=None)
+        upcoming = (event for event in self.event_dates if earliest is None or event >= earliest)
+        at = next(upcoming, None)
+        if at is None or _is_past_end(at, limits):
+            return None
+        return DagRunInfo.exact(at)
 
     def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
-        if not (self.restrict_to_events and self.event_dates):
+        if not self.restrict_to_events or not self.event_dates:
             return DataInterval.exact(run_after)
-        return DataInterval.exact(max((at for at in self.event_dates if at <= run_after), default=self.event_dates[0]))
+        past_events = [event for event in self.event_dates if event <= run_after]
+        return DataInterval.exact(max(past_events, default=self.event_dates[0]))
 
 
 # ══ The DAG model ═════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1176,6 +1474,8 @@ STATE_KEY = "task_state_store"  # The one XCom of a task that its next try still
 
 
 class _NotSet:
+    """The type of `NOTSET`, which stands for an omitted argument where None is a valid value."""
+
     def __repr__(self) -> str:
         return "NOTSET"
 
@@ -1185,18 +1485,18 @@ class _NotSet:
 
 NOTSET: Any = _NotSet()
 RETURN_KEY = "return_value"
-MAX_TASKS = 200_000  # In one DAG.
-MAX_NESTING = 100  # Of groups, and of the values in a conf.
+MAX_TASKS = 200_000  # The most tasks that one DAG may have.
+MAX_NESTING = 100  # How deep groups, and the values in a conf, may be nested.
 
 
 class Dialect(NamedTuple):
-    """How one generation of DAG files reads the same words."""
+    """The defaults and rules of one kind of DAG file: tinyflow's own, Airflow 2's or Airflow 3's."""
 
     name: str
     data_intervals: bool  # A cron or timedelta run starts at the end of its interval, not at a tick.
     catchup: bool
-    schedule: timedelta | None  # When it is omitted.
-    paused: bool  # A new DAG.
+    schedule: timedelta | None  # The schedule of a DAG that gives none.
+    paused: bool  # A new DAG starts paused.
     legacy: bool  # Airflow 2's arguments, context keys and XCom rules.
 
 
@@ -1228,20 +1528,33 @@ class TriggerRule(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> TriggerRule:
-        if (name := str(value).upper()) not in cls.__members__:
+        name = str(value).upper()
+        if name not in cls.__members__:
             raise AirflowException(f"Unknown trigger_rule {value!r}. Use one of: {', '.join(cls)}.")
         return cls[name]
+
+
+class StoredParam(TypedDict):
+    """A param as JSON."""
+
+    default: NotRequired[Json]
+    description: str | None
+    schema: dict[str, Json]
+    masked: NotRequired[bool]  # What is stored differs from the real param, which held a secret, Infinity or NaN.
 
 
 class Param:
     """A parameter of a DAG or task. Its keywords are a JSON Schema."""
 
     def __init__(self, default: Any = NOTSET, description: str | None = None, **schema: Any) -> None:
-        self.value, self.description, self.schema = default, description, schema.get("schema", schema)
+        self.value = default
+        self.description = description
+        self.schema = schema.get("schema", schema)
 
     def resolve(self, value: Any = NOTSET, name: str = "") -> Any:
-        """`value` or the default, once the schema has accepted it."""
-        value = self.value if value is NOTSET else value
+        """Return `value`, or else the default, once the schema has accepted it."""
+        if value is NOTSET:
+            value = self.value
         if value is NOTSET:
             raise ParamValidationError(f"Param {name!r} has no value. Give it a default, or pass it in the run's conf.")
         if self.schema:
@@ -1253,9 +1566,10 @@ class Param:
                 raise ParamValidationError(f"Invalid value for param {name!r}: {error.message}") from None
         return value
 
-    def dump(self) -> dict[str, Any]:
-        default = {} if self.value is NOTSET else {"default": self.value}
-        return default | {"description": self.description, "schema": self.schema}
+    def dump(self) -> StoredParam:
+        if self.value is NOTSET:
+            return {"description": self.description, "schema": self.schema}
+        return {"default": self.value, "description": self.description, "schema": self.schema}
 
 
 class ParamsDict(MutableMapping[str, Any]):
@@ -1263,11 +1577,16 @@ class ParamsDict(MutableMapping[str, Any]):
 
     def __init__(self, params: Mapping[str, Any] | None = None) -> None:
         self.params: dict[str, Param] = {}
-        if params is not None:
-            self.update(params.params if isinstance(params, ParamsDict) else params or {})
+        if params is None:
+            return
+        if isinstance(params, ParamsDict):
+            self.update(params.params)  # Its own items are bare defaults, without their schemas.
+        elif params:
+            self.update(params)
 
     def __getitem__(self, name: str) -> Any:
-        return None if self.params[name].value is NOTSET else self.params[name].value
+        value = self.params[name].value
+        return None if value is NOTSET else value
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.params[name] = value if isinstance(value, Param) else Param(value)
@@ -1285,9 +1604,12 @@ class ParamsDict(MutableMapping[str, Any]):
         return self.params[name]
 
     def validate(self, conf: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The values for a run with this conf."""
-        values = {name: param.resolve((conf or {}).get(name, NOTSET), name) for name, param in self.params.items()}
-        return copy.deepcopy({**values, **(conf or {})})
+        """Check a run's conf against the params, and return the values for that run."""
+        conf = conf or {}
+        values = {}
+        for name, param in self.params.items():
+            values[name] = param.resolve(conf.get(name, NOTSET), name)
+        return copy.deepcopy({**values, **conf})
 
 
 class Lazy:
@@ -1297,11 +1619,17 @@ class Lazy:
         raise NotImplementedError
 
     def references(self) -> Iterable[XComArg]:
-        """The results that it is made of."""
+        """The results of other tasks that this value is made of."""
         return ()
 
 
-class DagParam(Lazy):
+if TYPE_CHECKING:
+    _AnyValue = Any  # A type checker then accepts a param or a result in place of the value that it stands for.
+else:
+    _AnyValue = object
+
+
+class DagParam(Lazy, _AnyValue):  # type: ignore[misc]
     """The value that a param has in the run."""
 
     def __init__(self, name: str) -> None:
@@ -1311,13 +1639,20 @@ class DagParam(Lazy):
         return context["params"][self.name]
 
 
+# An asset as JSON: its "uri", its "name" or both, or else an "alias".
+StoredAsset: TypeAlias = dict[str, str]
+# A condition on assets as JSON: one asset, {"all": conditions} or {"any": conditions}.
+StoredCondition: TypeAlias = StoredAsset | dict[str, list["StoredCondition"]]
+
+
 class AssetCondition:
     """Assets joined with `&` and `|`: a schedule that is met by updates."""
 
     def __init__(self, *parts: AssetCondition | Any) -> None:
         self.parts = [getattr(part, "condition", part) for part in parts]
-        if wrong := [part for part in self.parts if not isinstance(part, AssetCondition)]:
-            raise AirflowException(f"A schedule given as a list or with & and | takes assets, not {wrong[0]!r}.")
+        for part in self.parts:
+            if not isinstance(part, AssetCondition):
+                raise AirflowException(f"A schedule given as a list or with & and | takes assets, not {part!r}.")
 
     def __and__(self, other: AssetCondition) -> AssetCondition:
         return AssetAll(self, other)
@@ -1328,24 +1663,29 @@ class AssetCondition:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.parts))})"
 
-    def describe(self) -> dict[str, Json]:
-        return {"any" if isinstance(self, AssetAny) else "all": [part.describe() for part in self.parts]}
+    def describe(self) -> StoredCondition:
+        word = "any" if isinstance(self, AssetAny) else "all"
+        parts: list[StoredCondition] = [part.describe() for part in self.parts]
+        return {word: parts}
 
 
 class AssetAll(AssetCondition):
-    pass
+    """A condition that is met when all of its parts are."""
 
 
 class AssetAny(AssetCondition):
-    pass
+    """A condition that is met when any of its parts is."""
 
 
 def _without_password(uri: str) -> str:
-    """An asset's uri is stored and shown, and a password is no part of what it stands for."""
-    return re.sub(r"(://[^\s/:@]*):[^\s/]+@", r"\1:***@", uri) if "@" in uri else uri
+    """A uri with its password masked. An asset's uri is stored and shown, and the password does not identify it."""
+    if "@" not in uri:
+        return uri
+    return re.sub(r"(://[^\s/:@]*):[^\s/]+@", r"\1:***@", uri)
 
 
 def _without_secrets(uri: str) -> str:
+    """A uri with the secrets that this process knows of masked."""
     client = current_client()
     return Redactor(client.settings, {*client.secrets, *client.read_outside}).identifier(uri)
 
@@ -1358,8 +1698,9 @@ class AssetRef(AssetCondition):
             raise AirflowException(f"An asset needs a name or a uri, not {value!r}.")
         self.key = (field, _without_password(value))
 
-    def describe(self) -> dict[str, Json]:
-        return {self.key[0]: _without_secrets(self.key[1])}
+    def describe(self) -> StoredAsset:
+        field, value = self.key
+        return {field: _without_secrets(value)}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AssetRef) and self.key == other.key
@@ -1377,37 +1718,53 @@ class Asset(AssetRef):
     def __init__(
         self, name: str = "", uri: str = "", *, group: str = "asset", extra: Json = None, access_control: Any = None
     ) -> None:
-        self.name, self.uri, self.group, self.extra = name or uri, uri or name, group, dict(extra or {})
-        super().__init__("uri", self.uri.rstrip("/") if isinstance(self.uri, str) else self.uri)
+        self.name = name or uri
+        self.uri = uri or name
+        self.group = group
+        self.extra = dict(extra or {})
+        identifier = self.uri
+        if isinstance(identifier, str):  # The base class refuses anything else, with a helpful message.
+            identifier = identifier.rstrip("/")
+        super().__init__("uri", identifier)
 
     @staticmethod
     def ref(*, name: str = "", uri: str = "") -> AssetRef:
-        return AssetRef("name", name) if name else AssetRef("uri", uri.rstrip("/"))
+        if name:
+            return AssetRef("name", name)
+        return AssetRef("uri", uri.rstrip("/"))
 
-    def describe(self) -> dict[str, Json]:
-        return {"uri": _without_secrets(self.key[1]), "name": _without_secrets(_without_password(self.name))}
+    def describe(self) -> StoredAsset:
+        _, uri = self.key
+        return {"uri": _without_secrets(uri), "name": _without_secrets(_without_password(self.name))}
 
     def __fspath__(self) -> str:
         return self.uri
 
 
 class AssetAlias(AssetRef):
-    """Stands for whichever assets a task adds to it while it runs."""
+    """A name that stands for whichever assets a task adds to it while it runs."""
 
     def __init__(self, name: str, *, group: str = "asset") -> None:
         super().__init__("alias", name)
-        self.name, self.group = name, group
+        self.name = name
+        self.group = group
 
 
 class AssetOrTimeSchedule(Timetable):
-    """Runs at the timetable's slots, and whenever the assets are updated."""
+    """A schedule that runs at the timetable's slots, and also whenever the assets are updated."""
 
     def __init__(self, *, timetable: Timetable, assets: Any = None, datasets: Any = None) -> None:
-        self.timetable, self.assets = timetable, AssetAll(*_as_list(assets or datasets))
+        self.timetable = timetable
+        self.assets = AssetAll(*_as_list(assets or datasets))
 
 
 def _as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    """A list from an argument that may be None, one value or a collection of values."""
+    if value is None:
+        return []
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    return [value]
 
 
 _ID = re.compile(r"[\w.-]{1,250}")
@@ -1419,15 +1776,19 @@ def _check_id(kind: str, value: str) -> str:
     return value
 
 
-# The `with` blocks that are open, innermost last; and the task that a mapped instance's operator is being built for.
+# The groups whose `with` blocks are open, innermost last.
 _open_groups: ContextVar[tuple[TaskGroup, ...]] = ContextVar("open_groups", default=())
+# The mapped task for which the operator of one instance is being built.
 _unmapping: ContextVar[BaseOperator | None] = ContextVar("unmapping", default=None)
 
 
 def current_group(dag: DAG | None = None) -> TaskGroup | None:
     """The group that a new task of `dag`, or of the DAG whose `with` block is open, belongs to."""
-    group = next(reversed(_open_groups.get()), None)
-    return dag.task_group if dag and (group is None or group.dag is not dag) else group
+    open_groups = _open_groups.get()
+    innermost = open_groups[-1] if open_groups else None
+    if dag and (innermost is None or innermost.dag is not dag):
+        return dag.task_group
+    return innermost
 
 
 class Linkable:
@@ -1466,11 +1827,18 @@ class Linkable:
         return self
 
 
+def _is_collection(value: Any) -> bool:
+    if type(value) is list:  # The usual case, and much quicker to test for than the rest.
+        return True
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
 def _linkables(values: Iterable[Any]) -> Iterator[Linkable]:
+    """Flatten nested collections of tasks, groups and labels."""
     for value in values:
         if isinstance(value, Linkable):
             yield value
-        elif type(value) is list or (isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)):
+        elif _is_collection(value):
             yield from _linkables(value)
         else:
             hint = " Call a @task function to make its task." if callable(value) else ""
@@ -1478,7 +1846,7 @@ def _linkables(values: Iterable[Any]) -> Iterator[Linkable]:
 
 
 class Label(Linkable):
-    """Names the edges that it stands in: `check >> Label("clean") >> save`."""
+    """A name for the edges between its two sides: `check >> Label("clean") >> save`."""
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -1487,6 +1855,7 @@ class Label(Linkable):
 
 
 def _join(up: Linkable, down: Linkable, label: Label | None = None) -> None:
+    """Add an edge from each leaf of `up` to each root of `down`. A label remembers one side until it has the other."""
     if isinstance(down, Label):
         down.before.append(up)
         for after in down.after:
@@ -1500,7 +1869,9 @@ def _join(up: Linkable, down: Linkable, label: Label | None = None) -> None:
             dag = first.dag or second.dag
             if dag is None:
                 raise AirflowException(f"{first} and {second} are in no DAG. Make them inside `with DAG(...):`.")
-            first.dag = second.dag = dag
+            # The setter adds a task that is in no DAG yet, and refuses one that is in another.
+            first.dag = dag
+            second.dag = dag
             first.downstream_task_ids.add(second.task_id)
             second.upstream_task_ids.add(first.task_id)
             if label:
@@ -1517,7 +1888,8 @@ class _Tasks(Linkable):
 
     def as_teardown(self, *, setups: Any = None, on_failure_fail_dagrun: bool | None = None) -> Self:
         for task in self.roots:
-            task.is_teardown, task.trigger_rule = True, TriggerRule.ALL_DONE_SETUP_SUCCESS
+            task.is_teardown = True
+            task.trigger_rule = TriggerRule.ALL_DONE_SETUP_SUCCESS
             if on_failure_fail_dagrun is not None:
                 task.on_failure_fail_dagrun = on_failure_fail_dagrun
             for setup in _as_list(setups):
@@ -1531,75 +1903,119 @@ class _Tasks(Linkable):
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.add_task(list(self.roots[0].get_dag().task_dict.values())[self._tasks_before :])
+        tasks = self.roots[0].get_dag().tasks
+        made_inside = tasks[self._tasks_before :]
+        self.add_task(made_inside)
 
     def add_task(self, tasks: Any) -> None:
         """Put tasks between these setups and teardowns."""
-        inside = {task.task_id: task for one in _linkables([tasks]) for task in one.roots}
-        near = [*self.roots, *(other for task in self.roots for other in task.upstream_list + task.downstream_list)]
-        near = [task for task in near if task.task_id not in inside]
+        inside = {}
+        for linkable in _linkables([tasks]):
+            for task in linkable.roots:
+                inside[task.task_id] = task
+        # A setup brings along the teardowns that it is joined to, and a teardown its setups.
+        around = list(self.roots)
+        for task in self.roots:
+            around += task.upstream_list + task.downstream_list
+        around = [task for task in around if task.task_id not in inside]
+        setups = [task for task in around if task.is_setup]
+        teardowns = [task for task in around if task.is_teardown]
         for task in inside.values():
             if task.upstream_task_ids.isdisjoint(inside):
-                task.set_upstream(other for other in near if other.is_setup)
+                task.set_upstream(setups)
             if task.downstream_task_ids.isdisjoint(inside):
-                task.set_downstream(other for other in near if other.is_teardown)
+                task.set_downstream(teardowns)
 
 
-class Result(_Tasks, Lazy):
+# The length of a mapping, as a formula that the scheduler can work out without user code. It is one of:
+#     a number
+#     ["xcom", task_id, key]    the length of that XCom
+#     [function, *sizes]        the "min", "max", "sum" or "product" of further sizes
+MappingSize: TypeAlias = int | list["str | MappingSize"]
+
+
+class Result(_Tasks, Lazy, _AnyValue):  # type: ignore[misc]
     """What tasks return, or a sequence made from that. A task can be expanded over it."""
 
     @property
     def roots(self) -> Sequence[BaseOperator]:
         return [reference.operator for reference in self.references()]
 
-    def size(self) -> Json:
-        """How the scheduler can work out its length: see `_measure`."""
+    def size(self) -> MappingSize:
+        """The formula for this sequence's length."""
         raise NotImplementedError
 
     def element(self, context: Context, index: int) -> Any:
         raise NotImplementedError
 
     def length(self, context: Context) -> int:
-        return _measure(self.size(), lambda task_id, key: context["ti"].xcom_element(task_id, key, None)[0]) or 0
+        def length_of(task_id: str, key: str) -> int | None:
+            length: int | None = context["ti"].xcom_element(task_id, key, None)[0]
+            return length
+
+        return _measure(self.size(), length_of) or 0
 
     def resolve(self, context: Context) -> Any:
         return [self.element(context, index) for index in range(self.length(context))]
 
     def map(self, function: Callable[[Any], Any]) -> Result:
+        """The sequence of what `function` returns for each element."""
         if not callable(function) or hasattr(function, "expand"):
             raise AirflowException("map() takes a plain function. To run a task for each element, use expand().")
-        return _Derived([self], self.size(), lambda context, index: function(self.element(context, index)))
+
+        def element(context: Context, index: int) -> Any:
+            return function(self.element(context, index))
+
+        return _Derived([self], self.size(), element)
 
     def zip(self, *others: Result, fillvalue: Any = NOTSET) -> Result:
-        def element(context: Context, index: int) -> tuple[Any, ...]:
-            return tuple(part.element(context, index) if index < part.length(context) else fillvalue for part in parts)
-
+        """The sequence of tuples across these results: as long as the shortest, or with `fillvalue` the longest."""
         parts = [self, *others]
-        return _Derived(parts, ["min" if fillvalue is NOTSET else "max", *(part.size() for part in parts)], element)
+
+        def element(context: Context, index: int) -> tuple[Any, ...]:
+            values = []
+            for part in parts:
+                if index < part.length(context):
+                    values.append(part.element(context, index))
+                else:
+                    values.append(fillvalue)
+            return tuple(values)
+
+        function = "min" if fillvalue is NOTSET else "max"
+        sizes = [part.size() for part in parts]
+        return _Derived(parts, [function, *sizes], element)
 
     def concat(self, *others: Result) -> Result:
+        """The sequence of these results' elements, one result after the other."""
+        parts = [self, *others]
+
         def element(context: Context, index: int) -> Any:
             for part in parts:
-                if index < (length := part.length(context)):
+                length = part.length(context)
+                if index < length:
                     return part.element(context, index)
                 index -= length
             raise IndexError(index)
 
-        parts = [self, *others]
-        return _Derived(parts, ["sum", *(part.size() for part in parts)], element)
+        sizes = [part.size() for part in parts]
+        return _Derived(parts, ["sum", *sizes], element)
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{self!r} has no value until the DAG runs, so it cannot be looped over. Use expand().")
 
 
 class _Derived(Result):
-    def __init__(self, parts: list[Result], size: Json, element: Callable[[Context, int], Any]) -> None:
-        self._parts, self._size, self._element = parts, size, element
+    """A sequence that `map`, `zip` or `concat` has made from other results."""
+
+    def __init__(self, parts: list[Result], size: MappingSize, element: Callable[[Context, int], Any]) -> None:
+        self._parts = parts
+        self._size = size
+        self._element = element
 
     def references(self) -> Iterable[XComArg]:
         return [reference for part in self._parts for reference in part.references()]
 
-    def size(self) -> Json:
+    def size(self) -> MappingSize:
         return self._size
 
     def element(self, context: Context, index: int) -> Any:
@@ -1610,7 +2026,8 @@ class XComArg(Result):
     """What a task returns, or pushes under `key`. Passing it to another task adds the edge between them."""
 
     def __init__(self, operator: BaseOperator, key: str = RETURN_KEY) -> None:
-        self.operator, self.key = operator, key
+        self.operator = operator
+        self.key = key
 
     def __getitem__(self, key: str) -> XComArg:
         if not isinstance(key, str):
@@ -1626,29 +2043,36 @@ class XComArg(Result):
     def references(self) -> Iterable[XComArg]:
         return (self,)
 
-    def size(self) -> Json:
+    def size(self) -> MappingSize:
         return ["xcom", self.operator.task_id, self.key]
 
     def element(self, context: Context, index: int) -> Any:
         return context["ti"].xcom_element(self.operator.task_id, self.key, index)[1]
 
     def resolve(self, context: Context) -> Any:
-        if (runner := getattr(context, "runner", None)) and (
-            text := runner.inputs.get((self.operator.task_id, self.key))
-        ):
-            return runner.client.settings.codec.loads(text)
+        runner = getattr(context, "runner", None)
+        if runner:
+            text = runner.inputs.get((self.operator.task_id, self.key))
+            if text:  # It was sent along with the task, which saves a request.
+                return runner.client.settings.codec.loads(text)
         return context["ti"].result_of(self.operator, self.key)
 
 
-def _measure(size: Json, length_of: Callable[[str, str], int | None]) -> int | None:
-    """The length that `size` describes: a number, ["xcom", task, key] or [function, *sizes]. None if one is missing."""
+_SIZE_FUNCTIONS: dict[str, Callable[[list[int]], int]] = {"min": min, "max": max, "sum": sum, "product": math.prod}
+
+
+def _measure(size: MappingSize, length_of: Callable[[str, str], int | None]) -> int | None:
+    """Work out a mapping's length from the lengths of XComs. It is None if one of those is missing."""
     if isinstance(size, int):
         return size
-    if size[0] == "xcom":
-        return length_of(size[1], size[2])
-    parts: list[Any] = [_measure(part, length_of) for part in size[1:]]
-    combine: dict[str, Callable[[list[int]], int]] = {"min": min, "max": max, "sum": sum, "product": math.prod}
-    return None if None in parts else combine[size[0]](parts)
+    function, *operands = cast("list[Any]", size)
+    if function == "xcom":
+        task_id, key = operands
+        return length_of(task_id, key)
+    lengths: list[Any] = [_measure(operand, length_of) for operand in operands]
+    if None in lengths:
+        return None
+    return _SIZE_FUNCTIONS[function](lengths)
 
 
 _PLAIN = frozenset((str, int, float, bool, type(None)))
@@ -1658,30 +2082,37 @@ _CONTAINERS = (dict, list, tuple, set)
 def _references(values: Iterable[Any]) -> list[XComArg]:
     """The results anywhere inside these values of template fields."""
     found: list[XComArg] = []
-    pending, seen = list(values), set()
-    for value in pending:
+    seen = set()
+    pending = list(values)
+    for value in pending:  # The list grows as the loop finds nested values.
         if type(value) in _PLAIN or id(value) in seen:
             continue
         seen.add(id(value))
         if isinstance(value, Lazy):
             found += value.references()
+        elif isinstance(value, dict):
+            pending += value.values()
         elif isinstance(value, _CONTAINERS):
-            pending += value.values() if isinstance(value, dict) else value
+            pending += value
         elif hasattr(type(value), "template_fields"):
             pending += [getattr(value, name, None) for name in _template_fields(value)]
     return found
 
 
 def _template_fields(owner: Any) -> Sequence[str]:
-    # ("sql") is a common slip for ("sql",).
-    return [owner.template_fields] if isinstance(owner.template_fields, str) else owner.template_fields
+    names: Sequence[str] = owner.template_fields
+    if isinstance(names, str):  # ("sql") is a common typo for ("sql",).
+        return [names]
+    return names
 
 
 class Expansion(Lazy):
     """The arguments of `expand` (every combination of `named`) or of `expand_kwargs` (each of `rows`)."""
 
     def __init__(self, named: Mapping[str, Any] | None = None, rows: Any = NOTSET, fixed: Collection[str] = ()) -> None:
-        self.named, self.rows, self.fixed = dict(named or {}), rows, set(fixed)  # No row may replace what is `fixed`.
+        self.named = dict(named or {})
+        self.rows = rows
+        self.fixed = set(fixed)  # The arguments that no row may replace.
         self.sources = list(self.named.values()) if rows is NOTSET else [rows]
         if not self.sources:
             raise TypeError("expand() needs at least one argument to expand over.")
@@ -1692,31 +2123,46 @@ class Expansion(Lazy):
     def references(self) -> Iterable[XComArg]:
         return _references(self.sources)
 
-    def size(self) -> Json:
-        return ["product", *(source.size() if isinstance(source, Result) else len(source) for source in self.sources)]
+    def size(self) -> MappingSize:
+        sizes = [source.size() if isinstance(source, Result) else len(source) for source in self.sources]
+        return ["product", *sizes]
 
     def pick(self, context: Context, computed: set[int]) -> dict[str, Any]:
-        """The arguments of this instance. The ids of those that came from a task are added to `computed`."""
-        index, values = context["ti"].map_index, []
-        for position, source in reversed(list(enumerate(self.sources))):
-            if position:
-                index, own = divmod(index, source.length(context) if isinstance(source, Result) else len(source))
-            else:
-                own = index
-            if isinstance(source, Result):
-                values.append(value := source.element(context, own))
-                computed.update(map(id, [value, *(value.values() if isinstance(value, dict) else ())]))
-            else:
-                values.append(list(source.items())[own] if isinstance(source, Mapping) else source[own])
+        """The arguments of this mapped instance. The ids of those that came from a task are added to `computed`."""
+        # The map index counts through the combinations like a number whose last digit is the last source.
+        index = context["ti"].map_index
+        values = []
+        for source in reversed(self.sources[1:]):
+            length = source.length(context) if isinstance(source, Result) else len(source)
+            index, position = divmod(index, length)
+            values.append(self._element_of(source, position, context, computed))
+        values.append(self._element_of(self.sources[0], index, context, computed))
         if self.rows is NOTSET:
             return dict(zip(self.named, reversed(values), strict=True))
-        row = values[0].resolve(context) if isinstance(values[0], Lazy) else values[0]
+        return self._row_arguments(values[0], context)
+
+    @staticmethod
+    def _element_of(source: Any, position: int, context: Context, computed: set[int]) -> Any:
+        if isinstance(source, Result):
+            value = source.element(context, position)
+            computed.add(id(value))
+            if isinstance(value, dict):
+                computed.update(map(id, value.values()))
+            return value
+        if isinstance(source, Mapping):
+            return list(source.items())[position]
+        return source[position]
+
+    def _row_arguments(self, row: Any, context: Context) -> dict[str, Any]:
+        """Check one row of `expand_kwargs`, and return it as arguments."""
+        if isinstance(row, Lazy):
+            row = row.resolve(context)
         if not isinstance(row, Mapping):
             raise AirflowException(f"expand_kwargs() needs a dict for each instance, but got {type(row).__name__}.")
-        if twice := self.fixed.intersection(row):
-            raise TypeError(
-                f"expand_kwargs(): {min(twice)!r} is also given to partial(). To allow it, pass strict=False."
-            )
+        given_twice = self.fixed.intersection(row)
+        if given_twice:
+            name = min(given_twice)
+            raise TypeError(f"expand_kwargs(): {name!r} is also given to partial(). To allow it, pass strict=False.")
         return dict(row)
 
 
@@ -1738,29 +2184,48 @@ class TaskGroup(Linkable):
         doc_md: str | None = None,
         expansion: Expansion | None = None,
     ) -> None:
-        parent = None if group_id is None else parent_group or current_group(dag)
-        if not (dag := parent.dag if parent else dag):
+        parent = None
+        if group_id is not None:  # Only a DAG's root group has no id.
+            parent = parent_group or current_group(dag)
+        if parent:
+            dag = parent.dag
+        if not dag:
             raise AirflowException(f"Task group {group_id!r} is in no DAG. Make it inside `with DAG(...):`.")
         self.dag: DAG = dag
-        self.parent_group, self.prefix_group_id, self.tooltip = parent, prefix_group_id, tooltip or doc_md or ""
-        self.default_args: dict[str, Any] = {**(parent.default_args if parent else {}), **(default_args or {})}
+        self.parent_group = parent
+        self.prefix_group_id = prefix_group_id
+        self.tooltip = tooltip or doc_md or ""
+        inherited = parent.default_args if parent else {}
+        self.default_args: dict[str, Any] = {**inherited, **(default_args or {})}
         self.children: dict[str, BaseOperator | TaskGroup] = {}
         self.expansion = expansion
         self.depth: int = parent.depth + 1 if parent else 0
         if self.depth > MAX_NESTING:
             raise AirflowException(f"Group {group_id!r} is inside over {MAX_NESTING} others. Flatten them.")
-        self.mapped_group: TaskGroup | None = self if expansion else parent and parent.mapped_group
-        self.group_id, self.label = group_id, group_display_name or group_id
+        self.mapped_group: TaskGroup | None = None  # The mapped group that this one is, or lies in.
+        if expansion:
+            self.mapped_group = self
+        elif parent:
+            self.mapped_group = parent.mapped_group
+        self.group_id = group_id
+        self.label = group_display_name or group_id
         if parent and group_id is not None:
-            if expansion and parent.mapped_group:
-                raise AirflowException(f"Group {group_id!r} is expanded inside an expanded group. Expand only one.")
-            if "." in group_id:
-                raise AirflowException(f"Bad group_id {group_id!r}: a dot separates the ids of nested groups.")
+            self._add_to_parent(parent, group_id, add_suffix_on_collision)
+
+    def _add_to_parent(self, parent: TaskGroup, name: str, add_suffix_on_collision: bool) -> None:
+        """Give this group its full id, and register it with its parent and its DAG."""
+        if self.expansion and parent.mapped_group:
+            raise AirflowException(f"Group {name!r} is expanded inside an expanded group. Expand only one.")
+        if "." in name:
+            raise AirflowException(f"Bad group_id {name!r}: a dot separates the ids of nested groups.")
+        if add_suffix_on_collision:
             # Airflow 2 also takes a group at the top of the DAG for a collision, and task ids depend on that.
-            taken = dag.dialect.legacy and group_id in dag.task_group_dict
-            name = parent.free_id(group_id, taken) if add_suffix_on_collision else group_id
-            self.group_id = dag.claim_id(parent.child_id(_check_id("group_id", name)))
-            dag.task_group_dict[self.group_id] = parent.children[self.group_id] = self
+            taken = self.dag.dialect.legacy and name in self.dag.task_group_dict
+            name = parent.free_id(name, taken)
+        _check_id("group_id", name)
+        self.group_id = self.dag.claim_id(parent.child_id(name))
+        self.dag.task_group_dict[self.group_id] = self
+        parent.children[self.group_id] = self
 
     def __repr__(self) -> str:
         return f"<TaskGroup: {self.group_id}>"
@@ -1776,22 +2241,31 @@ class TaskGroup(Linkable):
 
     def __iter__(self) -> Iterator[BaseOperator]:
         for child in self.children.values():
-            yield from child if isinstance(child, TaskGroup) else [child]
+            if isinstance(child, TaskGroup):
+                yield from child
+            else:
+                yield child
 
     iter_tasks = __iter__
 
     def child_id(self, name: str) -> str:
-        return f"{self.group_id}.{name}" if self.group_id and self.prefix_group_id else name
+        """The full id of a task or group that has this name inside the group."""
+        if self.group_id and self.prefix_group_id:
+            return f"{self.group_id}.{name}"
+        return name
 
     def get_child_by_label(self, name: str) -> BaseOperator | TaskGroup:
         return self.children[self.child_id(name)]
 
     def free_id(self, name: str, taken: bool = False) -> str:
-        """`name`, or if that is taken in this group, `name__N` with an N above all in use."""
-        if not (taken or self.child_id(name) in self.dag.task_dict or self.child_id(name) in self.dag.task_group_dict):
+        """An unused name in this group: `name`, or if that is taken, `name__N` with an N above all in use."""
+        full_id = self.child_id(name)
+        in_use = taken or full_id in self.dag.task_dict or full_id in self.dag.task_group_dict
+        if not in_use:
             return name
         stem = re.sub(r"__\d+$", "", name)
-        return f"{stem}__{self.dag.suffixes[self.child_id(stem)] + 1}"
+        highest = self.dag.suffixes[self.child_id(stem)]
+        return f"{stem}__{highest + 1}"
 
     @property
     def roots(self) -> Sequence[BaseOperator]:
@@ -1800,32 +2274,50 @@ class TaskGroup(Linkable):
 
     @property
     def leaves(self) -> Sequence[BaseOperator]:
-        # What follows a group waits for its work, not for its teardowns.
-        work = {task.task_id for task in self if not task.is_teardown} or {task.task_id for task in self}
-        ends = [task for task in self if task.task_id in work and task.downstream_task_ids.isdisjoint(work)]
-        return [task for task in ends if not task.is_setup] or ends
+        # What follows a group waits for its work, not for its setups and teardowns, unless it has nothing else.
+        work = [task for task in self if not task.is_teardown]
+        if not work:
+            work = list(self)
+        work_ids = {task.task_id for task in work}
+        ends = [task for task in work if task.downstream_task_ids.isdisjoint(work_ids)]
+        without_setups = [task for task in ends if not task.is_setup]
+        return without_setups or ends
 
 
-def _with_defaults(init: Callable[..., None]) -> Callable[..., None]:
+def _with_defaults(init: _Init) -> _Init:
     """Wrap an operator's `__init__` so that `default_args` fill the arguments that it names."""
     parameters = list(inspect.signature(init).parameters.values())[1:]
-    names = [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    names = [parameter.name for parameter in parameters if parameter.kind not in variadic]
 
     @functools.wraps(init)
     def construct(self: BaseOperator, *args: Any, **kwargs: Any) -> None:
-        outermost = "_defaults" not in vars(self)
-        if outermost:
-            group = kwargs.get("task_group") or current_group(kwargs.get("dag"))
-            inherited = source._defaults if (source := _unmapping.get()) else group.default_args if group else {}
-            self._defaults = {**inherited, **own} if (own := kwargs.pop("default_args", None)) else inherited
+        # Each class's `__init__` is wrapped, and they call one another through `super()`.
+        is_outermost = "_defaults" not in vars(self)
+        if is_outermost:
+            self._defaults = _inherited_defaults(kwargs)
+            own_defaults = kwargs.pop("default_args", None)
+            if own_defaults:
+                self._defaults = {**self._defaults, **own_defaults}
         if self._defaults:
-            kwargs = {name: self._defaults[name] for name in names[len(args) :] if name in self._defaults} | kwargs
+            not_positional = names[len(args) :]
+            defaults = {name: self._defaults[name] for name in not_positional if name in self._defaults}
+            kwargs = defaults | kwargs
         init(self, *args, **kwargs)
-        if outermost and not _unmapping.get():
+        if is_outermost and not _unmapping.get():
             self.link_results()
 
     construct.names = names  # type: ignore[attr-defined]
-    return construct
+    return cast(_Init, construct)
+
+
+def _inherited_defaults(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The `default_args` that an operator with these arguments takes from its mapped task, or else from its group."""
+    mapped_task = _unmapping.get()
+    if mapped_task:
+        return mapped_task._defaults
+    group = arguments.get("task_group") or current_group(arguments.get("dag"))
+    return group.default_args if group else {}
 
 
 class BaseOperator(_Tasks):
@@ -1885,14 +2377,17 @@ class BaseOperator(_Tasks):
     template_fields: Sequence[str] = ()
     template_ext: Sequence[str] = ()
     template_fields_renderers: Mapping[str, str] = types.MappingProxyType({})
-    is_setup = is_teardown = on_failure_fail_dagrun = False
+    is_setup = False
+    is_teardown = False
+    on_failure_fail_dagrun = False
     does_nothing = False  # If true, the scheduler marks it a success without starting a try.
     expansion: Expansion | None = None
     _defaults: Mapping[str, Any]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if not hasattr(cls.__init__, "names") or "__init__" in vars(cls):
+        is_wrapped = hasattr(cls.__init__, "names")  # One that is inherited from a mixin is not.
+        if "__init__" in vars(cls) or not is_wrapped:
             cls.__init__ = _with_defaults(cls.__init__)  # type: ignore[method-assign]
 
     @_with_defaults
@@ -1908,33 +2403,42 @@ class BaseOperator(_Tasks):
         task_concurrency: int | None = None,
         run_as_user: str | None = None,
         default_args: Mapping[str, Any] | None = None,
-        **options: Any,
+        **attributes: Unpack[OperatorAttributes],
     ) -> None:
         inherited = {name: value for name, value in self._defaults.items() if name in self.ARGUMENTS}
-        options = {"max_active_tis_per_dag": task_concurrency} | inherited | options
-        if unknown := options.keys() - self.ARGUMENTS:
-            name, owner = min(unknown), f"{type(self).__name__} {task_id!r}"
-            raise TypeError(f"{owner} has no argument {name!r}.{did_you_mean(name, self.argument_names())}")
-        if run_as_user and run_as_user != importlib.import_module("getpass").getuser():
-            raise AirflowException(f"Task {task_id!r}: run_as_user is not supported. Use sudo in its command.")
+        # `task_concurrency` is the old name of `max_active_tis_per_dag`.
+        options = {"max_active_tis_per_dag": task_concurrency, **inherited, **attributes}
+        unknown = options.keys() - self.ARGUMENTS
+        if unknown:
+            name = min(unknown)
+            hint = did_you_mean(name, self.argument_names())
+            raise TypeError(f"{type(self).__name__} {task_id!r} has no argument {name!r}.{hint}")
+        if run_as_user:
+            _check_run_as_user(task_id, run_as_user)
+        # An option that is None or left out keeps the class's default, and takes no memory in each task.
         vars(self).update({name: value for name, value in options.items() if value is not None})
         self._normalise(task_id)
         self.params = ParamsDict(self._defaults.get("params"))
         if params:
             self.params.update(ParamsDict(params).params)
-        self._pre_execute_hook, self._post_execute_hook = pre_execute, post_execute
+        self._pre_execute_hook = pre_execute
+        self._post_execute_hook = post_execute
         self.task_id = _check_id("task_id", task_id)
         self._dag: DAG | None = None
         self.task_group: TaskGroup | None = None
         self.upstream_task_ids: set[str] = set()
         self.downstream_task_ids: set[str] = set()
-        if source := _unmapping.get():
-            vars(self).update({name: value for name, value in vars(source).items() if name in _PLACE_IN_DAG})
-        elif group := task_group or current_group(dag):
+        mapped_task = _unmapping.get()
+        if mapped_task:  # This operator stands in for one instance of that task, and is no new task of the DAG.
+            vars(self).update({name: value for name, value in vars(mapped_task).items() if name in _PLACE_IN_DAG})
+            return
+        group = task_group or current_group(dag)
+        if group:
             self.task_id = group.child_id(task_id)
             group.dag.add_task(self, group)
 
     def _normalise(self, task_id: str) -> None:
+        """Check the options that the task was given, and convert each to its normal form."""
         given = vars(self)
         for name in given.keys() & _NORMAL_FORMS:
             try:
@@ -1946,8 +2450,12 @@ class BaseOperator(_Tasks):
 
     @classmethod
     def argument_names(cls) -> set[str]:
-        own = (getattr(vars(base).get("__init__"), "names", ()) for base in cls.__mro__)
-        return {*cls.ARGUMENTS, *itertools.chain(*own)}
+        """The names of all arguments that this operator takes, with those of its base classes."""
+        names = set(cls.ARGUMENTS)
+        for base in cls.__mro__:
+            init = vars(base).get("__init__")
+            names.update(getattr(init, "names", ()))
+        return names
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {getattr(self, 'task_id', '?')}>"
@@ -1962,8 +2470,10 @@ class BaseOperator(_Tasks):
 
     @property
     def label(self) -> str:
+        if self.task_display_name:
+            return self.task_display_name
         prefix = self.task_group.child_id("") if self.task_group else ""
-        return self.task_display_name or self.task_id.removeprefix(prefix)
+        return self.task_id.removeprefix(prefix)
 
     @property
     def log(self) -> logging.Logger:
@@ -2000,7 +2510,7 @@ class BaseOperator(_Tasks):
 
     @property
     def mapped_group(self) -> TaskGroup | None:
-        return self.task_group and self.task_group.mapped_group
+        return self.task_group.mapped_group if self.task_group else None
 
     @property
     def upstream_list(self) -> list[BaseOperator]:
@@ -2014,29 +2524,36 @@ class BaseOperator(_Tasks):
         return self.upstream_task_ids if upstream else self.downstream_task_ids
 
     def get_direct_relatives(self, upstream: bool = False) -> list[BaseOperator]:
-        return [self.get_dag().task_dict[task_id] for task_id in sorted(self.get_direct_relative_ids(upstream))]
+        task_ids = self.get_direct_relative_ids(upstream)
+        return [self.get_dag().task_dict[task_id] for task_id in sorted(task_ids)]
 
     def get_flat_relative_ids(self, *, upstream: bool = False) -> set[str]:
         tasks = self.get_dag().task_dict
         return reach([self.task_id], lambda task_id: tasks[task_id].get_direct_relative_ids(upstream))
 
     def get_flat_relatives(self, upstream: bool = False) -> list[BaseOperator]:
-        return [self.get_dag().task_dict[task_id] for task_id in sorted(self.get_flat_relative_ids(upstream=upstream))]
+        task_ids = self.get_flat_relative_ids(upstream=upstream)
+        return [self.get_dag().task_dict[task_id] for task_id in sorted(task_ids)]
 
     def references(self) -> list[XComArg]:
         """The results that this task's template fields hold."""
         return _references([getattr(self, name, None) for name in _template_fields(self)])
 
     def link_results(self) -> list[XComArg]:
-        """Put the tasks whose results it uses upstream of it, and give the results in its template fields."""
-        for reference in [*(own := self.references()), *(self.expansion.references() if self.expansion else ())]:
+        """Put the tasks whose results this task uses upstream of it. Return the results in its template fields."""
+        in_fields = self.references()
+        used = list(in_fields)
+        if self.expansion:
+            used += self.expansion.references()
+        for reference in used:
             if reference.operator.task_id not in self.upstream_task_ids:
                 _join(reference.operator, self)
-        return own
+        return in_fields
 
     def __copy__(self) -> Self:
-        vars(twin := object.__new__(type(self))).update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     @classmethod
     def partial(cls, **kwargs: Any) -> PartialOperator:
@@ -2068,7 +2585,9 @@ class BaseOperator(_Tasks):
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any], context: Context) -> Any:
         """Go on after a deferral. The method "__fail__" means that the trigger failed or timed out."""
         if next_method == "__fail__":
-            raise (TaskDeferralTimeout if next_kwargs.get("timed_out") else TaskDeferralError)(next_kwargs["error"])
+            if next_kwargs.get("timed_out"):
+                raise TaskDeferralTimeout(next_kwargs["error"])
+            raise TaskDeferralError(next_kwargs["error"])
         return getattr(self, next_method)(context, **next_kwargs)
 
     @staticmethod
@@ -2088,7 +2607,8 @@ class BaseOperator(_Tasks):
         return Renderer(self._dag, self.template_ext, context, seen_oids).render(content)
 
     def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
-        computed = context.runner.computed if getattr(context, "runner", None) else None
+        runner = getattr(context, "runner", None)
+        computed = runner.computed if runner else None  # Values that came from other tasks are data, not templates.
         self._do_render_template_fields(self, _template_fields(self), context, jinja_env, computed)
 
     # Providers call and override these two. Kubernetes, for one, names the fields of its library's objects this way.
@@ -2101,7 +2621,15 @@ class BaseOperator(_Tasks):
         pass
 
 
+# The attributes that the operator of a mapped instance takes from its mapped task.
 _PLACE_IN_DAG = {"task_id", "_dag", "task_group", "upstream_task_ids", "downstream_task_ids", "is_setup", "is_teardown"}
+
+
+def _check_run_as_user(task_id: str, user: str) -> None:
+    import getpass
+
+    if user != getpass.getuser():
+        raise AirflowException(f"Task {task_id!r}: run_as_user is not supported. Use sudo in its command.")
 
 
 def _check_text(value: Any) -> str:
@@ -2116,31 +2644,60 @@ def _at_least_one(value: Any) -> int:
     return int(value)
 
 
+def _bounded_int(value: Any) -> int:
+    limit: int = 2**31
+    return min(max(int(value), -limit), limit)
+
+
+def _backoff_factor(value: Any) -> bool | float:
+    if isinstance(value, bool):
+        return value
+    return min(max(float(value), 0), 1000)
+
+
+def _asset_list(value: Any) -> list[Any]:
+    return [getattr(item, "asset", item) for item in _as_list(value)]
+
+
+# The function that checks and converts each of these options of an operator.
 _NORMAL_FORMS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("retry_delay", "max_retry_delay", "execution_timeout", "sla"), _duration),
-    **dict.fromkeys(("retries", "priority_weight"), lambda value: min(max(int(value), -(2**31)), 2**31)),
-    **dict.fromkeys(("pool_slots", "max_active_tis_per_dag", "max_active_tis_per_dagrun"), _at_least_one),
-    **dict.fromkeys(("inlets", "outlets"), lambda value: [getattr(one, "asset", one) for one in _as_list(value)]),
-    **dict.fromkeys(("pool", "queue"), _check_text),
-    "retry_exponential_backoff": lambda value: value if isinstance(value, bool) else min(max(float(value), 0), 1000),
+    "retry_delay": _duration,
+    "max_retry_delay": _duration,
+    "execution_timeout": _duration,
+    "sla": _duration,
+    "retries": _bounded_int,
+    "priority_weight": _bounded_int,
+    "pool_slots": _at_least_one,
+    "max_active_tis_per_dag": _at_least_one,
+    "max_active_tis_per_dagrun": _at_least_one,
+    "inlets": _asset_list,
+    "outlets": _asset_list,
+    "pool": _check_text,
+    "queue": _check_text,
+    "retry_exponential_backoff": _backoff_factor,
     "trigger_rule": TriggerRule,
 }
 
 
 def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
-    """All that is one or more steps away from `starts`."""
+    """The nodes of a graph that are one or more steps away from `starts`."""
     found: set[T] = set()
     pending = list(starts)
     while pending:
-        new = set(neighbours(pending.pop())) - found
+        node = pending.pop()
+        new = set(neighbours(node)) - found
         found |= new
         pending += new
     return found
 
 
 def _callbacks(owner: BaseOperator | DAG, kind: str, settings: Settings) -> list[Callable[[Context], Any]]:
+    """The callbacks of one kind for a task or DAG: its own, and then those that plugins add."""
     added = settings.gather("tinyflow_callbacks", owner=owner, kind=kind)
-    return added if (own := getattr(owner, f"on_{kind}_callback", None)) is None else _as_list(own) + added
+    own = getattr(owner, f"on_{kind}_callback", None)
+    if own is None:
+        return added
+    return _as_list(own) + added
 
 
 class PartialOperator(NamedTuple):
@@ -2150,19 +2707,19 @@ class PartialOperator(NamedTuple):
     kwargs: dict[str, Any]
 
     def expand(self, **named: Any) -> MappedOperator:
-        known = self.operator_class.argument_names() - BaseOperator.argument_names() | {"params"}
+        mappable = self.operator_class.argument_names() - BaseOperator.argument_names()
+        mappable.add("params")
+        call = f"{self.operator_class.__name__}.expand()"
         for name in named:
-            if name not in known or name in self.kwargs:
-                problem = (
-                    "is also given to partial()" if name in self.kwargs else "is not an argument that can be mapped"
-                )
-                raise TypeError(f"{self.operator_class.__name__}.expand(): {name!r} {problem}.")
+            if name in self.kwargs:
+                raise TypeError(f"{call}: {name!r} is also given to partial().")
+            if name not in mappable:
+                raise TypeError(f"{call}: {name!r} is not an argument that can be mapped.")
         return MappedOperator(self.operator_class, Expansion(named), **self.kwargs)
 
     def expand_kwargs(self, rows: Any, *, strict: bool = True) -> MappedOperator:
-        return MappedOperator(
-            self.operator_class, Expansion(rows=rows, fixed=self.kwargs if strict else ()), **self.kwargs
-        )
+        fixed = self.kwargs if strict else ()
+        return MappedOperator(self.operator_class, Expansion(rows=rows, fixed=fixed), **self.kwargs)
 
 
 class MappedOperator(BaseOperator):
@@ -2171,10 +2728,12 @@ class MappedOperator(BaseOperator):
     expansion: Expansion
 
     def __init__(self, operator_class: type[BaseOperator], expansion: Expansion, **kwargs: Any) -> None:
-        self.operator_class, self.expansion = operator_class, expansion
+        self.operator_class = operator_class
+        self.expansion = expansion
         self.partial_kwargs = {name: value for name, value in kwargs.items() if name not in ("dag", "task_group")}
-        own = operator_class.argument_names() - BaseOperator.argument_names()
-        super().__init__(**{name: value for name, value in kwargs.items() if name not in own})
+        specific = operator_class.argument_names() - BaseOperator.argument_names()
+        common = {name: value for name, value in kwargs.items() if name not in specific}
+        super().__init__(**common)
         if self.mapped_group:
             raise AirflowException(f"Task {self.task_id!r} is expanded inside an expanded group. Expand only one.")
 
@@ -2190,33 +2749,44 @@ class MappedOperator(BaseOperator):
         return _references(self.partial_kwargs.values())
 
     def unmap(self, picked: dict[str, Any]) -> BaseOperator:
+        """Build the real operator for the instance whose mapped arguments are `picked`."""
         common = {name: value for name, value in vars(self).items() if name in self.ARGUMENTS}
         token = _unmapping.set(self)
         try:
-            return self.operator_class(**self.operator_class.mapped_arguments(self.partial_kwargs | common, picked))
+            arguments = self.operator_class.mapped_arguments(self.partial_kwargs | common, picked)
+            return self.operator_class(**arguments)
         finally:
             _unmapping.reset(token)
 
 
 def templates_of(dag: DAG | None) -> Any:
-    """What renders the templates of a DAG."""
-    if dag is None or dag not in _templates:
-        templates = current_settings().plugins.hook.tinyflow_templates(dag=dag)
-        return templates if dag is None else _templates.setdefault(dag, templates)
-    return _templates[dag]
+    """The object that renders a DAG's templates. A plugin makes it, once for each DAG."""
+    if dag is not None and dag in _templates:
+        return _templates[dag]
+    templates = current_settings().plugins.hook.tinyflow_templates(dag=dag)
+    if dag is None:
+        return templates
+    return _templates.setdefault(dag, templates)
 
 
 _templates: weakref.WeakKeyDictionary[DAG, Any] = weakref.WeakKeyDictionary()
 
 
 class Renderer:
-    """Renders the text and resolves the results inside a value, into a copy. Objects in `done` are left alone."""
+    """Makes a copy of a value with its templates rendered and its results resolved.
+
+    Objects whose ids are in `done` are left alone. Text that ends in one of `extensions` names a template file.
+    """
 
     def __init__(self, dag: DAG | None, extensions: Sequence[str], context: Any, done: Any, task: Any = None) -> None:
-        self.dag, self.context, self.done = dag, context, set(done or ())
-        nested = getattr(type(task), "_render_nested_template_fields", BaseOperator._render_nested_template_fields)
-        self._nested = nested is not BaseOperator._render_nested_template_fields and functools.partial(nested, task)
+        self.dag = dag
+        self.context = context
+        self.done = set(done or ())
         self.extensions = (extensions,) if isinstance(extensions, str) else tuple(extensions)
+        # An operator may override this method, to render objects that have no `template_fields`.
+        default = BaseOperator._render_nested_template_fields
+        method = getattr(type(task), "_render_nested_template_fields", default)
+        self._nested = None if method is default else functools.partial(method, task)
 
     def render(self, value: Any) -> Any:
         if value is None or type(value) is int or id(value) in self.done:
@@ -2224,38 +2794,58 @@ class Renderer:
         if type(value) is dict and not value:
             return {}
         if isinstance(value, str):
-            return templates_of(self.dag).render(value, self.context, value.endswith(self.extensions))
+            is_file = value.endswith(self.extensions)
+            return templates_of(self.dag).render(value, self.context, is_file)
         if isinstance(value, Lazy):
             return value.resolve(self.context)
+        if isinstance(value, dict):
+            return self._render_dict(value)
         if isinstance(value, _CONTAINERS):
             return self._render_items(value)
         if hasattr(value, "template_fields") and not isinstance(value, type | BaseOperator):
-            self.done.add(id(value))
-            self.render_fields(rendered := copy.copy(value))
-            self.done.remove(id(value))
-            return rendered
+            return self._render_object(value)
         if self._nested and hasattr(value, "__dict__"):
-            self._nested(value := copy.copy(value), self.context, None, set(self.done))
+            rendered = copy.copy(value)
+            self._nested(rendered, self.context, None, set(self.done))
+            return rendered
         return value
 
-    def _render_items(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(self.render, value))
-        items = list(map(self.render, value.values() if isinstance(value, dict) else value))
+    def _render_dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
+        items = list(map(self.render, value.values()))
+        pairs = zip(value, items, strict=True)
         if type(value) is dict:
-            return dict(zip(value, items, strict=True))
-        if isinstance(value, dict):
-            rendered = copy.copy(value)  # Keeps its class, such as defaultdict.
-            dict.update(rendered, zip(value, items, strict=True))
-            return rendered
-        if hasattr(value, "_make"):
+            return dict(pairs)
+        rendered = copy.copy(value)  # Keeps its class, such as defaultdict.
+        dict.update(rendered, pairs)
+        return rendered
+
+    def _render_items(self, value: Any) -> Any:
+        """Render the items of a list, set or tuple."""
+        items = list(map(self.render, value))
+        if hasattr(value, "_make"):  # A named tuple.
             return value._make(items)
-        return items if isinstance(value, list) else set(items) if isinstance(value, set) else tuple(items)
+        if isinstance(value, list):
+            return items
+        if isinstance(value, set):
+            return set(items)
+        return tuple(items)
+
+    def _render_object(self, value: Any) -> Any:
+        """Render an object that has `template_fields` of its own."""
+        self.done.add(id(value))  # In case it contains itself.
+        rendered = copy.copy(value)
+        self.render_fields(rendered)
+        self.done.remove(id(value))
+        return rendered
 
     def render_fields(self, owner: Any, names: Iterable[str] | None = None) -> None:
-        for name in _template_fields(owner) if names is None else names:
+        """Render these attributes of `owner` in place, or else its `template_fields`."""
+        if names is None:
+            names = _template_fields(owner)
+        for name in names:
             value = getattr(owner, name)
-            if (rendered := self.render(value)) is not value:
+            rendered = self.render(value)
+            if rendered is not value:
                 setattr(owner, name, rendered)
 
 
@@ -2309,30 +2899,31 @@ class DAG:
         catchup: bool | None = None,
         default_args: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
-        **options: Any,
+        **options: Unpack[DagAttributes],
     ) -> None:
         settings = current_settings()
-        self.dag_id, self.description = _check_id("dag_id", dag_id), description
-        if unknown := options.keys() - self.ARGUMENTS:
-            known = [*self.ARGUMENTS, *inspect.signature(DAG).parameters]
-            raise TypeError(f"DAG {dag_id!r} has no argument {min(unknown)!r}.{did_you_mean(min(unknown), known)}")
-        vars(self).update({name: value for name, value in options.items() if value is not None})
+        self.dag_id = _check_id("dag_id", dag_id)
+        self.description = description
+        self._set_options(options)
         self.task_dict: dict[str, BaseOperator] = {}
         self.task_group_dict: dict[str, TaskGroup] = {}
         self.edge_labels: dict[tuple[str, str], str] = {}
-        self.suffixes: Counter[str] = Counter()
+        self.suffixes: Counter[str] = Counter()  # For each name, the highest N among the ids `name__N`.
         self.task_group = TaskGroup(None, dag=self, default_args=default_args)
-        self.params = ParamsDict({**self.default_args.pop("params", {}), **ParamsDict(params).params})
+        default_params = self.default_args.pop("params", {})
+        self.params = ParamsDict({**default_params, **ParamsDict(params).params})
         self.max_consecutive_failed_dag_runs = int(self.max_consecutive_failed_dag_runs)
-        self.dagrun_timeout, self.tags = _duration(self.dagrun_timeout), _as_list(self.tags)
-        if self.missed_runs not in (None, "all", "latest", "none"):
-            raise AirflowException(f"missed_runs is {self.missed_runs!r}. Use 'all', 'latest' or 'none'.")
-        if isinstance(catchup, str):
-            raise AirflowException(f"catchup is the text {catchup!r}. Write True or False, without quotes.")
-        catchup = self.missed_runs == "all" if self.missed_runs else catchup
+        self.dagrun_timeout = _duration(self.dagrun_timeout)
+        self.tags = _as_list(self.tags)
         self.schedule = self.dialect.schedule if schedule is NOTSET else schedule
-        self._given = {name: options.get(name) for name in ("max_active_tasks", "max_active_runs", "end_date")}
-        self._given |= {"start_date": start_date or self.default_args.get("start_date"), "catchup": catchup}
+        # What the author gave is kept apart from what the settings add, because `use_settings` may change those.
+        self._given: dict[str, Any] = {
+            "max_active_tasks": options.get("max_active_tasks"),
+            "max_active_runs": options.get("max_active_runs"),
+            "end_date": options.get("end_date"),
+            "start_date": start_date or self.default_args.get("start_date"),
+            "catchup": _read_catchup(catchup, self.missed_runs),
+        }
         self._task_dates: dict[str, tuple[Any, Any]] = {}  # The start and end that some tasks were given.
         self._derived = self._derive(settings)
         self._home = settings.arguments
@@ -2348,44 +2939,63 @@ class DAG:
         timetable: Timetable
         assets: AssetCondition | None
 
+    def _set_options(self, options: Mapping[str, Any]) -> None:
+        """Make the further arguments attributes. One that is None keeps the class's default."""
+        unknown = options.keys() - self.ARGUMENTS
+        if unknown:
+            name = min(unknown)
+            hint = did_you_mean(name, [*self.ARGUMENTS, *inspect.signature(DAG).parameters])
+            raise TypeError(f"DAG {self.dag_id!r} has no argument {name!r}.{hint}")
+        vars(self).update({name: value for name, value in options.items() if value is not None})
+
     def _derive(self, settings: Settings) -> dict[str, Any]:
         """The attributes that depend on a home's settings, where the author has left them open."""
-        given, zone = self._given, to_zone(settings.get("core", "default_timezone"))
+        given = self._given
+        zone = to_zone(settings.get("core", "default_timezone"))
         start_date = to_aware(given["start_date"], zone) if given["start_date"] else None
         if start_date and start_date.tzinfo:
             zone = start_date.tzinfo
         timetable, assets = self._read_schedule(self.schedule, zone, settings)
-        defaults = {
+        limits = {
             "max_active_tasks": settings.getint("core", "max_active_tasks_per_dag"),
             "max_active_runs": settings.getint("core", "max_active_runs_per_dag"),
             "catchup": settings.getboolean("scheduler", "catchup_by_default", self.dialect.catchup),
         }
+        for name in limits:
+            if given[name] is not None:
+                limits[name] = given[name]
         return {
-            **{name: default if given[name] is None else given[name] for name, default in defaults.items()},
+            **limits,
             "catchup_given": given["catchup"] is not None or bool(settings.lookup("scheduler", "catchup_by_default")),
             "start_date": start_date,
-            "end_date": given["end_date"] and to_aware(given["end_date"], zone),
+            "end_date": to_aware(given["end_date"], zone) if given["end_date"] else None,
             "timezone": zone,
             "timetable": timetable,
             "assets": assets,
         }
 
     def use_settings(self, settings: Settings) -> None:
-        """Take the time zone and limits from the home that is to run it, which may not be the default one."""
+        """Take the time zone and limits from the home that is to run this DAG, which may not be the default one."""
         if settings.arguments == self._home:
             return
-        before, self._derived, self._home = self._derived, self._derive(settings), settings.arguments
-        inherited = self.start_date, self.end_date
+        old_derived = self._derived
+        old_dates = (self.start_date, self.end_date)
+        self._derived = self._derive(settings)
+        self._home = settings.arguments
         for name, value in self._derived.items():
-            if getattr(self, name) is before[name]:  # Or the author has set it since.
+            if getattr(self, name) is old_derived[name]:
                 setattr(self, name, value)
-            else:
+            else:  # The author has set it since, so later calls must leave it alone too.
                 self._derived[name] = NOTSET
         for task in self.tasks:
-            if task.task_id in self._task_dates or (task.start_date, task.end_date) == inherited:
-                self._set_task_dates(task, *self._task_dates.get(task.task_id, (None, None)))
+            if task.task_id in self._task_dates:
+                start, end = self._task_dates[task.task_id]
+                self._set_task_dates(task, start, end)
+            elif (task.start_date, task.end_date) == old_dates:
+                self._set_task_dates(task, None, None)
 
     def _set_task_dates(self, task: BaseOperator, start: datetime | str | None, end: datetime | str | None) -> None:
+        """Give a task these dates, kept within the DAG's own. For one that is None, it takes the DAG's."""
         task.start_date = to_aware(start, self.timezone) if start else self.start_date
         task.end_date = to_aware(end, self.timezone) if end else self.end_date
         if task.start_date and self.start_date and task.start_date < self.start_date:
@@ -2396,9 +3006,7 @@ class DAG:
     def _read_schedule(
         self, schedule: Any, zone: tzinfo, settings: Settings
     ) -> tuple[Timetable, AssetCondition | None]:
-        def intervals(kind: str) -> bool:
-            return bool(settings.getboolean("scheduler", f"create_{kind}_data_intervals", self.dialect.data_intervals))
-
+        """The timetable and the condition on assets that a `schedule` argument stands for."""
         if isinstance(schedule, AssetOrTimeSchedule):
             return schedule.timetable, schedule.assets
         if isinstance(schedule, Timetable) or hasattr(schedule, "next_dagrun_info"):
@@ -2406,15 +3014,27 @@ class DAG:
         if schedule is None or schedule == []:
             return Timetable(), None
         if isinstance(schedule, str):
-            if special := {"@once": OnceTimetable, "@continuous": ContinuousTimetable}.get(schedule.strip().lower()):
-                return special(), None
-            cron = CronDataIntervalTimetable if intervals("cron") else CronTriggerTimetable
-            return cron(schedule, timezone=zone), None
+            return self._text_timetable(schedule, zone, settings), None
         if isinstance(schedule, timedelta) or type(schedule).__name__ == "relativedelta":
-            return (DeltaDataIntervalTimetable if intervals("delta") else DeltaTriggerTimetable)(schedule), None
+            return self._delta_timetable(schedule, settings), None
         if isinstance(schedule, AssetCondition | list | tuple | set) or hasattr(schedule, "condition"):
             return Timetable(), AssetAll(*_as_list(schedule))
         raise AirflowException(f"Bad schedule {schedule!r}. Give cron text, a timedelta, a timetable, assets or None.")
+
+    def _text_timetable(self, schedule: str, zone: tzinfo, settings: Settings) -> Timetable:
+        preset = schedule.strip().lower()
+        if preset == "@once":
+            return OnceTimetable()
+        if preset == "@continuous":
+            return ContinuousTimetable()
+        if settings.getboolean("scheduler", "create_cron_data_intervals", self.dialect.data_intervals):
+            return CronDataIntervalTimetable(schedule, timezone=zone)
+        return CronTriggerTimetable(schedule, timezone=zone)
+
+    def _delta_timetable(self, delta: Any, settings: Settings) -> Timetable:
+        if settings.getboolean("scheduler", "create_delta_data_intervals", self.dialect.data_intervals):
+            return DeltaDataIntervalTimetable(delta)
+        return DeltaTriggerTimetable(delta)
 
     def __repr__(self) -> str:
         return f"<DAG: {self.dag_id}>"
@@ -2425,8 +3045,9 @@ class DAG:
 
     def __exit__(self, *error: object) -> None:
         self.task_group.__exit__()
-        if self.auto_register and (importing := _importing.get()) is not None:
-            importing.append(self)
+        registered = _importing.get()
+        if self.auto_register and registered is not None:
+            registered.append(self)
 
     @property
     def default_args(self) -> dict[str, Any]:
@@ -2466,10 +3087,11 @@ class DAG:
         return self.task_dict[task_id]
 
     def claim_id(self, name: str) -> str:
+        """Check that no task or group has this id yet, note its suffix for `free_id`, and return it."""
         if name in self.task_dict or name in self.task_group_dict:
             raise DuplicateTaskIdFound(f"The id {name!r} is used twice in DAG {self.dag_id!r}. Rename one of the two.")
-        stem, marker, number = name.rpartition("__")
-        if marker and number.isdecimal():
+        stem, separator, number = name.rpartition("__")
+        if separator and number.isdecimal():
             self.suffixes[stem] = max(self.suffixes[stem], int(number))
         return name
 
@@ -2481,10 +3103,13 @@ class DAG:
         group = group or self.task_group
         if len(self.task_dict) >= MAX_TASKS:
             raise AirflowException(f"DAG {self.dag_id!r} has over {MAX_TASKS:,} tasks. Split it, or use expand().")
-        self.task_dict[self.claim_id(task.task_id)] = group.children[task.task_id] = task
-        task._dag, task.task_group = self, group
+        task_id = self.claim_id(task.task_id)
+        self.task_dict[task_id] = task
+        group.children[task_id] = task
+        task._dag = self
+        task.task_group = group
         if task.start_date or task.end_date:
-            self._task_dates[task.task_id] = task.start_date, task.end_date
+            self._task_dates[task_id] = (task.start_date, task.end_date)
         self._set_task_dates(task, task.start_date, task.end_date)
 
     def param(self, name: str, default: Any = NOTSET) -> DagParam:
@@ -2494,21 +3119,35 @@ class DAG:
         return DagParam(name)
 
     def topological_sort(self) -> list[BaseOperator]:
-        """The tasks, each after those upstream of it. A cycle is an error."""
-        waits = {task_id: len(task.upstream_task_ids) for task_id, task in self.task_dict.items()}
+        """The tasks, each after those upstream of it. A cycle is an error.
+
+        Stored graphs depend on the order: the roots as they were defined, then breadth first with children by id.
+        """
+        # graphlib can give the same order, but takes several times as long on a large DAG.
+        unsorted_parents = {task_id: len(task.upstream_task_ids) for task_id, task in self.task_dict.items()}
         order = self.roots
-        for task in order:
+        for task in order:  # The list grows as the loop frees further tasks.
             for task_id in sorted(task.downstream_task_ids):
-                waits[task_id] -= 1
-                if not waits[task_id]:
+                unsorted_parents[task_id] -= 1
+                if unsorted_parents[task_id] == 0:
                     order.append(self.task_dict[task_id])
-        if stuck := {task_id for task_id, count in waits.items() if count}:
-            path, task_id = dict[str, None](), min(stuck)
-            while task_id not in path:
-                path[task_id], task_id = None, min(self.task_dict[task_id].upstream_task_ids & stuck)
-            ring = " >> ".join([task_id, *reversed(list(path)[list(path).index(task_id) :])])
-            raise AirflowException(f"DAG {self.dag_id!r} has a cycle: {ring}. Remove one of these edges.")
+        stuck = {task_id for task_id, count in unsorted_parents.items() if count}
+        if stuck:
+            cycle = " >> ".join(self._find_cycle(stuck))
+            raise AirflowException(f"DAG {self.dag_id!r} has a cycle: {cycle}. Remove one of these edges.")
         return order
+
+    def _find_cycle(self, stuck: set[str]) -> list[str]:
+        """The ids along one cycle among the tasks that could not be sorted. The first id is also the last."""
+        # Each of these tasks has a parent among them, so a walk upstream must come back to a task that it has seen.
+        positions: dict[str, int] = {}
+        task_id = min(stuck)
+        while task_id not in positions:
+            positions[task_id] = len(positions)
+            task_id = min(self.task_dict[task_id].upstream_task_ids & stuck)
+        walk = list(positions)
+        cycle = walk[positions[task_id] :]
+        return [task_id, *reversed(cycle)]
 
     @_for_callers
     def run(
@@ -2527,16 +3166,27 @@ class DAG:
     def test(self, *args: Any, **options: Any) -> Any:
         """Run the DAG with Airflow's arguments, replacing an earlier test at that date. A failure does not raise."""
         with _default_engine() as engine:
-            rehearsal = importlib.import_module("tinyflow_plugins.scripts.dag_test")
-            return rehearsal.rehearse(engine, self, *args, **options)
+            dag_test = _bundled("dag_test")
+            return dag_test.rehearse(engine, self, *args, **options)
 
     def cli(self) -> None:
         """Run the command line with this DAG as its subject."""
         _refuse_in_import("dag.cli()")
-        importlib.import_module("tinyflow_plugins.cli.own_dag").main(self)
+        _bundled("dag_cli").main(self)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return importlib.import_module("tinyflow_plugins.display").mimebundle(self)
+        return _bundled("display").mimebundle(self)
+
+
+def _read_catchup(catchup: bool | None, missed_runs: str | None) -> bool | None:
+    """Whether a DAG's arguments ask it to catch up, or None if they leave that open."""
+    if missed_runs not in (None, "all", "latest", "none"):
+        raise AirflowException(f"missed_runs is {missed_runs!r}. Use 'all', 'latest' or 'none'.")
+    if isinstance(catchup, str):
+        raise AirflowException(f"catchup is the text {catchup!r}. Write True or False, without quotes.")
+    if missed_runs:
+        return missed_runs == "all"
+    return catchup
 
 
 def _calling_file() -> str:
@@ -2570,65 +3220,229 @@ def _default_engine() -> Engine:
 # A DAG as plain data, which is all that the scheduler sees of it, and the pure rules that decide from that data.
 
 
-def describe(dag: DAG, settings: Settings) -> dict[str, Json]:
-    """Check a DAG, and give its `graph`, which a run keeps, and its `details`, which follow the file."""
-    inputs = {task.task_id: task.link_results() for task in dag.tasks}  # A field may have been set since it was made.
+class StoredTask(TypedDict, total=False):
+    """A task as JSON. `TaskSpec` explains the keys, and has the default for each that is left out."""
+
+    task_id: Required[str]
+    operator: Required[str]
+    upstream: list[str]
+    group: str
+    inputs: Sequence[Sequence[str]]
+    size: MappingSize
+    mapped_group: str
+    callbacks: list[str]
+    instant: bool
+    given: int | None
+    inlets: list[StoredAsset]
+    outlets: list[StoredAsset]
+    start_date: float
+    end_date: float
+    trigger_rule: str
+    retries: int
+    retry_delay: float
+    retry_exponential_backoff: bool | float
+    max_retry_delay: float | None
+    execution_timeout: float | None
+    sla: float | None
+    depends_on_past: bool
+    wait_for_downstream: bool
+    priority_weight: int
+    weight_rule: str
+    pool: str
+    pool_slots: int
+    max_active_tis_per_dag: int | None
+    max_active_tis_per_dagrun: int | None
+    queue: str
+    executor: str | None
+    executor_config: Json
+    is_setup: bool
+    is_teardown: bool
+    on_failure_fail_dagrun: bool
+    owner: str
+    task_display_name: str | None
+    doc_md: str | None
+
+
+class StoredGroup(TypedDict):
+    """A task group as JSON."""
+
+    id: str
+    label: str
+    tooltip: str
+    mapped: bool
+    parent: str | None
+
+
+class StoredGraph(TypedDict):
+    """The part of a DAG that a run keeps from its start, as JSON. `Graph` is made from it."""
+
+    tasks: list[StoredTask]  # Each after those upstream of it.
+    groups: list[StoredGroup]
+    labels: list[list[str]]  # Each is [upstream task id, downstream task id, label].
+    max_active_tasks: int
+    timeout: float | None  # For a whole run, in seconds.
+    fail_fast: bool
+    callbacks: list[str]  # The kinds that the DAG has: "success" and "failure".
+    # What the import of its file was seen to do: see `ImportFindings`.
+    libraries: NotRequired[Sequence[str]]
+    import_doubt: NotRequired[str | None]
+
+
+class DagDetails(TypedDict):
+    """The part of a DAG that always follows its file, as JSON: its schedule, its limits and what is shown about it."""
+
+    borrowed: NotRequired[bool]  # Its file imported it from another.
+    dialect: str
+    schedule: str  # A summary for people to read.
+    timetable: list[Json] | None  # [module, class name, arguments], or None if the timetable is user code.
+    assets: StoredCondition | None
+    timezone: str | int
+    start_date: float | None
+    end_date: float | None
+    catchup: bool
+    paused_at_creation: bool | None  # None means: paused only if it has a backlog.
+    max_active_runs: int
+    params: dict[str, StoredParam]
+    owners: list[str]
+    tags: list[str]
+    render_template_as_native_obj: bool
+    description: str | None
+    doc_md: str | None
+    dag_display_name: str | None
+    missed_runs: str | None
+    max_active_tasks: int
+    max_consecutive_failed_dag_runs: int
+
+
+class DagDescription(TypedDict):
+    """All that is stored about a DAG."""
+
+    dag_id: str
+    graph: StoredGraph
+    details: DagDetails
+
+
+def describe(dag: DAG, settings: Settings) -> DagDescription:
+    """Check a DAG, and turn it into plain data with its secrets masked."""
+    # The results are linked again, because a template field may have been set since its task was made.
+    inputs = {task.task_id: task.link_results() for task in dag.tasks}
     order = dag.topological_sort()
     dag.timetable.validate()
-    starts = [task.start_date for task in order if task.start_date]
-    earliest = dag.start_date or min(starts, default=None)
-    ends: list[Any] = [task.end_date for task in order]
-    latest = dag.end_date or (max(ends) if ends and all(ends) else None)
-    timed = type(dag.timetable) is not Timetable
-    if timed or dag.assets:
-        dag.params.validate()  # Nobody is there to pass a conf.
-    graph = {
-        "tasks": [_describe_task(task, inputs[task.task_id], (earliest, latest), settings) for task in order],
-        "groups": [
-            {"id": name, "label": group.label, "tooltip": group.tooltip, "mapped": bool(group.expansion)}
-            | {"parent": group.parent_group and group.parent_group.group_id}
-            for name, group in dag.task_group_dict.items()
-        ],
-        "labels": [[*edge, label] for edge, label in dag.edge_labels.items()],
-        "max_active_tasks": _at_least_one(dag.max_active_tasks),
-        "timeout": dag.dagrun_timeout and dag.dagrun_timeout.total_seconds(),
-        "fail_fast": dag.fail_fast,
-        "callbacks": [kind for kind in ("success", "failure") if _callbacks(dag, kind, settings)],
-    }
+    earliest = _earliest_start(dag, order)
+    latest = _latest_end(dag, order)
+    has_timetable = type(dag.timetable) is not Timetable
+    if has_timetable or dag.assets:
+        dag.params.validate()  # Nobody passes a conf to a scheduled run, so the defaults must do.
+    tasks = [_describe_task(task, inputs[task.task_id], earliest, latest, settings) for task in order]
+    graph = _describe_graph(dag, tasks, settings)
     details = _describe_details(dag, earliest, latest, settings)
-    graph, details = Redactor(settings, {*EngineClient.read_outside, *current_client().secrets}).description(
-        graph, details
-    )
+    redactor = Redactor(settings, {*EngineClient.read_outside, *current_client().secrets})
+    graph, details = redactor.description(graph, details)
     return {"dag_id": dag.dag_id, "graph": graph, "details": details}
 
 
-def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | None, settings: Settings) -> Json:
-    kind, paused = type(dag.timetable), dag.is_paused_upon_creation
-    if paused is None:
-        paused = settings.getboolean("core", "dags_are_paused_at_creation", dag.dialect.paused or None)
-    details = {
+def _earliest_start(dag: DAG, tasks: list[BaseOperator]) -> datetime | None:
+    """The DAG's start date, or else the earliest among its tasks."""
+    if dag.start_date:
+        return dag.start_date
+    return min((task.start_date for task in tasks if task.start_date), default=None)
+
+
+def _latest_end(dag: DAG, tasks: list[BaseOperator]) -> datetime | None:
+    """The DAG's end date, or else the latest among its tasks if every one of them has one."""
+    if dag.end_date:
+        return dag.end_date
+    ends = [task.end_date for task in tasks if task.end_date]
+    if len(ends) < len(tasks):
+        return None
+    return max(ends, default=None)
+
+
+def _describe_graph(dag: DAG, tasks: list[StoredTask], settings: Settings) -> StoredGraph:
+    return {
+        "tasks": tasks,
+        "groups": [_describe_group(group_id, group) for group_id, group in dag.task_group_dict.items()],
+        "labels": [[up, down, label] for (up, down), label in dag.edge_labels.items()],
+        "max_active_tasks": _at_least_one(dag.max_active_tasks),
+        "timeout": dag.dagrun_timeout.total_seconds() if dag.dagrun_timeout else None,
+        "fail_fast": dag.fail_fast,
+        "callbacks": [kind for kind in ("success", "failure") if _callbacks(dag, kind, settings)],
+    }
+
+
+def _describe_group(group_id: str, group: TaskGroup) -> StoredGroup:
+    return {
+        "id": group_id,
+        "label": cast(str, group.label),  # Only the root group has none, and it is not stored.
+        "tooltip": group.tooltip,
+        "mapped": bool(group.expansion),
+        "parent": group.parent_group.group_id if group.parent_group else None,
+    }
+
+
+# A schedule's dates are kept within these, because there is no room to step on from datetime.min or datetime.max.
+_MIN_TIMESTAMP = -3e10
+_MAX_TIMESTAMP = 2e11
+
+
+def _describe_details(dag: DAG, earliest: datetime | None, latest: datetime | None, settings: Settings) -> DagDetails:
+    kind = type(dag.timetable)
+    is_continuous = kind is ContinuousTimetable
+    if kind.built_in:
+        schedule = str(getattr(dag.timetable, "summary", "None"))
+        timetable = [kind.__module__, kind.__name__, dict(dag.timetable.arguments)]
+    else:
+        schedule = kind.__name__
+        timetable = None
+    details: DagDetails = {
         "dialect": dag.dialect.name,
-        "schedule": str(getattr(dag.timetable, "summary", "None")) if kind.built_in else kind.__name__,
-        "timetable": [kind.__module__, kind.__name__, dict(dag.timetable.arguments)] if kind.built_in else None,
-        "assets": dag.assets and dag.assets.describe(),
+        "schedule": schedule,
+        "timetable": timetable,
+        "assets": dag.assets.describe() if dag.assets else None,
         "timezone": _zone_name(dag.timezone),
-        "start_date": earliest and max(earliest.timestamp(), -3e10),  # There is no room to step from datetime.min.
-        "end_date": latest and min(latest.timestamp(), 2e11),
-        "catchup": bool(dag.catchup) and kind is not ContinuousTimetable,
-        "paused_at_creation": False if paused is None and dag.catchup_given else paused,  # None: if it has a backlog.
-        "max_active_runs": 1 if kind is ContinuousTimetable else int(dag.max_active_runs),
+        "start_date": max(earliest.timestamp(), _MIN_TIMESTAMP) if earliest else None,
+        "end_date": min(latest.timestamp(), _MAX_TIMESTAMP) if latest else None,
+        "catchup": bool(dag.catchup) and not is_continuous,
+        "paused_at_creation": _paused_at_creation(dag, settings),
+        "max_active_runs": 1 if is_continuous else int(dag.max_active_runs),
         "params": {name: param.dump() for name, param in dag.params.params.items()},
         "owners": sorted({str(task.owner) for task in dag.tasks}),
         "tags": sorted(map(str, dag.tags)),
+        "render_template_as_native_obj": bool(dag.render_template_as_native_obj),
+        "description": dag.description,
+        "doc_md": dag.doc_md,
+        "dag_display_name": dag.dag_display_name,
+        "missed_runs": dag.missed_runs,
+        "max_active_tasks": dag.max_active_tasks,
+        "max_consecutive_failed_dag_runs": dag.max_consecutive_failed_dag_runs,
     }
-    details["render_template_as_native_obj"] = bool(dag.render_template_as_native_obj)
-    plain = "description doc_md dag_display_name missed_runs max_active_tasks max_consecutive_failed_dag_runs".split()
-    text = json.dumps(details | {name: getattr(dag, name) for name in plain}, default=str)
-    details = json.loads(text, parse_constant=str)  # SQLite's JSON has no Infinity or NaN, so they become text.
-    for name, exact in json.loads(text)["params"].items() if details["params"] else ():
-        if details["params"][name] != exact:
-            details["params"][name]["masked"] = True
-    return details
+    return _storable_details(details)
+
+
+def _paused_at_creation(dag: DAG, settings: Settings) -> bool | None:
+    """Whether a new DAG starts paused. None means that it does only if it has a backlog."""
+    if dag.is_paused_upon_creation is not None:
+        return dag.is_paused_upon_creation
+    configured: bool | None = settings.getboolean("core", "dags_are_paused_at_creation")
+    if configured is not None:
+        return configured
+    if dag.dialect.paused:
+        return True
+    if dag.catchup_given:  # The user has decided about the backlog, so it is no surprise.
+        return False
+    return None
+
+
+def _storable_details(details: DagDetails) -> DagDetails:
+    """A copy of the details in which any value that SQLite's JSON cannot hold, such as Infinity or NaN, is text."""
+    text = json.dumps(details, default=str)
+    stored: DagDetails = json.loads(text, parse_constant=str)
+    if stored["params"]:
+        exact_params = json.loads(text)["params"]
+        for name, param in stored["params"].items():
+            if param != exact_params[name]:
+                param["masked"] = True
+    return stored
 
 
 class TaskSpec:
@@ -2639,13 +3453,13 @@ class TaskSpec:
     upstream: Sequence[str] = ()
     group: str | None = None
     inputs: Sequence[tuple[str, str]] = ()  # The (task, key) of each XCom that it will ask for.
-    size: Json = None  # If it is mapped: see `_measure`.
+    size: MappingSize | None = None  # Set if it is mapped.
     mapped_group: str | None = None
     callbacks: Sequence[str] = ()
-    instant: bool = False
+    instant: bool = False  # It does nothing, so the scheduler marks it a success without starting a try.
     given: int | None = None  # In a script's DAG, a checksum of the plain values that it is called with.
-    inlets: Sequence[Json] = ()
-    outlets: Sequence[Json] = ()
+    inlets: Sequence[StoredAsset] = ()
+    outlets: Sequence[StoredAsset] = ()
     start_date: float | None = None
     end_date: float | None = None
     # The rest are the operator's own arguments, with lengths of time in seconds.
@@ -2673,14 +3487,19 @@ class TaskSpec:
     owner: str = "airflow"
     task_display_name: str | None = None
     doc_md: str | None = None
-    ARGUMENTS = frozenset(list(__annotations__)[list(__annotations__).index("trigger_rule") :])
+    _FIELDS = tuple(__annotations__)
+    ARGUMENTS = frozenset(_FIELDS[_FIELDS.index("trigger_rule") :])
 
-    def __init__(self, stored: Mapping[str, Json]) -> None:
-        for name, value in stored.items():  # One by one, so that all nodes share one table of names.
+    def __init__(self, stored: StoredTask) -> None:
+        # Two things keep a large graph small. Instances share one table of attribute names as long as these are set
+        # one by one, and interning keeps a single copy of each id.
+        for name, value in stored.items():
             setattr(self, name, value)
-        self.task_id, self.operator = sys.intern(self.task_id), sys.intern(self.operator)
+        self.task_id = sys.intern(self.task_id)
+        self.operator = sys.intern(self.operator)
         self.upstream = tuple(map(sys.intern, self.upstream))
         self.inputs = tuple([(sys.intern(task_id), sys.intern(key)) for task_id, key in self.inputs])
+        # `Graph` fills in the rest.
         self.downstream: list[str] = []
         self.priority = self.priority_weight
         self.feeds: Sequence[str] = ()  # The keys of its XComs that other tasks expand over.
@@ -2688,90 +3507,165 @@ class TaskSpec:
 
     def retry_after(self, try_number: int) -> float:
         """The seconds between this failed try and the next."""
-        factor = 2 if self.retry_exponential_backoff is True else self.retry_exponential_backoff or 1
-        grown = max(self.retry_delay, 1) * factor ** min(try_number - 1, 64) if factor != 1 else self.retry_delay
-        return min(grown, self.max_retry_delay or (86400 if factor != 1 else math.inf))
+        factor = self.retry_exponential_backoff
+        if factor is True:
+            factor = 2
+        if not factor or factor == 1:
+            return min(self.retry_delay, self.max_retry_delay or math.inf)
+        exponent = min(try_number - 1, 64)  # So that the power cannot overflow.
+        delay = max(self.retry_delay, 1) * factor**exponent
+        one_day = 86400
+        return min(delay, self.max_retry_delay or one_day)
 
 
-def _describe_task(task: BaseOperator, inputs: list[XComArg], window: tuple[Any, Any], settings: Settings) -> Json:
-    task._normalise(task.task_id)
+def _describe_task(
+    task: BaseOperator, inputs: list[XComArg], earliest: datetime | None, latest: datetime | None, settings: Settings
+) -> StoredTask:
+    """Check a task, and turn it into plain data. What is empty is left out, to keep a large graph small."""
+    _check_task(task, settings)
+    stored = _describe_arguments(task)
+    if task.upstream_task_ids:
+        stored["upstream"] = sorted(task.upstream_task_ids)
+    if task.task_group and task.task_group.group_id:
+        stored["group"] = task.task_group.group_id
+    if inputs:
+        stored["inputs"] = sorted({(reference.operator.task_id, reference.key) for reference in inputs})
+    _add_mapping(stored, task)
+    _add_callbacks(stored, task, settings)
+    _add_assets(stored, task)
+    _add_dates(stored, task, earliest, latest)
+    return stored
+
+
+def _check_task(task: BaseOperator, settings: Settings) -> None:
+    task._normalise(task.task_id)  # Again, because an option may have been set since the task was made.
     if task.weight_rule not in ("downstream", "upstream", "absolute"):
         raise AirflowException(f"Task {task.task_id!r}: weight_rule must be 'downstream', 'upstream' or 'absolute'.")
     if task.executor:
-        executor_name(task.executor, settings)
-    node: dict[str, Json] = {"task_id": task.task_id, "operator": task.operator_name}
+        executor_name(task.executor, settings)  # Raises if there is no such executor.
+
+
+def _describe_arguments(task: BaseOperator) -> StoredTask:
+    """A task's id and operator, and those of its arguments that `TaskSpec` keeps."""
+    stored: StoredTask = {"task_id": task.task_id, "operator": task.operator_name}
     for name in sorted(vars(task).keys() & TaskSpec.ARGUMENTS):
         value = getattr(task, name)
-        node[name] = value.total_seconds() if isinstance(value, timedelta) else value
-        if type(node[name]) not in _PLAIN:  # As text, in which secrets can be found.
-            node[name] = json.loads(json.dumps(value, default=str, skipkeys=True))
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        elif type(value) not in _PLAIN:  # Objects become text, in which secrets can be found and masked.
+            value = json.loads(json.dumps(value, default=str, skipkeys=True))
+        stored[name] = value  # type: ignore[literal-required]
+    return stored
+
+
+def _add_mapping(stored: StoredTask, task: BaseOperator) -> None:
     group = task.mapped_group
     expansion = group.expansion if group else task.expansion
-    callbacks = [kind for kind in _CALLBACKS.values() if _callbacks(task, kind, settings)]
-    hooks = task.on_execute_callback or task._pre_execute_hook or task._post_execute_hook
-    facts = {
-        "upstream": sorted(task.upstream_task_ids),
-        "group": task.task_group and task.task_group.group_id,
-        "inputs": sorted({(reference.operator.task_id, reference.key) for reference in inputs}),
-        "size": expansion and expansion.size(),
-        "mapped_group": group and group.group_id,
-        "callbacks": callbacks,
-        "instant": task.does_nothing and not ("success" in callbacks or hooks or task.outlets),
-        "inlets": [asset.describe() for asset in task.inlets if isinstance(asset, AssetRef)],
-        "outlets": [asset.describe() for asset in task.outlets if isinstance(asset, AssetRef)],
-        "start_date": task.start_date and window[0] and task.start_date > window[0] and task.start_date.timestamp(),
-        "end_date": task.end_date != window[1] and task.end_date and task.end_date.timestamp(),
-    }
-    return node | {name: value for name, value in facts.items() if value}
+    if expansion:
+        stored["size"] = expansion.size()
+    if group and group.group_id:
+        stored["mapped_group"] = group.group_id
+
+
+def _add_callbacks(stored: StoredTask, task: BaseOperator, settings: Settings) -> None:
+    """Store the kinds of callback that a task has, and whether it can succeed without a try."""
+    kinds = [kind for kind in _CALLBACKS.values() if _callbacks(task, kind, settings)]
+    if kinds:
+        stored["callbacks"] = kinds
+    if task.does_nothing:
+        runs_user_code = task.on_execute_callback or task._pre_execute_hook or task._post_execute_hook
+        if not (runs_user_code or "success" in kinds or task.outlets):
+            stored["instant"] = True
+
+
+def _add_assets(stored: StoredTask, task: BaseOperator) -> None:
+    if not task.inlets and not task.outlets:
+        return
+    inlets = [asset.describe() for asset in task.inlets if isinstance(asset, AssetRef)]
+    if inlets:
+        stored["inlets"] = inlets
+    outlets = [asset.describe() for asset in task.outlets if isinstance(asset, AssetRef)]
+    if outlets:
+        stored["outlets"] = outlets
+
+
+def _add_dates(stored: StoredTask, task: BaseOperator, earliest: datetime | None, latest: datetime | None) -> None:
+    """Store a task's start and end dates where they differ from those of the whole DAG."""
+    if task.start_date and earliest and task.start_date > earliest:
+        start = task.start_date.timestamp()
+        if start:
+            stored["start_date"] = start
+    if task.end_date and task.end_date != latest:
+        end = task.end_date.timestamp()
+        if end:
+            stored["end_date"] = end
 
 
 class Graph:
     """A stored DAG. `nodes` holds its tasks by id, each after those upstream of it."""
 
-    def __init__(self, stored: Mapping[str, Json]) -> None:
+    def __init__(self, stored: StoredGraph) -> None:
         self.nodes = {task["task_id"]: TaskSpec(task) for task in stored["tasks"]}
-        self.groups: list[dict[str, Json]] = stored["groups"]
-        self.labels: dict[tuple[str, str], str] = {(up, down): label for up, down, label in stored["labels"]}
-        self.max_active_tasks: int = stored["max_active_tasks"]
-        self.timeout: float | None = stored["timeout"]
-        self.fail_fast: bool = stored["fail_fast"]
-        self.callbacks: list[str] = stored["callbacks"]
-        # What the import of its file was seen to do: see `ImportFindings`.
-        self.libraries: tuple[str, ...] = tuple(stored.get("libraries", ()))
-        self.import_doubt: str | None = stored.get("import_doubt")
+        self.groups = stored["groups"]
+        self.labels = {(up, down): label for up, down, label in stored["labels"]}
+        self.max_active_tasks = stored["max_active_tasks"]
+        self.timeout = stored["timeout"]
+        self.fail_fast = stored["fail_fast"]
+        self.callbacks = stored["callbacks"]
+        self.libraries = tuple(stored.get("libraries", ()))
+        self.import_doubt = stored.get("import_doubt")
+        self._link_nodes()
+        self._add_priorities("downstream", list(reversed(self.nodes.values())))
+        self._add_priorities("upstream", list(self.nodes.values()))
+        self._assign_setups()
+
+    def _link_nodes(self) -> None:
+        """Tell each task which tasks follow it, and which of its XComs they expand over."""
         for node in self.nodes.values():
             for task_id in node.upstream:
                 self.nodes[task_id].downstream.append(node.task_id)
+            if node.size is None:
+                continue
             for task_id, key in _sources(node.size):
-                if self.nodes[task_id].size is None:  # The results of a mapped task make a list by themselves.
-                    self.nodes[task_id].feeds = [*self.nodes[task_id].feeds, key]
-        self._weigh("downstream", list(reversed(self.nodes.values())))
-        self._weigh("upstream", list(self.nodes.values()))
+                source = self.nodes[task_id]
+                if source.size is None:  # The results of a mapped task make a list by themselves.
+                    source.feeds = [*source.feeds, key]
+
+    def _assign_setups(self) -> None:
+        """Tell each task which setups it needs."""
         for setup, teardowns, scope in self.scopes:
-            for node in map(self.nodes.__getitem__, scope.difference(teardowns)):
+            for task_id in scope.difference(teardowns):
+                node = self.nodes[task_id]
                 if node.trigger_rule != TriggerRule.ALWAYS and not node.is_teardown:
                     node.setups = [*node.setups, setup]
 
-    def _weigh(self, side: str, order: list[TaskSpec]) -> None:
-        """Add to each priority the weights of all tasks on one side. Sets of tasks are the bits of an int."""
+    def _add_priorities(self, side: str, order: list[TaskSpec]) -> None:
+        """To the priority of each task whose `weight_rule` is `side`, add the weights of all tasks on that side of it.
+
+        In `order`, each task comes after those on that side. A set of tasks is an int with one bit for each position
+        in `order`, because real sets would take gigabytes for a long chain.
+        """
         if all(node.weight_rule != side for node in order):
             return
         position = {node.task_id: index for index, node in enumerate(order)}
-        users = Counter(task_id for node in order for task_id in getattr(node, side))
-        unusual: dict[int, int] = {}  # By weight, the tasks whose weight is not 1.
-        beyond: dict[str, int] = {}
+        uses_left = Counter(task_id for node in order for task_id in getattr(node, side))
+        relatives_of: dict[str, int] = {}
+        tasks_by_weight: dict[int, int] = {}  # Only for weights other than 1, which are rare.
         for node in order:
-            bits = 0
+            relatives = 0
             for task_id in getattr(node, side):
-                users[task_id] -= 1
-                bits |= (beyond[task_id] if users[task_id] else beyond.pop(task_id)) | 1 << position[task_id]
-            beyond[node.task_id] = bits
+                relatives |= relatives_of[task_id] | (1 << position[task_id])
+                uses_left[task_id] -= 1
+                if uses_left[task_id] == 0:
+                    del relatives_of[task_id]  # To free its memory.
+            relatives_of[node.task_id] = relatives
             if node.weight_rule == side:
-                node.priority += bits.bit_count() + sum(
-                    (w - 1) * (bits & some).bit_count() for w, some in unusual.items()
-                )
+                node.priority += relatives.bit_count()  # This counts each as 1, and the loop corrects that.
+                for weight, tasks in tasks_by_weight.items():
+                    node.priority += (weight - 1) * (relatives & tasks).bit_count()
             if node.priority_weight != 1:
-                unusual[node.priority_weight] = unusual.get(node.priority_weight, 0) | 1 << position[node.task_id]
+                same_weight = tasks_by_weight.get(node.priority_weight, 0)
+                tasks_by_weight[node.priority_weight] = same_weight | (1 << position[node.task_id])
 
     def relatives(self, task_ids: Iterable[str], side: str) -> set[str]:
         """All tasks "upstream" or "downstream" of these."""
@@ -2779,14 +3673,16 @@ class Graph:
 
     @functools.cached_property
     def scopes(self) -> list[tuple[str, list[str], set[str]]]:
-        """Each setup, its teardowns, and the tasks that lie between."""
+        """Each setup, its teardowns, and its scope: the tasks between them, or all that follow if it has none."""
         found = []
-        for node in (node for node in self.nodes.values() if node.is_setup):
+        for node in self.nodes.values():
+            if not node.is_setup:
+                continue
             teardowns = [task_id for task_id in node.downstream if self.nodes[task_id].is_teardown]
             scope = self.relatives([node.task_id], "downstream")
-            found.append(
-                (node.task_id, teardowns, scope & self.relatives(teardowns, "upstream") if teardowns else scope)
-            )
+            if teardowns:
+                scope &= self.relatives(teardowns, "upstream")
+            found.append((node.task_id, teardowns, scope))
         return found
 
     @functools.cached_property
@@ -2806,22 +3702,29 @@ class Graph:
     def with_setups(self, task_ids: Iterable[str], standing: Collection[str] = ()) -> set[str]:
         """These tasks, and the setups and teardowns that must run again with them, apart from the `standing` setups."""
         chosen = set(task_ids)
-        count = -1
-        while count != len(chosen):  # A setup that is added may lie in the scope of another.
-            count = len(chosen)
+        while True:  # A setup that is added may lie in the scope of another, so repeat until nothing is added.
+            count_before = len(chosen)
             for setup, teardowns, scope in self.scopes:
-                is_needed = setup in chosen or any(not self.nodes[one].is_teardown for one in scope & chosen)
-                if teardowns and is_needed and setup not in standing:
+                if not teardowns or setup in standing:
+                    continue
+                has_chosen_work = any(not self.nodes[task_id].is_teardown for task_id in scope & chosen)
+                if setup in chosen or has_chosen_work:
                     chosen |= {setup, *teardowns}
-        return chosen
+            if len(chosen) == count_before:
+                return chosen
 
     def new_since(self, old: Graph) -> set[str]:
         """The tasks that an older graph lacks, or that have since been made mapped or plain."""
-        return {
-            name
-            for name, node in self.nodes.items()
-            if name not in old.nodes or (node.size is None) != (old.nodes[name].size is None)
-        }
+        new = set()
+        for task_id, node in self.nodes.items():
+            if task_id not in old.nodes:
+                new.add(task_id)
+                continue
+            is_mapped = node.size is not None
+            was_mapped = old.nodes[task_id].size is not None
+            if is_mapped != was_mapped:
+                new.add(task_id)
+        return new
 
     @functools.cached_property
     def depends_on_past(self) -> bool:
@@ -2829,17 +3732,25 @@ class Graph:
 
     @functools.cached_property
     def leaves(self) -> list[str]:
-        """The tasks that decide the run's state. A teardown does so only if it asks to."""
+        """The tasks that decide the run's state. A teardown does so only if it asks to, or if there is no other."""
         counted = {name for name, node in self.nodes.items() if not node.is_teardown or node.on_failure_fail_dagrun}
-        counted = counted or set(self.nodes)
+        if not counted:
+            counted = set(self.nodes)
         return [name for name in counted if counted.isdisjoint(self.nodes[name].downstream)]
 
 
-def _sources(size: Json) -> list[tuple[str, str]]:
+def _sources(size: MappingSize | None) -> list[tuple[str, str]]:
     """The (task, key) of each XCom that a mapping's size depends on."""
     if not isinstance(size, list):
         return []
-    return [(size[1], size[2])] if size[0] == "xcom" else [source for part in size[1:] for source in _sources(part)]
+    function, *operands = cast("list[Any]", size)
+    if function == "xcom":
+        task_id, key = operands
+        return [(task_id, key)]
+    found = []
+    for operand in operands:
+        found += _sources(operand)
+    return found
 
 
 class Tally:
@@ -2848,64 +3759,113 @@ class Tally:
     __slots__ = ("failed", "pending", "removed", "skipped", "success", "upstream_failed")
 
     def __init__(self, states: Iterable[str | None] = ()) -> None:
-        self.pending = self.success = self.failed = self.upstream_failed = self.skipped = self.removed = 0
+        self.pending = 0
+        self.success = 0
+        self.failed = 0
+        self.upstream_failed = 0
+        self.skipped = 0
+        self.removed = 0
         for state in states:
             self.add(state, 1)
 
     def add(self, state: str | None, count: int) -> None:
         if state not in FINISHED:
             self.pending += count
-        elif state == "success":  # Most do.
+        elif state == "success":  # The usual case, which is worth sparing the lookup by name below.
             self.success += count
         else:
             setattr(self, state, getattr(self, state) + count)
 
     @property
     def broken(self) -> int:
+        """How many have failed, or could not run because of a failure upstream."""
         return self.failed + self.upstream_failed
 
 
-_RUN, _SKIP, _BLOCK = TaskState.SCHEDULED, TaskState.SKIPPED, TaskState.UPSTREAM_FAILED
+# What a trigger rule can decide about a task.
+_RUN = TaskState.SCHEDULED
+_SKIP = TaskState.SKIPPED
+_BLOCK = TaskState.UPSTREAM_FAILED
 
-# For each trigger rule: what settles it at once, and what settles it when every upstream task has finished.
-_TRIGGER_RULES: dict[str, tuple[Callable[[Tally], Any], Callable[[Tally], TaskState]]] = {
-    "all_success": (lambda up: (up.broken and _BLOCK) or (up.skipped and _SKIP), lambda up: _RUN),
-    "all_failed": (lambda up: (up.success or up.skipped) and _SKIP, lambda up: _RUN),
-    "all_skipped": (lambda up: (up.success or up.broken) and _SKIP, lambda up: _RUN),
-    "all_done": (lambda up: None, lambda up: _RUN),
-    "all_done_setup_success": (lambda up: None, lambda up: _RUN),
-    "all_done_min_one_success": (lambda up: None, lambda up: _SKIP if up.skipped else _RUN if up.success else _BLOCK),
-    "one_success": (lambda up: up.success and _RUN, lambda up: _BLOCK if up.broken else _SKIP),
-    "one_failed": (lambda up: up.broken and _RUN, lambda up: _SKIP),
-    "one_done": (lambda up: (up.success or up.failed) and _RUN, lambda up: _SKIP),
-    "none_failed": (lambda up: up.broken and _BLOCK, lambda up: _RUN),
-    "none_failed_min_one_success": (lambda up: up.broken and _BLOCK, lambda up: _RUN if up.success else _SKIP),
-    "none_skipped": (lambda up: up.skipped and _SKIP, lambda up: _RUN),
-    "always": (lambda up: _RUN, lambda up: _RUN),
+
+class _Rule:
+    """One row of the table of trigger rules.
+
+    An entry such as `"skipped": _SKIP` reads "if any upstream task is skipped, skip this one", and the first entry that
+    applies decides. Those of `at_once` apply at any time, and those of `in_the_end` once every upstream task has
+    finished. If none applies even then, the decision is `otherwise`.
+    """
+
+    def __init__(
+        self,
+        *,
+        at_once: Mapping[str, TaskState] | None = None,
+        in_the_end: Mapping[str, TaskState] | None = None,
+        otherwise: TaskState,
+    ) -> None:
+        self.at_once = tuple((at_once or {}).items())
+        self.in_the_end = tuple((in_the_end or {}).items())
+        self.otherwise = otherwise
+
+
+_TRIGGER_RULES = {
+    "all_success": _Rule(at_once={"failed": _BLOCK, "upstream_failed": _BLOCK, "skipped": _SKIP}, otherwise=_RUN),
+    "all_failed": _Rule(at_once={"success": _SKIP, "skipped": _SKIP}, otherwise=_RUN),
+    "all_skipped": _Rule(at_once={"success": _SKIP, "failed": _SKIP, "upstream_failed": _SKIP}, otherwise=_RUN),
+    "all_done": _Rule(otherwise=_RUN),
+    "all_done_setup_success": _Rule(otherwise=_RUN),
+    "all_done_min_one_success": _Rule(in_the_end={"skipped": _SKIP, "success": _RUN}, otherwise=_BLOCK),
+    "one_success": _Rule(
+        at_once={"success": _RUN}, in_the_end={"failed": _BLOCK, "upstream_failed": _BLOCK}, otherwise=_SKIP
+    ),
+    "one_failed": _Rule(at_once={"failed": _RUN, "upstream_failed": _RUN}, otherwise=_SKIP),
+    "one_done": _Rule(at_once={"success": _RUN, "failed": _RUN}, otherwise=_SKIP),
+    "none_failed": _Rule(at_once={"failed": _BLOCK, "upstream_failed": _BLOCK}, otherwise=_RUN),
+    "none_failed_min_one_success": _Rule(
+        at_once={"failed": _BLOCK, "upstream_failed": _BLOCK}, in_the_end={"success": _RUN}, otherwise=_SKIP
+    ),
+    "none_skipped": _Rule(at_once={"skipped": _SKIP}, otherwise=_RUN),
+    "always": _Rule(at_once={"pending": _RUN}, otherwise=_RUN),
 }
 
 
 def apply_trigger_rule(rule: str, upstream: Tally) -> TaskState | None:
     """The state that a task with upstream tasks takes next: scheduled, skipped or upstream_failed; or None to wait."""
-    at_once, in_the_end = _TRIGGER_RULES[rule]
-    return at_once(upstream) or (None if upstream.pending else in_the_end(upstream))
+    row = _TRIGGER_RULES[rule]
+    for upstream_state, decision in row.at_once:
+        if getattr(upstream, upstream_state):
+            return decision
+    if upstream.pending:
+        return None
+    for upstream_state, decision in row.in_the_end:
+        if getattr(upstream, upstream_state):
+            return decision
+    return row.otherwise
 
 
-def asset_leaves(condition: Json) -> list[dict[str, str]]:
-    """The assets and aliases in a described condition."""
+def asset_leaves(condition: StoredCondition) -> list[StoredAsset]:
+    """The assets and aliases in a stored condition."""
     parts = condition.get("all", condition.get("any"))
-    return [condition] if parts is None else [leaf for part in parts for leaf in asset_leaves(part)]
+    if not isinstance(parts, list):
+        return [cast(StoredAsset, condition)]
+    leaves = []
+    for part in parts:
+        leaves += asset_leaves(part)
+    return leaves
 
 
-def _is_met(condition: Json, updated: Callable[[dict[str, str]], bool]) -> bool:
-    for word, combine in (("all", all), ("any", any)):
-        if word in condition:
-            return combine(_is_met(part, updated) for part in condition[word])
-    return updated(condition)
+def _is_met(condition: StoredCondition, updated: Callable[[StoredAsset], bool]) -> bool:
+    """True if a stored condition holds, where `updated` tells whether one asset has been updated."""
+    parts = condition.get("all", condition.get("any"))
+    if not isinstance(parts, list):
+        return updated(cast(StoredAsset, condition))
+    if "all" in condition:
+        return all(_is_met(part, updated) for part in parts)
+    return any(_is_met(part, updated) for part in parts)
 
 
-# ══ The store ═════════════════════════════════════════════════════════════════════════════════════════════════════════
-# The SQLite file, the locks and spools beside it, and the one door for each state change.
+# ══ Tables and the store ══════════════════════════════════════════════════════════════════════════════════════════════
+# The SQLite file: its tables, every query that the engine makes, and the one door for each change of state.
 
 
 class _MomentField(peewee.Field):
@@ -2956,7 +3916,7 @@ class FileRecord(Record):
     """The last import of a file in the DAG folder."""
 
     path = peewee.TextField(primary_key=True)
-    stamps = _JsonField()  # The file and the local files that it read, each with its time and size.
+    signatures = _JsonField()  # Of the file, and of the local files that it read.
     variables = _JsonField()  # The keys of the Variables and Connections that it read.
     environment = peewee.TextField(null=True)  # A digest of all else that it depends on. None: import it again.
     error = peewee.TextField(null=True)
@@ -3016,6 +3976,8 @@ class _WithOrigin(Record):
 
 
 class DagRecord(_WithOrigin):
+    """A DAG as it was last described, and its place in its schedule."""
+
     dag_id = peewee.TextField(primary_key=True)
     file = peewee.TextField(null=True, index=True)
     fileloc = peewee.TextField()  # Differs from `file` for a DAG inside a zip.
@@ -3034,6 +3996,8 @@ class DagRecord(_WithOrigin):
 
 
 class RunRecord(_WithOrigin):
+    """A run, with the code and the graph that it keeps."""
+
     id = _SerialField()
     dag_id = peewee.TextField(index=True)
     run_id = peewee.TextField()
@@ -3064,6 +4028,12 @@ class RunRecord(_WithOrigin):
 # The order in which runs are listed. SQLite takes no table name in an index's expression.
 RunRecord.add_index(RunRecord.dag_id, peewee.SQL("coalesce(logical_date, run_after)"), name="run_by_date")
 
+TaskKey = tuple[str, int]  # A task instance within its run: its task id and its map index.
+
+
+def task_label(task_id: str, map_index: int) -> str:
+    return task_id if map_index < 0 else f"{task_id}[{map_index}]"
+
 
 class _OfTask(Record):
     run = peewee.IntegerField()
@@ -3073,6 +4043,10 @@ class _OfTask(Record):
     @property
     def label(self) -> str:
         return task_label(self.task_id, self.map_index)
+
+    @property
+    def instance_key(self) -> TaskKey:
+        return self.task_id, self.map_index
 
 
 class _OfTry(_OfTask):
@@ -3117,6 +4091,8 @@ class TryRecord(_OfTry):
 
 
 class XComRecord(_OfTask):
+    """A value that a task returned or pushed."""
+
     id = peewee.AutoField()
     key = peewee.TextField()
     length = peewee.IntegerField(null=True)  # If a task can be expanded over it.
@@ -3153,12 +4129,23 @@ class CallbackRecord(_OfTask):
 
 
 class AssetEventRecord(_OfTask):
+    """An update of an asset."""
+
     id = _SerialField()
     uri = peewee.TextField(index=True)
     name = peewee.TextField(index=True)
     through = peewee.TextField(null=True, index=True)  # The alias that it was updated through.
     extra = _JsonField()
     timestamp = _MomentField()
+
+    @classmethod
+    def is_of(cls, asset: Mapping[str, str]) -> Any:
+        """A condition for a query: it updates this described asset or alias."""
+        if "uri" in asset:
+            return cls.uri == asset["uri"]
+        if "name" in asset:
+            return cls.name == asset["name"]
+        return cls.through == asset["alias"]
 
 
 class MissedRecord(Record):
@@ -3171,13 +4158,15 @@ class MissedRecord(Record):
 
 
 class PoolRecord(Record):
+    """A number of slots that tasks share."""
+
     name = peewee.TextField(primary_key=True)
     slots = peewee.IntegerField()
     description = peewee.TextField()
 
 
 class NoteRecord(Record):
-    """What a plugin keeps for itself."""
+    """A JSON value that a plugin keeps for itself."""
 
     topic = peewee.TextField()
     key = peewee.TextField()
@@ -3198,89 +4187,115 @@ class SecretRecord(Record):
         primary_key = peewee.CompositeKey("kind", "key")
 
 
-R = TypeVar("R", bound=Record)
-_OF_A_RUN = (TaskRecord, TryRecord, XComRecord, LogRecord, CallbackRecord)
-_TABLES = (
+class _PluginVersionRecord(Record):
+    """How many of a plugin's migrations have been applied."""
+
+    plugin = peewee.TextField(primary_key=True)
+    version = peewee.IntegerField()
+
+    class Meta:
+        table_name = "plugin_version"
+
+
+_TABLES: tuple[type[Record], ...] = (
     BlobRecord,
     FileRecord,
     DagRecord,
     RunRecord,
+    TaskRecord,
+    TryRecord,
+    XComRecord,
+    LogRecord,
+    CallbackRecord,
     AssetEventRecord,
     MissedRecord,
     PoolRecord,
     NoteRecord,
     SecretRecord,
+    _PluginVersionRecord,
 )
-_MOUNTS = "/proc/self/mounts"
-_NETWORK_FILE_SYSTEMS = (
-    r"nfs4?|cifs|smb3|smbfs|afpfs|webdav|ceph|afs|lustre|fuse\.(sshfs|glusterfs|s3fs|gcsfuse|rclone)"
-)
-_APPLICATION_ID = int.from_bytes(b"tnfl")
 
 
 def _to_format_2(database: peewee.SqliteDatabase) -> None:
-    database.execute_sql("ALTER TABLE run ADD COLUMN secret_conf TEXT")
-    database.execute_sql("ALTER TABLE run ADD COLUMN made_way INTEGER")
+    """A step is plain SQL, because the records above describe only the latest format."""
+    sql: Callable[..., sqlite3.Cursor] = database.execute_sql
+    sql("CREATE TABLE plugin_version (plugin TEXT NOT NULL PRIMARY KEY, version INTEGER NOT NULL)")
+    sql("ALTER TABLE file RENAME COLUMN stamps TO signatures")
+    sql("ALTER TABLE run ADD COLUMN secret_conf TEXT")
+    sql("ALTER TABLE run ADD COLUMN made_way INTEGER")
+
+    # An origin was one string, such as "test:script:/path".
     for table in ("dag", "run"):
-        database.execute_sql(f"ALTER TABLE {table} RENAME COLUMN origin TO origin_kind")
-        database.execute_sql(f"ALTER TABLE {table} ADD COLUMN origin_program TEXT NOT NULL DEFAULT ''")
-        database.execute_sql(f"ALTER TABLE {table} ADD COLUMN is_test INTEGER NOT NULL DEFAULT 0")
-        for (packed,) in database.execute_sql(f"SELECT DISTINCT origin_kind FROM {table}").fetchall():
+        sql(f"ALTER TABLE {table} RENAME COLUMN origin TO origin_kind")
+        sql(f"ALTER TABLE {table} ADD COLUMN origin_program TEXT NOT NULL DEFAULT ''")
+        sql(f"ALTER TABLE {table} ADD COLUMN is_test INTEGER NOT NULL DEFAULT 0")
+        for (packed,) in sql(f"SELECT DISTINCT origin_kind FROM {table}").fetchall():
             kind, _, program = packed.removeprefix("test:").partition(":")
-            database.execute_sql(
-                f"UPDATE {table} SET origin_kind = ?, origin_program = ?, is_test = ? WHERE origin_kind = ?",
-                [kind, program, packed.startswith("test:"), packed],
-            )
-    database.execute_sql("DROP INDEX taskrecord_worker")
-    database.execute_sql("ALTER TABLE task RENAME COLUMN worker TO spool")
-    database.execute_sql("ALTER TABLE task ADD COLUMN executor TEXT")
-    database.execute_sql("ALTER TABLE task ADD COLUMN handle TEXT")
-    database.execute_sql("CREATE INDEX taskrecord_spool ON task (spool) WHERE spool IS NOT NULL")
-    for (packed,) in database.execute_sql("SELECT spool FROM task WHERE spool IS NOT NULL").fetchall():
-        database.execute_sql(
-            "UPDATE task SET executor = ?, spool = ?, handle = ? WHERE spool = ?", [*packed.split(" ", 2), packed]
-        )
+            values = [kind, program, packed.startswith("test:"), packed]
+            sql(f"UPDATE {table} SET origin_kind = ?, origin_program = ?, is_test = ? WHERE origin_kind = ?", values)
+
+    # So was a worker: its executor, spool and handle, with spaces between.
+    sql("DROP INDEX taskrecord_worker")
+    sql("ALTER TABLE task RENAME COLUMN worker TO spool")
+    sql("ALTER TABLE task ADD COLUMN executor TEXT")
+    sql("ALTER TABLE task ADD COLUMN handle TEXT")
+    sql("CREATE INDEX taskrecord_spool ON task (spool) WHERE spool IS NOT NULL")
+    for (packed,) in sql("SELECT spool FROM task WHERE spool IS NOT NULL").fetchall():
+        sql("UPDATE task SET executor = ?, spool = ?, handle = ? WHERE spool = ?", [*packed.split(" ", 2), packed])
+
     # The tasks that a stop kept from starting are withheld.
-    database.execute_sql(
-        "UPDATE task SET end_date = (SELECT end_date FROM run WHERE id = task.run) WHERE state IS NULL"
-    )
+    sql("UPDATE task SET end_date = (SELECT end_date FROM run WHERE id = task.run) WHERE state IS NULL")
 
 
 # A change to the tables comes with a step here: the first takes a file from format 1 to format 2, and so on.
 _MIGRATIONS: list[Callable[[peewee.SqliteDatabase], None]] = [_to_format_2]
+_APPLICATION_ID = int.from_bytes(b"tnfl")
 
 
-def task_label(task_id: str, map_index: int) -> str:
-    return task_id if map_index < 0 else f"{task_id}[{map_index}]"
-
-
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
 def _write_whole(path: str, data: bytes) -> None:
     """Write a file so that no reader and no power cut ever sees part of it."""
-    with open(partial := f"{path}.{os.getpid()}.part", "wb", opener=_private) as file:
+    partial = f"{path}.{os.getpid()}.part"
+    with open(partial, "wb", opener=_open_private) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
     os.replace(partial, path)
-    os.fsync(folder := os.open(os.path.dirname(path), os.O_RDONLY))
-    os.close(folder)
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+Signature = list[int] | None  # Of a file: its time, size and inode. None if there is no such file.
+
+
+def file_signature(path: str) -> Signature:
+    """What changes when a file or folder does."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_mtime_ns, status.st_size, status.st_ino]
 
 
 class Lock:
     """An OS lock on a file. It dies with its holder, which is how we know who is alive."""
 
     _open: ClassVar[weakref.WeakSet[Lock]] = weakref.WeakSet()
+    fd = -1
 
     def __init__(self, path: str | Path) -> None:
-        self.fd = _private(str(path), os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        self.fd = _open_private(str(path), os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._open.add(self)
 
     def acquire(self, wait: bool = False) -> bool:
         try:
-            fcntl.flock(self.fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(self.fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
@@ -3290,12 +4305,14 @@ class Lock:
 
     def detach(self) -> int:
         """Hand the descriptor over."""
-        fd, self.fd = getattr(self, "fd", -1), -1
+        fd = self.fd
+        self.fd = -1
         return fd
 
     def close(self, close: Callable[[int], None] = os.close) -> None:
-        if (fd := self.detach()) >= 0:
-            close(fd)
+        # `os.close` is bound early, since this may run while the interpreter shuts down.
+        if self.fd >= 0:
+            close(self.detach())
 
     __del__ = close
 
@@ -3304,8 +4321,10 @@ class Lock:
         try:
             with open(path, "rb", buffering=0) as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except (BlockingIOError, FileNotFoundError) as error:
-            return isinstance(error, BlockingIOError)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            return False
         return False
 
     @classmethod
@@ -3317,30 +4336,452 @@ class Lock:
 os.register_at_fork(after_in_child=Lock.close_inherited)  # Or a child would keep its dead parent "alive".
 
 
-def wake(settings: Settings) -> None:
-    """Tell every scheduler of this database to look at it."""
-    for path in settings.run_folder.glob("*.wake"):
-        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
-            pipe.write(b".")
+class Presence:
+    """Which schedulers are alive, and how to wake them. It is all that they share besides the database."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.run_folder
+
+    @functools.cached_property
+    def _home_id(self) -> str:
+        """Tells this home from a copy of it, and survives a move."""
+        return f"{os.stat(self._folder).st_ino:x}"
+
+    def new_name(self) -> str:
+        """A name for a scheduler. The names of its spools and other files begin with it and a dot."""
+        return f"{os.getpid()}-{os.urandom(3).hex()}_{self._home_id}"
+
+    @staticmethod
+    def owner_of(file_name: str) -> str | None:
+        """The scheduler that a file in the run folder belongs to, if it is any one's."""
+        match = re.match(r"(\d+-\w+)\.", file_name)
+        return match[1] if match else None
+
+    def is_copied(self, name: str) -> bool:
+        """Whether a scheduler or spool on record is that of another home, which this one is a copy or backup of."""
+        home_id = name.partition(".")[0].partition("_")[2]
+        return home_id not in ("", self._home_id)
+
+    def join(self, name: str) -> Membership:
+        return Membership(f"{self._folder}/{name}")
+
+    def is_alive(self, name: str | None) -> bool:
+        return name is not None and Lock.is_held(self._folder / f"{name}.lock")
+
+    def lead(self) -> Lock:
+        """The lock of whichever scheduler serves the DAG folder."""
+        return Lock(self._folder / "scheduler")
+
+    def has_lead(self) -> bool:
+        return Lock.is_held(self._folder / "scheduler")
+
+    def wake_all(self) -> None:
+        """Tell every scheduler of this database to look at it."""
+        for path in self._folder.glob("*.wake"):
+            with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+                pipe.write(b".")
+
+
+class Membership:
+    """One scheduler's lock, which shows that it is alive, and its wake-up pipe."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lock = Lock(f"{path}.lock")
+        self._lock.acquire(wait=True)
+        os.mkfifo(f"{path}.wake", 0o600)
+        self.pipe = os.open(f"{path}.wake", os.O_RDWR | os.O_NONBLOCK)
+
+    def wake(self) -> None:
+        """Safe from a signal handler or another thread."""
+        with suppress(OSError):
+            os.write(self.pipe, b".")
+
+    def leave(self) -> None:
+        for suffix in (".wake", ".lock"):
+            Path(self._path + suffix).unlink(missing_ok=True)
+        pipe = self.pipe
+        self.pipe = -1  # First, so that a late wake-up cannot reach whatever gets that number next.
+        os.close(pipe)
+        self._lock.close()
+
+
+R = TypeVar("R", bound=Record)
+_Verb = Literal["select", "insert", "replace", "update", "delete"]
+
+
+class _Statement(NamedTuple):
+    sql: str
+    order: list[int]  # For each placeholder, the position of its value.
+    converters: list[tuple[int, Callable[[Any], Any]]]  # By position, for the values that SQLite cannot take as is.
 
 
 @functools.cache
-def _statement(verb: str, table: type[Record], columns: tuple[str, ...], where: tuple[str, ...], nulls: Any) -> Any:
-    """SQL, and the places of the moments and the JSON among its parameters. peewee is slow to build even one."""
-    fields, name = table._meta.fields, table._meta.table_name
-    quoted = [f'"{fields[column].column_name}"' for column in columns + where]
-    own, tests = quoted[: len(columns)], itertools.zip_longest(quoted[len(columns) :], nulls)
-    row = f'INTO "{name}" ({", ".join(own)}) VALUES ({", ".join("?" * len(own))})'
-    sql = {
-        "select": f'SELECT {", ".join(own)} FROM "{name}"',
-        "insert": f"INSERT {row}",
-        "replace": f"INSERT OR REPLACE {row}",
-        "update": f'UPDATE "{name}" SET {" = ?, ".join(own)} = ?',
-        "delete": f'DELETE FROM "{name}"',
-    }[verb] + " WHERE " * bool(where)
-    sql += " AND ".join(f"{column} {'IS' if null else '='} ?" for column, null in tests)
-    kinds = [type(fields[column]) for column in (where if verb == "select" else columns + where)]
-    return sql, *([at for at, one in enumerate(kinds) if one is kind] for kind in (_MomentField, _JsonField))
+def _prepare(
+    verb: _Verb, record: type[Record], columns: tuple[str, ...], where: tuple[str, ...], nulls: tuple[str, ...]
+) -> _Statement:
+    """The SQL for rows with given keys. peewee takes thirty times as long to build it as SQLite takes to run it."""
+    fields = record._meta.fields
+    written = () if verb == "select" else columns
+    placeholders = [peewee.SQL(f"?{position}") for position in range(len(written + where))]
+    values = {fields[name]: placeholders[position] for position, name in enumerate(written)}
+    query: Any
+    if verb == "select":
+        query = record.select(*(fields[name] for name in columns))
+    elif verb == "insert":
+        query = record.insert(values)
+    elif verb == "replace":
+        query = record.insert(values).on_conflict_replace()
+    elif verb == "update":
+        query = record.update(values)
+    else:
+        query = record.delete()
+    for position, name in enumerate(where, len(written)):
+        query = query.where(peewee.Expression(fields[name], "IS" if name in nulls else "=", placeholders[position]))
+    sql, _ = peewee.SqliteDatabase(None).get_sql_context().sql(query).query()
+    converters = [
+        (position, fields[name].db_value)
+        for position, name in enumerate(written + where)
+        if isinstance(fields[name], _MomentField | _JsonField)
+    ]
+    order = [int(position) for position in re.findall(r"\?(\d+)", sql)]
+    return _Statement(re.sub(r"\?\d+", "?", sql), order, converters)
+
+
+class _Table(Generic[R]):
+    """The rows of one table that have given values. These are the statements on a task's path, so their SQL is kept."""
+
+    def __init__(self, store: Store, record: type[R]) -> None:
+        self._store = store
+        self._record = record
+
+    def _run(self, verb: _Verb, columns: Iterable[str], given: list[Any], where: dict[str, Any]) -> sqlite3.Cursor:
+        nulls: tuple[str, ...] = ()
+        if None in where.values():
+            nulls = tuple(name for name, value in where.items() if value is None)
+        sql, order, converters = _prepare(verb, self._record, tuple(columns), tuple(where), nulls)
+        given += where.values()
+        for position, convert in converters:
+            given[position] = convert(given[position])
+        return self._store.connection.execute(sql, [given[position] for position in order])
+
+    def rows(self, columns: Iterable[str], /, **where: Any) -> list[Any]:
+        """Tuples of the named columns, as SQLite holds them."""
+        return self._run("select", columns, [], where).fetchall()
+
+    def column(self, name: str, /, **where: Any) -> list[Any]:
+        return [value for (value,) in self.rows((name,), **where)]
+
+    def find(self, /, **where: Any) -> list[R]:
+        fields = self._record._meta.fields
+        converted = [
+            (name, field.python_value)
+            for name, field in fields.items()
+            if isinstance(field, _MomentField | _JsonField | peewee.BooleanField)
+        ]
+        records = []
+        for row in self.rows(fields, **where):
+            record = self._record(__no_default__=True)
+            record.__data__ = data = dict(zip(fields, row, strict=True))
+            for name, convert in converted:
+                if data[name] is not None:
+                    data[name] = convert(data[name])
+            records.append(record)
+        return records
+
+    def first(self, /, **where: Any) -> R | None:
+        return next(iter(self.find(**where)), None)
+
+    def insert(self, /, **values: Any) -> int:
+        """Gives the new row's id."""
+        return self._run("insert", values, [*values.values()], {}).lastrowid or 0
+
+    def replace(self, /, **values: Any) -> None:
+        self._run("replace", values, [*values.values()], {})
+
+    def update(self, where: dict[str, Any], /, **values: Any) -> int:
+        return self._run("update", values, [*values.values()], where).rowcount
+
+    def delete(self, /, **where: Any) -> int:
+        return self._run("delete", (), [], where).rowcount
+
+
+@functools.cache
+def _sql_of(build: Callable[[], Any]) -> tuple[str, list[Any]]:
+    """The SQL of a query that a scheduler makes again and again, and that takes no arguments."""
+    return peewee.SqliteDatabase(None).get_sql_context().sql(build()).query()  # type: ignore[no-any-return]
+
+
+class _Blobs(_Table[BlobRecord]):
+    def read(self, digest: str | None) -> bytes:
+        return bytes(self.column("data", digest=digest)[0])
+
+    def put(self, data: bytes) -> str:
+        """Store data unless it is there already, and give its digest."""
+        digest = hashlib.sha256(data).hexdigest()[:32]
+        if not self.column("pinned", digest=digest):
+            self.insert(digest=digest, pinned=False, data=data)
+        return digest
+
+    def pin(self, digest: str | None) -> None:
+        self.update({"digest": digest, "pinned": False}, pinned=True)
+
+
+class _Dags(_Table[DagRecord]):
+    def _scheduled(self, origins: Iterable[Origin], *conditions: Any) -> Any:
+        is_served = functools.reduce(operator.or_, map(DagRecord.has_origin, origins))
+        return DagRecord.select().where(DagRecord.active, ~DagRecord.paused, is_served, *conditions)
+
+    def with_work(self, origins: Iterable[Origin], now: datetime, last_event: int) -> list[DagRecord]:
+        """Those that have a slot due, or asset events that they have not used."""
+        has_work = (DagRecord.next_run_after <= now) | (DagRecord.asset_cursor < last_event)
+        return self._store.select(self._scheduled(origins, has_work))
+
+    def next_due(self, origins: Iterable[Origin], now: datetime) -> float:
+        """When the first slot that is still to come is due."""
+        query = self._scheduled(origins, DagRecord.next_run_after > now).select(DagRecord.next_run_after)
+        for dag in self._store.select(query.order_by(DagRecord.next_run_after).limit(1)):
+            return float(dag.next_run_after.timestamp())
+        return math.inf
+
+    def touched_after(self, now: datetime, grace: timedelta) -> list[DagRecord]:
+        """Those whose schedule was worked out by a clock that was ahead of this one."""
+        missed = MissedRecord.select(MissedRecord.dag_id).where(MissedRecord.until > now)
+        imported = FileRecord.select(FileRecord.path).where(FileRecord.parsed_at > now + grace)
+        is_ahead = (DagRecord.last_end > now) | (DagRecord.first_seen > now)
+        is_ahead |= DagRecord.dag_id.in_(missed) | DagRecord.file.in_(imported)
+        return self._store.select(DagRecord.select().where(DagRecord.active, is_ahead))
+
+
+class OwnedRun(NamedTuple):
+    id: int
+    dag_id: str
+    owner: str
+    origin: Origin
+
+
+def _owned_runs() -> Any:
+    origin = (RunRecord.origin_kind, RunRecord.origin_program, RunRecord.is_test)
+    return RunRecord.select(RunRecord.id, RunRecord.dag_id, RunRecord.owner, *origin).where(RunRecord.owner > "")
+
+
+class _Runs(_Table[RunRecord]):
+    def move(self, run: RunRecord, state: RunState, **changes: Any) -> bool:
+        """The one door for a run's state. It brings `run` up to date if the move lands."""
+        has_landed = bool(self.update({"id": run.id, "state": run.state}, state=state, **changes))
+        if has_landed:
+            run.__data__.update(changes, state=state)
+        return has_landed
+
+    def change(self, run: RunRecord, **changes: Any) -> None:
+        """Change anything but its state, in its row and in `run`."""
+        self.update({"id": run.id}, **changes)
+        run.__data__.update(changes)
+
+    def count(self, dag: DagRecord, state: RunState) -> int:
+        """How many runs in this state count towards the DAG's `max_active_runs`."""
+        return len(self.column("id", state=state, dag_id=dag.dag_id, **dag.origin.columns()))
+
+    def owned(self) -> list[OwnedRun]:
+        """The runs that some scheduler, alive or not, has work left on."""
+        rows = self._store.connection.execute(*_sql_of(_owned_runs)).fetchall()
+        return [
+            OwnedRun(key, dag_id, owner, Origin(OriginKind(kind), program, bool(is_test)))
+            for key, dag_id, owner, kind, program, is_test in rows
+        ]
+
+    def unfinished(self) -> list[RunRecord]:
+        return self.find(state=RunState.QUEUED) + self.find(state=RunState.RUNNING)
+
+    def matching(self, *conditions: Any, limit: int | None = None) -> list[RunRecord]:
+        """Latest logical date first."""
+        date = peewee.fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
+        query = RunRecord.select().order_by(date.desc(), RunRecord.id.desc()).limit(limit)
+        return self._store.select(query.where(*conditions) if conditions else query)
+
+    def newest(self, *conditions: Any) -> RunRecord | None:
+        """The one that was made last."""
+        query = RunRecord.select().where(*conditions).order_by(RunRecord.id.desc()).limit(1)
+        return next(iter(self._store.select(query)), None)
+
+    def before(self, run: RunRecord, manual_too: bool) -> RunRecord | None:
+        """The run of the same DAG with the logical date before this one's."""
+        query = RunRecord.select().where(RunRecord.dag_id == run.dag_id, RunRecord.logical_date < run.logical_date)
+        if not manual_too:
+            query = query.where(RunRecord.run_type != "manual")
+        return next(iter(self._store.select(query.order_by(RunRecord.logical_date.desc()).limit(1))), None)
+
+    def with_xcoms(self, dag_id: str, until: float, limit: int, where: Mapping[str, Any]) -> list[int]:
+        """The ids of the last runs up to a date that have such an XCom, oldest first."""
+        date = peewee.fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
+        matches = [XComRecord._meta.fields[name] == value for name, value in where.items()]
+        has_any = peewee.fn.EXISTS(XComRecord.select(XComRecord.id).where(XComRecord.run == RunRecord.id, *matches))
+        query = RunRecord.select(RunRecord.id).where(RunRecord.dag_id == dag_id, date <= until, has_any)
+        return [run.id for run in reversed(self._store.select(query.order_by(date.desc()).limit(limit)))]
+
+    def queued_after(self, moment: datetime) -> list[RunRecord]:
+        is_asked_for = RunRecord.run_type != "scheduled"
+        query = RunRecord.select().where(RunRecord.state == RunState.QUEUED, RunRecord.queued_at > moment, is_asked_for)
+        return self._store.select(query)
+
+
+class LiveTry(NamedTuple):
+    """A try of which a process may be alive."""
+
+    run: int
+    task_id: str
+    map_index: int
+    try_number: int
+    state: str | None
+    due: float | None
+    executor: str
+    spool: str
+    handle: str
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is a sensor that has given up its slots."""
+        return self.state == TaskState.RUNNING and self.due is not None
+
+
+def _live_tries() -> Any:
+    columns = (TaskRecord._meta.fields[name] for name in LiveTry._fields)
+    return TaskRecord.select(*columns).where(peewee.SQL("spool IS NOT NULL"))  # As the index has it.
+
+
+class _SeenTask(Protocol):
+    """A task instance as its mover last saw it."""
+
+    task_id: Any
+    map_index: Any
+    state: Any
+    try_number: Any
+
+
+class _TaskTable(_Table[TaskRecord]):
+    def move(self, run: int, task: _SeenTask, state: str | None, **changes: Any) -> bool:
+        """The one door for a task's state. False if the row is no longer in the state and try that `task` saw."""
+        if not (state is None or state in FINISHED or state in _MOVES.get(task.state, ())):
+            raise TinyflowError(f"Task {task.task_id!r} cannot go from {task.state} to {state}.")
+        if state is None:
+            changes.setdefault("end_date", None)  # Or it would be withheld.
+        # sqlite3 takes plain text more quickly than an enum.
+        changes["state"] = None if state is None else str(state)
+        seen = {
+            "run": run,
+            "task_id": task.task_id,
+            "map_index": task.map_index,
+            "try_number": task.try_number,
+            "state": None if task.state is None else str(task.state),
+        }
+        return bool(self._run("update", changes, [*changes.values()], seen).rowcount)
+
+    def add(self, run: int, spec: TaskSpec, map_index: int) -> None:
+        self.insert(run=run, task_id=spec.task_id, map_index=map_index, try_number=0, max_tries=spec.retries)
+
+    def keep_try(self, run: int, key: TaskKey, state: str | None = None) -> None:
+        """Copy a task's latest try into its history, before its row is used for the next."""
+        task = self.first(run=run, task_id=key[0], map_index=key[1])
+        if task and task.start_date and task.state not in (None, TaskState.UP_FOR_RETRY):
+            values = {name: getattr(task, name) for name in TryRecord._meta.fields}
+            values["state"] = state or task.state
+            self._store.tries.replace(**values)
+
+    def live(self) -> list[LiveTry]:
+        return [LiveTry(*row) for row in self._store.connection.execute(*_sql_of(_live_tries)).fetchall()]
+
+    def timed_after(self, run: int, moment: datetime) -> list[TaskRecord]:
+        """The unfinished ones that are due, or that began, after a moment."""
+        is_later = (TaskRecord.due > moment) | (TaskRecord.start_date > moment)
+        query = TaskRecord.select().where(TaskRecord.run == run, TaskRecord.state.not_in(list(FINISHED)), is_later)
+        return self._store.select(query)
+
+
+class XComRow(NamedTuple):
+    task_id: str
+    map_index: int
+    key: str
+    text: str  # The value, as `Codec` encodes it.
+
+
+_HOLDS_SECRETS = '{"__type__": "secret"'  # How an encoded value begins if it must be stored encrypted.
+_ENCRYPTED = "!"
+
+
+class _XComs(_Table[XComRecord]):
+    def put(self, run: int, task: TaskKey, key: str, text: str, length: int | None) -> None:
+        if text.startswith((_HOLDS_SECRETS, _ENCRYPTED)):
+            text = _ENCRYPTED + self._store.cipher.encrypt(text)
+        self.replace(run=run, task_id=task[0], map_index=task[1], key=key, length=length, value=text)
+
+    def read(self, run: int, **where: Any) -> list[XComRow]:
+        """Oldest first."""
+        rows = sorted(self.rows(("id", "task_id", "map_index", "key", "value"), run=run, **where))
+        return [XComRow(task_id, map_index, key, self._open(text)) for _, task_id, map_index, key, text in rows]
+
+    def _open(self, text: str) -> str:
+        return self._store.cipher.decrypt(text[1:]) if text.startswith(_ENCRYPTED) else text
+
+
+def _last_event() -> Any:
+    return AssetEventRecord.select(peewee.fn.max(AssetEventRecord.id))
+
+
+class _AssetEvents(_Table[AssetEventRecord]):
+    def last_id(self) -> int:
+        return self._store.connection.execute(*_sql_of(_last_event)).fetchone()[0] or 0
+
+    def ids_after(self, cursor: int, asset: Mapping[str, str]) -> list[int]:
+        query = AssetEventRecord.select(AssetEventRecord.id)
+        query = query.where(AssetEventRecord.id > cursor, AssetEventRecord.is_of(asset))
+        return [event.id for event in self._store.select(query)]
+
+
+class _Cipher:
+    """Encrypts with the home's key, which is made with the first secret."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._path = store.settings.key_file
+
+    def _fernet(self) -> Fernet:
+        from cryptography.fernet import Fernet
+
+        try:
+            return Fernet(self._path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise TinyflowError(
+                f"Cannot read the key to the stored secrets, {self._path}: {error}. Put it back from a backup. "
+                "If it is lost, delete the stored Variables and Connections and add them again."
+            ) from None
+
+    def _make_key(self) -> None:
+        """A key that is missing beside stored secrets has been lost, and a new one would hide that."""
+        from cryptography.fernet import Fernet
+
+        with self._store.write():
+            if not self._path.exists() and not self._store.secrets.column("kind"):
+                _write_whole(str(self._path), Fernet.generate_key())
+
+    def encrypt(self, text: str) -> str:
+        if not self._path.exists():
+            self._make_key()
+        return self._fernet().encrypt(text.encode(errors="surrogatepass")).decode()
+
+    def decrypt(self, token: str) -> str:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return self._fernet().decrypt(token).decode(errors="surrogatepass")
+        except InvalidToken:
+            advice = "Put back the key that this database was used with."
+            raise TinyflowError(f"{self._path} does not open the stored secrets. {advice}") from None
+
+
+_MOUNTS = "/proc/self/mounts"
+_NETWORK_FILE_SYSTEMS = (
+    "nfs nfs4 cifs smb3 smbfs afpfs webdav ceph afs lustre fuse.sshfs fuse.glusterfs fuse.s3fs fuse.gcsfuse fuse.rclone"
+).split()
 
 
 def _mounts() -> dict[str, str]:
@@ -3353,6 +4794,32 @@ def _mounts() -> dict[str, str]:
     return {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
 
 
+def _refuse_network(database: Path) -> None:
+    path = os.path.realpath(database)
+    mounts = _mounts()
+    above = [point for point in mounts if path.startswith(os.path.join(point, ""))]
+    kind = mounts[max(above, key=len)] if above else ""
+    if kind in _NETWORK_FILE_SYSTEMS:
+        raise StorageError(
+            f"{database} is on a network file system ({kind}), where SQLite's locks cannot be trusted. "
+            "Set TINYFLOW__CORE__STATE_FOLDER to a folder on a local disk."
+        )
+
+
+def _create_files(settings: Settings) -> None:
+    settings.database.parent.mkdir(0o700, parents=True, exist_ok=True)
+    settings.run_folder.mkdir(0o700, exist_ok=True)
+    (settings.run_folder / ".gitignore").write_text("*\n")
+    with suppress(FileExistsError):  # Closing a file that exists would drop this process's SQLite locks on it.
+        os.close(_open_private(str(settings.database), os.O_CREAT | os.O_EXCL))
+    checkouts = [folder for folder in settings.database.parents if (folder / ".git/info").is_dir()]
+    if checkouts:
+        with suppress(OSError), (checkouts[0] / ".git/info/exclude").open("a") as exclude:
+            for path in (Path(f"{settings.database}*"), settings.key_file):
+                exclude.write(f"\n/{path.relative_to(checkouts[0])}")
+            exclude.write("\n")
+
+
 class _Busy(StorageError):
     """Someone else holds the write lock. Nothing has changed."""
 
@@ -3362,51 +4829,56 @@ class _Busy(StorageError):
         self.by_us = by_us
 
 
+class _ThreadState(threading.local):
+    connection: sqlite3.Connection | None = None
+    side_lock: Lock | None = None  # It keeps checkpoints and writes apart, which older SQLites may not.
+
+
 class Store:
     """One SQLite file. Each thread has its own connection, and every commit is synced."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.edits = settings, 0
-        self._local, self._pid = threading.local(), os.getpid()
+        self.settings = settings
+        self.presence = Presence(settings)
+        self.cipher = _Cipher(self)
+        self.blobs = _Blobs(self, BlobRecord)
+        self.files = _Table(self, FileRecord)
+        self.dags = _Dags(self, DagRecord)
+        self.runs = _Runs(self, RunRecord)
+        self.tasks = _TaskTable(self, TaskRecord)
+        self.tries = _Table(self, TryRecord)
+        self.xcoms = _XComs(self, XComRecord)
+        self.logs = _Table(self, LogRecord)
+        self.callbacks = _Table(self, CallbackRecord)
+        self.asset_events = _AssetEvents(self, AssetEventRecord)
+        self.missed = _Table(self, MissedRecord)
+        self.pools = _Table(self, PoolRecord)
+        self.notes = _Table(self, NoteRecord)
+        self.secrets = _Table(self, SecretRecord)
+        self.graph = functools.lru_cache(64)(self._read_graph)
         # Syncing a log that is being overwritten is quicker than syncing one that grows, so it is kept short.
-        self.database = peewee.SqliteDatabase(
-            str(settings.database),
-            pragmas={"synchronous": "FULL", "fullfsync": 1, "journal_size_limit": 1 << 24, "wal_autocheckpoint": 250},
-            timeout=5,
-        )
-        self.graph = functools.lru_cache(64)(lambda digest: Graph(json.loads(self.blob(digest))))
+        pragmas = {"synchronous": "FULL", "fullfsync": 1, "journal_size_limit": 1 << 24, "wal_autocheckpoint": 250}
+        self.database = peewee.SqliteDatabase(str(settings.database), pragmas=pragmas, timeout=5)
+        self._thread = _ThreadState()
+        self._pid = os.getpid()
+        self._edits = 0
         with self.errors():
-            self._refuse_network()
-            if not settings.database.exists():
-                self._create_files()
-            version = self._version()
-            settings.run_folder.mkdir(0o700, exist_ok=True)
-            if version != len(_MIGRATIONS) + 1:
-                self._migrate()
+            self._open()
 
-    def _refuse_network(self) -> None:
-        path, mounts = os.path.realpath(self.settings.database), _mounts()
-        point = max((one for one in mounts if path.startswith(os.path.join(one, ""))), key=len, default=None)
-        if point and re.fullmatch(_NETWORK_FILE_SYSTEMS, mounts[point]):
-            raise StorageError(
-                f"{self.settings.database} is on a network file system ({mounts[point]}), where SQLite's locks "
-                "cannot be trusted. Set TINYFLOW__CORE__STATE_FOLDER to a folder on a local disk."
-            )
+    def _read_graph(self, digest: str) -> Graph:
+        return Graph(json.loads(self.blobs.read(digest)))
 
-    def _create_files(self) -> None:
-        settings = self.settings
-        settings.database.parent.mkdir(0o700, parents=True, exist_ok=True)
-        settings.run_folder.mkdir(0o700, exist_ok=True)
-        (settings.run_folder / ".gitignore").write_text("*\n")
-        with suppress(FileExistsError):  # Closing a file that exists would drop this process's SQLite locks on it.
-            os.close(_private(str(settings.database), os.O_CREAT | os.O_EXCL))
-        if checkout := next((folder for folder in settings.database.parents if (folder / ".git/info").is_dir()), None):
-            with suppress(OSError), (checkout / ".git/info/exclude").open("a") as exclude:
-                paths = (f"{settings.database}*", settings.key_file)
-                exclude.writelines(f"\n/{Path(path).relative_to(checkout)}" for path in paths)
-                exclude.write("\n")
+    def _open(self) -> None:
+        _refuse_network(self.settings.database)
+        if not self.settings.database.exists():
+            _create_files(self.settings)
+        version = self._format()
+        self.settings.run_folder.mkdir(0o700, exist_ok=True)
+        if version != len(_MIGRATIONS) + 1:
+            self._migrate()
 
-    def _version(self) -> int:
+    def _format(self) -> int:
+        """The file's format, or 0 if it is new."""
         version, owner, tables = self.connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
         ).fetchone()
@@ -3421,48 +4893,41 @@ class Store:
 
     def _migrate(self) -> None:
         self.connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # So that pruning can give space back.
-        self._retry(60, "PRAGMA journal_mode = WAL")
-        self._local.lock.release()
+        self._lock_and_run("PRAGMA journal_mode = WAL", patience=60).release()
         with self.write():
-            if version := self._version():
+            version = self._format()  # Another process may have got here first.
+            if version:
                 for step in _MIGRATIONS[version - 1 :]:
                     step(self.database)
             else:
-                for table in _TABLES + _OF_A_RUN:
+                for table in _TABLES:
                     peewee.SchemaManager(table, self.database).create_all()
             self.connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             self.connection.execute(f"PRAGMA user_version = {len(_MIGRATIONS) + 1}")
 
     @property
     def connection(self) -> sqlite3.Connection:
-        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
-        if not connection:
-            connection = self._local.connection = self.database.connection()
+        connection = self._thread.connection
+        if connection is None:
+            connection = self._thread.connection = self.database.connection()
         return connection
-
-    @functools.cached_property
-    def identity(self) -> str:
-        """Tells this home from a copy of it, and survives a move. It ends the name of each scheduler and spool."""
-        return f"{os.stat(self.settings.run_folder).st_ino:x}"
-
-    def is_copied(self, name: str) -> bool:
-        """Whether a scheduler or spool on record is that of another home, which this one is a copy or backup of."""
-        return name.partition(".")[0].partition("_")[2] not in ("", self.identity)
 
     def close(self) -> None:
         """Close this thread's connection. The next use opens another."""
         if os.getpid() != self._pid:
             return
-        lock = vars(self._local).pop("lock", None)
-        if vars(self._local).pop("connection", None) or not self.database.is_closed():
+        if not self.database.is_closed():
             with suppress(OSError):  # Closing may checkpoint. If a writer has the side lock, we are not the last.
-                (lock := lock or Lock(self.settings.run_folder / "write")).acquire()
+                self._side_lock().acquire()
             self.database.close()
-        if lock:
-            lock.close()
+        if self._thread.side_lock:
+            self._thread.side_lock.close()
+        self._thread.connection = None
+        self._thread.side_lock = None
 
     @contextmanager
     def errors(self) -> Iterator[None]:
+        """Turn the errors that are about the file into a `StorageError`."""
         try:
             yield
         except Exception as error:
@@ -3470,30 +4935,34 @@ class Store:
             raise
 
     def _explain(self, error: Exception) -> None:
-        """Raise a `StorageError` in place of an error that is about the file."""
         if isinstance(error, sqlite3.OperationalError | peewee.OperationalError | OSError):
             advice = "Check the free space and permissions there."
-            if getattr(error, "errno", None) == errno.EMFILE:
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
                 advice = "Raise the limit with `ulimit -n`, or lower [core] parallelism."
             raise StorageError(f"Cannot use {self.settings.database}: {error}. {advice}") from error
         if type(error) in (sqlite3.DatabaseError, peewee.DatabaseError):
             advice = "Restore it from a backup, or move it away to start afresh."
             raise StorageError(f"Cannot read {self.settings.database}: {error}. {advice}") from error
 
-    def _retry(self, patience: float, sql: str) -> None:
-        """Take the side lock and run `sql`. It keeps checkpoints and writes apart, which older SQLites may not."""
+    def _side_lock(self) -> Lock:
+        if self._thread.side_lock is None:
+            self._thread.side_lock = Lock(self.settings.run_folder / "write")
+        return self._thread.side_lock
+
+    def _lock_and_run(self, sql: str, patience: float) -> Lock:
+        """Take the side lock and run a statement, trying for `patience` seconds. The caller releases the lock."""
         if os.getpid() != self._pid:
             raise StorageError("A forked process cannot write through its parent's Engine. Open it after the fork.")
-        if not hasattr(self._local, "lock"):
-            self._local.lock = Lock(self.settings.run_folder / "write")
+        lock = self._side_lock()
         deadline = time.monotonic() + patience
         while True:
-            if has_side_lock := self._local.lock.acquire():
+            has_side_lock = lock.acquire()
+            if has_side_lock:
                 try:
                     self.connection.execute(sql)
-                    return
+                    return lock
                 except BaseException as error:
-                    self._local.lock.release()
+                    lock.release()
                     if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
                         raise
             if time.monotonic() > deadline:
@@ -3505,169 +4974,87 @@ class Store:
         """A transaction, or part of the one that is open. If the block raises, none of its writes are kept."""
         connection = self.connection
         if connection.in_transaction:
-            connection.execute("SAVEPOINT part")
-            try:
+            with self._savepoint():
                 yield
-            except BaseException:
-                if connection.in_transaction:  # After some errors, such as a full disk, SQLite has undone it all.
-                    connection.execute("ROLLBACK TO part")
-                    connection.execute("RELEASE part")
-                raise
-            connection.execute("RELEASE part")
             return
-        edits = self.edits
+        edits = self._edits
         try:
-            self._retry(patience, "BEGIN IMMEDIATE")
+            lock = self._lock_and_run("BEGIN IMMEDIATE", patience)
             try:
                 yield
                 connection.execute("COMMIT")  # Unlike `commit()`, this keeps its compiled statement.
             finally:
                 connection.rollback()
-                self._local.lock.release()
+                lock.release()
         except Exception as error:
             self._explain(error)
             raise
-        if self.edits != edits:
-            wake(self.settings)
+        if self._edits != edits:
+            self.presence.wake_all()
+
+    @contextmanager
+    def _savepoint(self) -> Iterator[None]:
+        connection = self.connection
+        connection.execute("SAVEPOINT part")
+        try:
+            yield
+        except BaseException:
+            if connection.in_transaction:  # After some errors, such as a full disk, SQLite has undone it all.
+                connection.execute("ROLLBACK TO part")
+                connection.execute("RELEASE part")
+            raise
+        connection.execute("RELEASE part")
 
     @contextmanager
     def edit(self) -> Iterator[None]:
         """A transaction that schedulers must hear of."""
         with self.write():
-            self.edits += 1
+            self._edits += 1
             yield
 
     def epoch(self) -> tuple[int, int]:
         """Changes whenever another connection has written, or `edit` was used."""
-        return self.connection.execute("PRAGMA data_version").fetchone()[0], self.edits
-
-    def _run(self, verb: str, table: type[Record], values: Any, where: dict[str, Any]) -> sqlite3.Cursor:
-        """`values` has the columns to write, or is the names of those to select."""
-        nulls = tuple(value is None for value in where.values()) if None in where.values() else ()
-        sql, moments, texts = _statement(verb, table, tuple(values), tuple(where), nulls)
-        given = [*where.values()] if verb == "select" else [*values.values(), *where.values()]
-        for at in moments:
-            if isinstance(given[at], datetime):
-                given[at] = given[at].timestamp()
-        for at in texts:
-            if given[at] is not None:
-                given[at] = json.dumps(given[at])
-        return self.connection.execute(sql, given)
-
-    def values(self, table: type[Record], columns: str, /, **where: Any) -> list[Any]:
-        """Rows as tuples of the named columns, as SQLite holds them."""
-        return self._run("select", table, columns.split(), where).fetchall()
-
-    def all(self, table: type[R], /, **where: Any) -> list[R]:
-        fields = table._meta.fields
-        rows = [dict(zip(fields, row, strict=True)) for row in self._run("select", table, fields, where).fetchall()]
-        for name, field in fields.items() if rows else ():
-            if type(field) is _JsonField:  # A whole column at once is quicker.
-                column = json.loads(f"[{','.join([row[name] or 'null' for row in rows])}]")
-                for row, value in zip(rows, column, strict=True):
-                    row[name] = value
-            elif convert := {_MomentField: from_timestamp, peewee.BooleanField: bool}.get(type(field)):
-                for row in rows:
-                    if row[name] is not None:
-                        row[name] = convert(row[name])
-        records = [table(__no_default__=True) for _ in rows]
-        for record, row in zip(records, rows, strict=True):
-            record.__data__ = row
-        return records
-
-    def get(self, table: type[R], /, **where: Any) -> R | None:
-        return next(iter(self.all(table, **where)), None)
+        return self.connection.execute("PRAGMA data_version").fetchone()[0], self._edits
 
     def select(self, query: Any) -> list[Any]:
-        return list(query.clone().execute(self.database))
+        return list(query.clone().execute(self.database))  # A query that has been run would give its old rows.
 
-    def insert(self, table: type[Record], /, **values: Any) -> int:
-        return self._run("insert", table, values, {}).lastrowid or 0
-
-    def replace(self, table: type[Record], /, **values: Any) -> None:
-        self._run("replace", table, values, {})
-
-    def update(self, table: type[Record], where: dict[str, Any], /, **values: Any) -> int:
-        return self._run("update", table, values, where).rowcount
-
-    def delete(self, table: type[Record], /, **where: Any) -> int:
-        return self._run("delete", table, {}, where).rowcount
-
-    def move_task(self, run: int, task: Instance | TaskRecord, state: str | None, **changes: Any) -> bool:
-        """The one door for a task's state. False if the row is no longer in the state and try that `task` saw."""
-        if not (state is None or state in FINISHED or state in _MOVES.get(task.state, ())):
-            raise TinyflowError(f"Task {task.task_id!r} cannot go from {task.state} to {state}.")
-        if state is None:
-            changes.setdefault("end_date", None)  # Or it would be withheld.
-        seen = {"run": run, "task_id": task.task_id, "map_index": task.map_index, "try_number": task.try_number}
-        seen["state"], changes["state"] = task.state and str(task.state), state and str(state)
-        return bool(self._run("update", TaskRecord, changes, seen).rowcount)
-
-    def move_run(self, run: RunRecord, state: RunState, **changes: Any) -> bool:
-        """The one door for a run's state. It brings `run` up to date if the move lands."""
-        if landed := bool(self.update(RunRecord, {"id": run.id, "state": run.state}, state=state, **changes)):
-            run.__data__.update(changes, state=state)
-        return landed
-
-    def keep_try(self, run: int, task_id: str, map_index: int, state: str | None = None) -> None:
-        """Copy a task's latest try into its history, before its row is used for the next."""
-        task = self.get(TaskRecord, run=run, task_id=task_id, map_index=map_index)
-        if task and task.start_date and task.state not in (None, TaskState.UP_FOR_RETRY):
-            kept = {name: getattr(task, name) for name in TryRecord._meta.fields}
-            self.replace(TryRecord, **kept | {"state": state or task.state})
-
-    def blob(self, digest: str | None) -> bytes:
-        return bytes(self.values(BlobRecord, "data", digest=digest)[0][0])
-
-    def put_blob(self, data: bytes) -> str:
-        digest = hashlib.sha256(data).hexdigest()[:32]
-        if not self.values(BlobRecord, "pinned", digest=digest):
-            self.insert(BlobRecord, digest=digest, pinned=False, data=data)
-        return digest
-
-    def _cipher(self, create: bool) -> Any:
-        from cryptography.fernet import Fernet
-
-        path = self.settings.key_file
-        if create and not path.exists():
-            with self.write():
-                if not path.exists() and not self.values(SecretRecord, "kind"):
-                    _write_whole(str(path), Fernet.generate_key())
-        try:
-            return Fernet(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise TinyflowError(
-                f"Cannot read the key to the stored secrets, {path}: {error}. Put it back from a backup. "
-                "If it is lost, delete the stored Variables and Connections and add them again."
-            ) from None
-
-    def encrypt(self, text: str) -> str:
-        return str(self._cipher(create=True).encrypt(text.encode(errors="surrogatepass")).decode())
-
-    def decrypt(self, token: str) -> str:
-        from cryptography.fernet import InvalidToken
-
-        try:
-            return str(self._cipher(create=False).decrypt(token).decode(errors="surrogatepass"))
-        except InvalidToken:
-            advice = "Put back the key that this database was used with."
-            raise TinyflowError(f"{self.settings.key_file} does not open the stored secrets. {advice}") from None
-
-    def put_xcom(self, run: int, task_id: str, map_index: int, key: str, text: str, length: int | None) -> None:
-        value = "!" + self.encrypt(text) if text.startswith((Codec.SECRET, "!")) else text
-        self.replace(XComRecord, run=run, task_id=task_id, map_index=map_index, key=key, length=length, value=value)
-
-    def xcoms(self, run: int, **where: Any) -> list[tuple[str, int, str, str]]:
-        """The (task, map index, key, encoded value) of each match, oldest first."""
-        rows = sorted(self.values(XComRecord, "id task_id map_index key value", run=run, **where))
-        return [(task, at, key, self.decrypt(text[1:]) if text[:1] == "!" else text) for _, task, at, key, text in rows]
+    def delete_run(self, run: RunRecord) -> None:
+        for table in (self.tasks, self.tries, self.xcoms, self.logs, self.callbacks):
+            table.delete(run=run.id)
+        self.runs.delete(id=run.id)
 
 
 class Storage:
-    """Care of the database file as a whole."""
+    """Care of the database file as a whole, and of the tables that plugins keep in it."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._versions = _Table(store, _PluginVersionRecord)
+
+    def migrate(self, plugin: str, steps: Sequence[Callable[[], None]]) -> None:
+        """Run those of a plugin's migrations that this file has not had, all or none. Add steps only at the end."""
+        if self._versions.column("version", plugin=plugin) == [len(steps)]:
+            return
+        with self._store.write():
+            version = max(self._versions.column("version", plugin=plugin), default=0)
+            if version > len(steps):
+                raise TinyflowError(f"The tables of {plugin} are from a newer version of that plugin. Upgrade it.")
+            for step in steps[version:]:
+                step()
+            self._versions.replace(plugin=plugin, version=len(steps))
+
+    def create_table(self, record: type[Record]) -> None:
+        peewee.SchemaManager(record, self._store.database).create_all()
+
+    def add_column(self, field: Any) -> None:
+        """Add a field that may be null to its table, unless that was made with it."""
+        from playhouse.migrate import SqliteMigrator
+
+        database = self._store.database
+        table = field.model._meta.table_name
+        if field.column_name not in [column.name for column in database.get_columns(table)]:
+            SqliteMigrator(database).add_column(table, field.column_name, copy.copy(field)).run()
 
     def damage(self) -> list[str]:
         """The first few faults that SQLite finds in the file."""
@@ -3685,11 +5072,11 @@ class Storage:
             self._store.connection.backup(target)
 
     def empty(self) -> None:
-        """Delete the rows of every table."""
-        connection = self._store.connection
+        """Delete the rows of every table. The plugins' tables keep their shapes, and so their versions."""
         with self._store.write():
-            for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-                connection.execute(f'DELETE FROM "{table}"')
+            for table in self._store.database.get_tables():
+                if table != _PluginVersionRecord._meta.table_name:
+                    self._store.connection.execute(f'DELETE FROM "{table}"')
 
     def reclaim_space(self) -> None:
         """Shrink the file by the pages that deletions have freed."""
@@ -3700,9 +5087,10 @@ class Storage:
                 # The sqlite3 module may take only one step of this statement, and a step frees one page.
                 for _ in range(min(free, 2000)):
                     connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
-            before, free = free, self._free_pages()
-            if free >= before:
+            left = self._free_pages()
+            if left >= free:
                 break
+            free = left
         # The file shrinks at a checkpoint, which no write may race.
         with closing(Lock(self._store.settings.run_folder / "write")) as lock:
             lock.acquire(wait=True)
@@ -3712,21 +5100,46 @@ class Storage:
         return int(self._store.connection.execute("PRAGMA freelist_count").fetchone()[0])
 
 
-def mask(data: bytes, secrets: Collection[bytes], final: bool = True) -> tuple[bytes, int]:
-    """`data` with each secret as ***, and how many bytes that covers: unless `final`, a secret may be half written."""
+# ══ Logs and masking ══════════════════════════════════════════════════════════════════════════════════════════════════
+# How secrets are kept out of what is stored or shown, and how a try's output gets from its file into the database.
+
+
+def _mask(data: bytes, secrets: Collection[bytes], is_final: bool = True) -> tuple[bytes, int]:
+    """`data` with each secret as ***, and how many bytes that covers. Unless final, it may end in half a secret."""
     if not secrets:
         return data, len(data)
     pattern = re.compile(b"|".join(map(re.escape, sorted(secrets, key=len, reverse=True))))
-    end, longest = len(data), max(map(len, secrets))
-    if not final:
-        starts = range(max(0, end - longest + 1), end)
-        end = next((at for at in starts if any(secret.startswith(data[at:]) for secret in secrets)), end)
-        end = next((found.start() for found in pattern.finditer(data) if found.start() < end < found.end()), end)
+    end = len(data) if is_final else _end_of_whole_text(data, secrets, pattern)
     return pattern.sub(b"***", data[:end]), end
 
 
+def _end_of_whole_text(data: bytes, secrets: Collection[bytes], pattern: re.Pattern[bytes]) -> int:
+    """Where to stop, so that neither the start of a secret nor a whole one is cut in two."""
+    end = len(data)
+    for start in range(max(0, len(data) - max(map(len, secrets)) + 1), len(data)):
+        if any(secret.startswith(data[start:]) for secret in secrets):
+            end = start
+            break
+    for match in pattern.finditer(data):
+        if match.start() < end < match.end():
+            return match.start()
+    return end
+
+
 def mask_text(text: str, secrets: Collection[bytes]) -> str:
-    return mask(text.encode(errors="replace"), secrets)[0].decode(errors="replace")
+    masked, _ = _mask(text.encode(errors="replace"), secrets)
+    return masked.decode(errors="replace")
+
+
+# Ids, and what the scheduler decides with. Any other field, also one that is added later, is masked.
+_TASK_STRUCTURE = frozenset(
+    "task_id operator upstream group inputs size mapped_group callbacks inlets outlets trigger_rule weight_rule pool "
+    "queue executor retries priority_weight pool_slots max_active_tis_per_dag max_active_tis_per_dagrun".split()
+)
+_DETAILS_STRUCTURE = frozenset(
+    "dialect schedule timetable assets timezone missed_runs max_active_runs max_active_tasks "
+    "max_consecutive_failed_dag_runs".split()
+)
 
 
 class Redactor:
@@ -3751,9 +5164,11 @@ class Redactor:
             return {self.value(key): self.value(part) for key, part in value.items()}
         if isinstance(value, list | tuple):
             return [self.value(part) for part in value]
-        if isinstance(value, str):
-            return self.text(value) if any(secret in value for secret in self.secrets) else value
-        return "***" if type(value) is int and str(value) in self.secrets else value
+        if isinstance(value, str) and any(secret in value for secret in self.secrets):
+            return self.text(value)
+        if type(value) is int and str(value) in self.secrets:
+            return "***"
+        return value
 
     def name(self, name: str) -> str:
         """A tag or an owner. One that is a plain word, such as "postgres", is no leak of a password like it."""
@@ -3766,50 +5181,64 @@ class Redactor:
                 name = name.replace(secret, "***")
         return name
 
-    def fields(self, fields: dict[str, Json], structure: Collection[str]) -> dict[str, Json]:
+    def refuse_secret_in(self, name: str, what: str) -> None:
+        """For a name that can be neither masked nor encrypted."""
+        if self.identifier(name) != name:
+            raise AirflowException(f"{what} is stored as it is, so it must not hold a secret. Use another.")
+
+    def fields(self, fields: Mapping[str, Json], structure: Collection[str]) -> Json:
         """All fields masked, apart from those named in `structure`, which the scheduler decides with."""
         return {name: value if name in structure else self.value(value) for name, value in fields.items()}
 
-    def description(self, graph: Json, details: Json) -> tuple[Json, Json]:
+    def description(self, graph: StoredGraph, details: DagDetails) -> tuple[StoredGraph, DagDetails]:
         """A DAG's graph and details, as `describe` makes them."""
         if not self.secrets:
             return graph, details
-        graph = graph | {
-            "tasks": [self._task(node) for node in graph["tasks"]],
-            "groups": [self.fields(group, ("id", "parent", "mapped")) for group in graph["groups"]],
-            "labels": [[up, down, self.value(label)] for up, down, label in graph["labels"]],
-        }
+        return self._graph(graph), self._details(details)
+
+    def _graph(self, graph: StoredGraph) -> StoredGraph:
+        masked: Json = dict(graph)
+        masked["tasks"] = [self._task(task) for task in graph["tasks"]]
+        masked["groups"] = [self.fields(group, ("id", "parent", "mapped")) for group in graph["groups"]]
+        masked["labels"] = [[up, down, self.value(label)] for up, down, label in graph["labels"]]
+        return cast("StoredGraph", masked)
+
+    def _task(self, task: Mapping[str, Json]) -> Json:
+        masked = self.fields(task, _TASK_STRUCTURE)
+        if "owner" in task:
+            masked["owner"] = self.name(str(task["owner"]))
+        return masked
+
+    def _details(self, details: DagDetails) -> DagDetails:
         masked = self.fields(details, _DETAILS_STRUCTURE)
-        for field in ("tags", "owners"):
-            masked[field] = list(map(self.name, details[field]))
+        masked["tags"] = [self.name(tag) for tag in details["tags"]]
+        masked["owners"] = [self.name(owner) for owner in details["owners"]]
         masked["params"] = {}
         for name, param in details["params"].items():
-            shown = {part: self.value(value) for part, value in param.items()}
-            masked["params"][name] = param if shown == param else shown | {"masked": True}
-        return graph, masked
-
-    def _task(self, node: Json) -> Json:
-        masked = self.fields(node, _TASK_STRUCTURE)
-        return masked | {"owner": self.name(str(node["owner"]))} if "owner" in node else masked
-
-
-# Ids, and what the scheduler decides with. Any other field, also one that is added later, is masked.
-_TASK_STRUCTURE = frozenset(
-    "task_id operator upstream group inputs size mapped_group callbacks inlets outlets trigger_rule weight_rule pool "
-    "queue executor retries priority_weight pool_slots max_active_tis_per_dag max_active_tis_per_dagrun".split()
-)
-_DETAILS_STRUCTURE = frozenset(
-    "dialect schedule timetable assets timezone missed_runs max_active_runs max_active_tasks "
-    "max_consecutive_failed_dag_runs".split()
-)
+            shown = self.fields(param, ())
+            if shown != param:
+                shown["masked"] = True
+            masked["params"][name] = shown
+        return cast("DagDetails", masked)
 
 
 class Spool:
-    """The files of one task process: its output, which it also locks; the secrets it has seen; and what it left."""
+    """The files of one task process: its output, which it also locks; the secrets it has seen; and its result."""
 
     def __init__(self, settings: Settings, name: str) -> None:
-        self.settings, self.name, self.path = settings, name, f"{settings.run_folder}/{name}"
+        self.settings = settings
+        self.name = name
+        self.path = f"{settings.run_folder}/{name}"
         self.lock: int | None = None  # In the task's process, the descriptor that holds it.
+
+    def open(self) -> tuple[Lock, Lock]:
+        """The file twice: locked, and to write output to. Children inherit copies of the second, so not the lock."""
+        lock = Lock(self.path)
+        lock.acquire(wait=True)
+        return lock, Lock(self.path)
+
+    def is_locked(self) -> bool:
+        return Lock.is_held(self.path)
 
     def exists(self) -> bool:
         """In the task's process, this follows the file if its home has been moved."""
@@ -3824,12 +5253,25 @@ class Spool:
                     return True
         return False
 
+    def size(self) -> int:
+        try:
+            return os.stat(self.path).st_size
+        except FileNotFoundError:
+            return 0
+
+    def append(self, text: str, suffix: str = "") -> None:
+        with open(self.path + suffix, "ab", opener=_open_private) as file:
+            file.write(text.encode(errors="replace"))
+
     def _write_patiently(self, write: Callable[[], None]) -> None:
         """A full disk is waited out, for as long as the try is wanted."""
         while self.exists():
             with suppress(OSError):
                 return write()
             time.sleep(1)
+
+    def put_file(self, suffix: str, message: Json) -> None:
+        self._write_patiently(lambda: _write_whole(self.path + suffix, json.dumps(message).encode()))
 
     def add_secret(self, secret: str) -> None:
         """It must be on record before the task can print it. The first line end follows any write that broke off."""
@@ -3838,24 +5280,6 @@ class Spool:
             self.append(line, ".secrets")
         except OSError:
             self._write_patiently(lambda: self.append(line, ".secrets"))
-
-    def put_file(self, suffix: str, message: Json) -> None:
-        self._write_patiently(lambda: _write_whole(self.path + suffix, json.dumps(message).encode()))
-
-    def open(self) -> tuple[Lock, Lock]:
-        """The file twice: locked, and to write output to. Children inherit copies of the second, so not the lock."""
-        (lock := Lock(self.path)).acquire(wait=True)
-        return lock, Lock(self.path)
-
-    def size(self) -> int:
-        try:
-            return os.stat(self.path).st_size
-        except FileNotFoundError:
-            return 0
-
-    def append(self, text: str, suffix: str = "") -> None:
-        with open(self.path + suffix, "ab", opener=_private) as file:
-            file.write(text.encode(errors="replace"))
 
     def redactor(self) -> Redactor:
         """It knows the secrets that the try has seen so far."""
@@ -3877,35 +5301,26 @@ class Spool:
                 data = os.pread(file.fileno(), limit, offset)
         except FileNotFoundError:
             return b"", offset
-        masked, used = mask(data, self.secrets(), final and len(data) < limit)
+        masked, used = _mask(data, self.secrets(), final and len(data) < limit)
         return masked, offset + used
 
     def trim(self) -> None:
         """Give back the disk space of the middle, which no reader keeps, once the output is past its cap."""
         half = self.settings.getint("core", "max_log_bytes") // 2
-        start, end = half + (2 << 20), self.size() - half
-        if end <= start:
-            return
-        with suppress(OSError), open(self.path, "r+b") as file:
-            if sys.platform == "linux":
-                import ctypes
+        start = half + (2 << 20)
+        end = self.size() - half
+        if end > start:
+            with suppress(OSError), open(self.path, "r+b") as file:
+                _punch_hole(file.fileno(), start, end)
 
-                # 3 is FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE.
-                ctypes.CDLL(None).fallocate(file.fileno(), 3, ctypes.c_int64(start), ctypes.c_int64(end - start))
-            else:
-                import struct
+    def leave(self, result: Json) -> None:
+        """Keep a result for the next scheduler. This is the only copy."""
+        self.put_file(".outcome", result)
 
-                # 99 is F_PUNCHHOLE of macOS, which takes whole blocks only.
-                start, end = start + -start % 4096, end - end % 4096
-                fcntl.fcntl(file, 99, struct.pack("IIqq", 0, 0, start, end - start))
-
-    def leave(self, outcome: Json) -> None:
-        """Keep an outcome for the next scheduler. This is the only copy."""
-        self.put_file(".outcome", outcome)
-
-    def outcome(self) -> Json:
+    def left_result(self) -> Json:
         with suppress(FileNotFoundError), open(f"{self.path}.outcome", "rb") as file:
             return json.load(file)
+        return None
 
     def remove(self) -> None:
         for path in (f"{self.path}.outcome", f"{self.path}.secrets", self.path):
@@ -3913,65 +5328,127 @@ class Spool:
                 os.unlink(path)
 
 
+def _punch_hole(fd: int, start: int, end: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        keep_size_and_punch_hole = 3
+        ctypes.CDLL(None).fallocate(fd, keep_size_and_punch_hole, ctypes.c_int64(start), ctypes.c_int64(end - start))
+    else:
+        import struct
+
+        f_punchhole = 99  # That of macOS, which takes whole blocks only.
+        start += -start % 4096
+        end -= end % 4096
+        fcntl.fcntl(fd, f_punchhole, struct.pack("IIqq", 0, 0, start, end - start))
+
+
 class LogPage(NamedTuple):
+    """Part of a try's log."""
+
     text: str
     position: int  # Where to read on from.
     finished: bool  # The try is over and nothing is left to read.
 
 
+class _StoredPiece(NamedTuple):
+    position: int
+    size: int
+    spool: str
+    spool_end: int
+
+
+class _Piece(NamedTuple):
+    position: int
+    data: bytes
+    spool_end: int = 0
+
+
+class _LogCursor(NamedTuple):
+    """How much has been stored: of the whole log, and of the present spool."""
+
+    position: int
+    offset: int
+
+
 class TryLog:
     """The output of one try: pieces in the database, then the rest in the spool of a process that may still write."""
 
-    def __init__(self, store: Store, spool: Spool | None, **key: Any) -> None:
-        self.store, self.spool, self.key = store, spool, key
-        self._cursor: tuple[int, int] | None = None
+    def __init__(self, store: Store, spool: Spool | None, run: int, task: TaskKey, try_number: int) -> None:
+        self._store = store
+        self._spool = spool
+        self._key = {"run": run, "task_id": task[0], "map_index": task[1], "try_number": try_number}
+        self._cursor: _LogCursor | None = None
 
-    def _stored(self) -> list[Any]:
-        return sorted(self.store.values(LogRecord, "position size spool spool_end", **self.key))
+    @property
+    def _half_of_cap(self) -> int:
+        return int(self._store.settings.getint("core", "max_log_bytes")) // 2
 
-    def _unstored(self, stored: list[Any] | None, final: bool) -> Iterator[tuple[int, bytes, int]]:
-        """The (position, data, spool offset after it) of each further piece, leaving out the middle past the cap."""
-        if not self.spool or not (size := self.spool.size()):
-            return
-        if self._cursor is None:
-            position, length, name, end = (stored or self._stored() or [(0, 0, "", 0)])[-1]
-            self._cursor = position + length, end if name == self.spool.name else 0
-        position, offset = self._cursor
-        half = self.store.settings.getint("core", "max_log_bytes") // 2
+    def _stored(self) -> list[_StoredPiece]:
+        return sorted(map(_StoredPiece._make, self._store.logs.rows(_StoredPiece._fields, **self._key)))
+
+    def _cursor_after(self, stored: list[_StoredPiece]) -> _LogCursor:
+        if not stored:
+            return _LogCursor(0, 0)
+        last = stored[-1]
+        is_same_spool = self._spool and self._spool.name == last.spool  # A try that pauses gets a new one.
+        return _LogCursor(last.position + last.size, last.spool_end if is_same_spool else 0)
+
+    def _unstored(self, spool: Spool, cursor: _LogCursor, is_final: bool) -> Iterator[_Piece]:
+        """The further pieces, leaving out the middle past the cap."""
+        position, offset = cursor
+        size = spool.size()
+        half = self._half_of_cap
         while offset < size:
-            # A jump may land inside a secret, so what follows it is dropped as well.
-            gap = size - half - offset if offset >= half else 0
-            lead = max(map(len, self.spool.secrets()), default=0) if gap > 0 else 0
-            position, offset = position + max(gap, 0) + lead, offset + max(gap, 0)
-            data, end = self.spool.read(offset, final, min(1 << 20, max(half, 1 << 16)))
+            dropped = 0
+            gap = size - half - offset
+            if offset >= half and gap > 0:
+                # A jump may land inside a secret, so what follows it is dropped as well.
+                dropped = max(map(len, spool.secrets()), default=0)
+                position += gap + dropped
+                offset += gap
+            data, end = spool.read(offset, is_final, min(1 << 20, max(half, 1 << 16)))
             if end == offset:
                 return
-            if data := data[lead:]:
-                yield position, data, end
-            position, offset = position + len(data), end
+            data = data[dropped:]
+            if data:
+                yield _Piece(position, data, end)
+            position += len(data)
+            offset = end
 
-    def move(self, final: bool) -> bool:
-        """Store some more of the spool. False if there is more to store now."""
-        if self.spool and not final:
-            self.spool.trim()
-            if self._cursor and self._cursor[1] >= self.store.settings.getint("core", "max_log_bytes") // 2:
+    def _insert(self, piece: _Piece, spool_name: str) -> None:
+        self._store.logs.insert(**self._key, **piece._asdict(), size=len(piece.data), spool=spool_name)
+
+    def store_more(self, is_final: bool) -> bool:
+        """Store the next piece of the spool. False if there is more to store now."""
+        spool = self._spool
+        if not spool or not spool.size():
+            return True
+        self._cursor = self._cursor or self._cursor_after(self._stored())
+        if not is_final:
+            spool.trim()
+            if self._cursor.offset >= self._half_of_cap:
                 return True  # Which part is the tail is known only at the end.
-        for position, data, end in self._unstored(None, final):
-            name = self.spool and self.spool.name
-            self.store.insert(
-                LogRecord, **self.key, position=position, size=len(data), spool=name, spool_end=end, data=data
-            )
-            self._cursor = position + len(data), end
-            return self.spool is None or end >= self.spool.size()
-        return True
+        piece = next(self._unstored(spool, self._cursor, is_final), None)
+        if not piece:
+            return True
+        self._insert(piece, spool.name)
+        self._cursor = _LogCursor(piece.position + len(piece.data), piece.spool_end)
+        return piece.spool_end >= spool.size()
 
     def append(self, data: bytes) -> None:
         """Add to the log of a try that has no process now, up to the cap."""
-        position = sum(max(self._stored(), default=(0, 0))[:2])
-        if position < self.store.settings.getint("core", "max_log_bytes") // 2:
-            self.store.insert(
-                LogRecord, **self.key, position=position, size=len(data), spool="", spool_end=0, data=data
-            )
+        position = self._cursor_after(self._stored()).position
+        if position < self._half_of_cap:
+            self._insert(_Piece(position, data), "")
+
+    def _pieces_from(self, position: int, stored: list[_StoredPiece]) -> Iterator[_Piece]:
+        for piece in stored:
+            if piece.position + piece.size > position:
+                (data,) = self._store.logs.column("data", **self._key, position=piece.position)
+                yield _Piece(piece.position, data)
+        if self._spool:
+            yield from self._unstored(self._spool, self._cursor_after(stored), is_final=False)
 
     def read(self, position: int, limit: int) -> tuple[str, int]:
         """About `limit` bytes of text from `position`, which counts from the end if negative, and where it ends."""
@@ -3979,24 +5456,312 @@ class TryLog:
 
         stored = self._stored()
         if position < 0:
-            at, size, name, end = stored[-1] if stored else (0, 0, "", 0)
-            rest = self.spool.size() - (end if name == self.spool.name else 0) if self.spool else 0
-            position = max(0, at + size + rest + position)
-        wanted = (at for at, size, *_ in stored if at + size > position)
-        pieces = ((at, self.store.values(LogRecord, "data", **self.key, position=at)[0][0], 0) for at in wanted)
-        text, decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
-        for at, data, _ in itertools.chain(pieces, self._unstored(stored, final=False)):
-            if at > position:
-                text += f"\n[... {at - position:,} bytes left out: the log passed [core] max_log_bytes ...]\n"
-            data = data[max(0, position - at) :][: limit - len(text)]
-            text, position = text + decoder.decode(data), max(at, position) + len(data)
-            if len(text) + 4 > limit:
+            cursor = self._cursor_after(stored)
+            unstored = self._spool.size() - cursor.offset if self._spool else 0
+            position = max(0, cursor.position + unstored + position)
+        text = ""
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        for piece in self._pieces_from(position, stored):
+            if piece.position > position:
+                gap = piece.position - position
+                text += f"\n[... {gap:,} bytes left out: the log passed [core] max_log_bytes ...]\n"
+                position = piece.position
+            data = piece.data[position - piece.position :][: limit - len(text)]
+            text += decoder.decode(data)
+            position += len(data)
+            if len(text) + 4 > limit:  # The next character may take four bytes.
                 break
-        return text, position - len(decoder.getstate()[0])
+        undecoded, _ = decoder.getstate()
+        return text, position - len(undecoded)
 
 
-# ══ Running a try ═════════════════════════════════════════════════════════════════════════════════════════════════════
-# User code, wherever it runs: importing a DAG file, and taking one task from its order to its outcome.
+# ══ Changes to runs ═══════════════════════════════════════════════════════════════════════════════════════════════════
+# Making, clearing, marking and stopping a run, in the database. Its owner sees the new revision and reads it again.
+
+_MARKED_SUCCESS = "marked as success"
+_MARKED_SKIPPED = "It was marked as skipped."
+_NO_TRY = dict.fromkeys(("start_date", "end_date", "error", "due", "resume", "skips", "rendered"))
+_NO_WORKER = dict.fromkeys(("executor", "spool", "handle"))
+_CLOCK_GRACE = timedelta(minutes=1)  # A time that is further in the future than this was read from a wrong clock.
+
+
+def _state_after_stop(reason: str) -> RunState:
+    return RunState.SUCCESS if reason == _MARKED_SUCCESS else RunState.FAILED
+
+
+def _whole_conf(store: Store, run: RunRecord) -> tuple[dict[str, Json], list[str]]:
+    """A run's conf as it was given, and the secrets in it."""
+    if not run.secret_conf:
+        return run.conf, []
+    conf, secrets = json.loads(store.cipher.decrypt(run.secret_conf))
+    return conf, secrets
+
+
+def _unsuccessful(graph: Graph, tasks: list[TaskRecord]) -> list[TaskRecord]:
+    """The tasks that resuming a run runs again."""
+
+    def is_settled(task: TaskRecord) -> bool:
+        if task.state == TaskState.SKIPPED:
+            return bool(task.start_date and not task.error)  # It chose to skip.
+        return task.state in (TaskState.SUCCESS, TaskState.REMOVED, TaskState.RUNNING)
+
+    unsettled = [task for task in tasks if not is_settled(task) and task.task_id in graph.nodes]
+    # What was merely passed over is decided again, and can run only if something above it does.
+    again = {task.task_id for task in unsettled if task.state != TaskState.SKIPPED or task.error}
+    again |= graph.relatives(again, "downstream") & {task.task_id for task in unsettled}
+    around = graph.with_setups(again) - again
+    return [task for task in tasks if not is_settled(task) or task.task_id in around]
+
+
+def _owed_teardowns(graph: Graph, tasks: list[TaskRecord]) -> list[TaskRecord]:
+    """The teardowns that must still run if the work of these tasks is stopped."""
+    begun = {task.task_id for task in tasks if task.start_date}
+    succeeded = {task.instance_key for task in tasks if task.state == TaskState.SUCCESS}
+    partly_succeeded = {task_id for task_id, _ in succeeded}
+
+    def is_set_up(setup: TaskSpec, teardown: TaskRecord) -> bool:
+        group = graph.nodes[teardown.task_id].mapped_group
+        if teardown.map_index >= 0 and group and setup.mapped_group == group:
+            return (setup.task_id, teardown.map_index) in succeeded
+        return setup.task_id in partly_succeeded
+
+    def is_owed(task: TaskRecord) -> bool:
+        if task.task_id not in graph.teardown_waits or task.state in FINISHED:
+            return False
+        if task.state is None and task.end_date:
+            return False  # An earlier stop withheld it.
+        if task.state not in (None, TaskState.RESTARTING):
+            return True
+        parents = [graph.nodes[name] for name in graph.nodes[task.task_id].upstream]
+        setups = [parent for parent in parents if parent.is_setup]
+        if setups:
+            return any(is_set_up(setup, task) for setup in setups)
+        return not begun.isdisjoint(graph.relatives([task.task_id], "upstream"))
+
+    return [task for task in tasks if is_owed(task)]
+
+
+class RunMutations:
+    """Changes to a whole run. Each is made inside the caller's transaction."""
+
+    def __init__(self, store: Store, clock: Callable[[], float], on_end: Callable[[RunRecord], None]) -> None:
+        self._store = store
+        self._clock = clock
+        self._on_end = on_end
+
+    def _now(self) -> datetime:
+        return from_timestamp(self._clock())
+
+    def create(self, dag: DagRecord, run_type: str, slot: DagRunInfo | None = None, **given: Any) -> RunRecord:
+        now = self._now()
+        values: dict[str, Any] = {"logical_date": None, "run_after": now, "conf": {}}
+        if slot:
+            values["logical_date"] = slot.logical_date
+            values["run_after"] = slot.run_after
+            values["data_interval_start"], values["data_interval_end"] = slot.data_interval
+        values |= given
+        values["run_id"] = values.get("run_id") or self._run_id(dag, run_type, values)
+        self._refuse_twin(dag, "run_id", values["run_id"])
+        self._refuse_twin(dag, "logical_date", values["logical_date"])
+        values |= {
+            "dag_id": dag.dag_id,
+            "run_type": run_type,
+            "state": RunState.QUEUED,
+            "queued_at": now,
+            "revision": 0,
+        }
+        values |= dag.origin.columns() | self.pin(dag)
+        run = RunRecord(id=self._store.runs.insert(**values), **values)
+        self._add_tasks(run, self._store.graph(run.graph).nodes.values(), removed={})
+        return run
+
+    @staticmethod
+    def _run_id(dag: DagRecord, run_type: str, values: Mapping[str, Any]) -> str:
+        named_after = values["logical_date"] or values["run_after"]
+        if run_type == "scheduled" and dag.details["dialect"] == "airflow3":
+            named_after = values["run_after"]
+        return f"{run_type}__{named_after.isoformat()}"
+
+    def _refuse_twin(self, dag: DagRecord, column: str, value: Any) -> None:
+        twin = self._store.runs.first(dag_id=dag.dag_id, **{column: value}) if value else None
+        if twin:
+            raise DagRunAlreadyExists(
+                f"DAG {dag.dag_id!r} already has a run with the {column.replace('_', ' ')} {value}: "
+                f"{twin.run_id}, which is {twin.state}. Resume or clear that run to run it again."
+            )
+
+    def pin(self, dag: DagRecord) -> dict[str, Any]:
+        """Keep a DAG's present source and graph, and give the columns by which a run refers to them."""
+        self._store.blobs.pin(dag.source)
+        self._store.blobs.pin(dag.graph)
+        return {"fileloc": dag.fileloc, "source": dag.source, "graph": dag.graph}
+
+    def use_code(self, run: RunRecord, dag: DagRecord) -> None:
+        """Put a run on the DAG's present code and graph."""
+        if (run.source, run.graph) == (dag.source, dag.graph):
+            return
+        graph = self._store.graph(dag.graph)
+        new = graph.new_since(self._store.graph(run.graph))
+        self._store.runs.change(run, **self.pin(dag))
+        present = set()
+        removed = {}
+        for task in self._store.tasks.find(run=run.id):
+            if task.task_id in graph.nodes and task.task_id not in new:
+                present.add(task.task_id)
+            else:
+                self._remove(run, task)
+                removed[task.instance_key] = task
+        for task_id in new:  # The results of its other shape are not this task's.
+            self._store.xcoms.delete(run=run.id, task_id=task_id)
+        self._add_tasks(run, [spec for name, spec in graph.nodes.items() if name not in present], removed)
+
+    def _remove(self, run: RunRecord, task: TaskRecord) -> None:
+        if task.state != TaskState.REMOVED:
+            self._keep_try(run, task)
+            self._store.tasks.move(run.id, task, TaskState.REMOVED)
+            task.state = TaskState.REMOVED
+
+    def _add_tasks(self, run: RunRecord, specs: Iterable[TaskSpec], removed: Mapping[TaskKey, TaskRecord]) -> None:
+        """Give a run the instances of these tasks, bringing back those that an earlier edit removed."""
+        run_key = run.id
+        date = run.logical_date.timestamp() if run.logical_date else None
+        limit = self._store.settings.getint("core", "max_mapped_instances")
+        for spec in specs:
+            if date and not (spec.start_date or date) <= date <= (spec.end_date or date):
+                continue
+            indexes: Iterable[int] = (-1,)
+            if spec.size is not None:
+                width = _measure(spec.size, lambda task_id, key: None)  # Known only if it depends on no result.
+                if width and width <= limit:
+                    indexes = range(width)
+            for index in indexes:
+                if (spec.task_id, index) in removed:
+                    self._reset(run, removed[spec.task_id, index], spec)
+                else:
+                    self._store.tasks.add(run_key, spec, index)
+
+    def revise(self, run: RunRecord) -> None:
+        self._store.runs.change(run, revision=run.revision + 1)
+
+    def clear(self, run: RunRecord, tasks: Iterable[TaskRecord]) -> None:
+        """Make tasks run again, and their run too if it has ended. Their earlier tries stay on record."""
+        specs = self._store.graph(run.graph).nodes
+        for task in tasks:
+            if task.task_id in specs and task.state != TaskState.REMOVED:
+                self._keep_try(run, task)
+                self._store.xcoms.delete(run=run.id, task_id=task.task_id, map_index=task.map_index)
+                self._reset(run, task, specs[task.task_id])
+        if run.end_date or run.reason or run.made_way:
+            self._store.runs.move(
+                run, RunState.QUEUED, queued_at=self._now(), end_date=None, reason=None, made_way=None
+            )
+        self.revise(run)
+
+    def _keep_try(self, run: RunRecord, task: TaskRecord) -> None:
+        state = None if task.state in FINISHED else TaskState.RESTARTING
+        self._store.tasks.keep_try(run.id, task.instance_key, state)
+
+    def _reset(self, run: RunRecord, task: TaskRecord, spec: TaskSpec) -> None:
+        state = TaskState.RESTARTING if task.state == TaskState.RUNNING else None
+        self._store.tasks.move(run.id, task, state, max_tries=task.try_number + spec.retries, **_NO_TRY)
+
+    def unsuccessful(self, run: RunRecord) -> list[TaskRecord]:
+        return _unsuccessful(self._store.graph(run.graph), self._store.tasks.find(run=run.id))
+
+    def mark(self, run: RunRecord, task: TaskRecord, state: TaskState, why: str) -> None:
+        error = None if state == TaskState.SUCCESS else why
+        if task.state in FINISHED:
+            self._keep_try(run, task)
+        self._store.tasks.move(run.id, task, state, end_date=self._clock(), error=error, due=None, resume=None)
+
+    def end(self, run: RunRecord, state: RunState, reason: str) -> None:
+        """Record how a run ended, with the callbacks that it is owed."""
+        self._store.runs.move(run, state, end_date=self._now(), reason=reason)
+        try:
+            with self._store.write():
+                self._on_end(run)
+        except (StorageError, sqlite3.OperationalError):
+            raise
+        except Exception:
+            log.exception("A plugin failed at the end of run %s of %s.", run.run_id, run.dag_id)
+        kind = _CALLBACKS[state]
+        if run.start_date and kind in self._store.graph(run.graph).callbacks:
+            self._store.runs.update({"id": run.id, "owner": None}, owner="gone")  # So that a scheduler adopts it.
+            self._store.callbacks.insert(run=run.id, task_id="", map_index=-1, try_number=0, kind=kind, reason=reason)
+
+    def owed_teardowns(self, run: RunRecord) -> list[TaskRecord]:
+        """The teardowns that would still run if the run were stopped now. A second stop leaves none."""
+        graph = self._store.graph(run.graph)
+        if run.reason or not run.start_date or not graph.teardown_waits:
+            return []
+        return _owed_teardowns(graph, self._store.tasks.find(run=run.id))
+
+    def halt(
+        self, run: RunRecord, reason: str, task_state: TaskState = TaskState.FAILED, teardowns: bool = True
+    ) -> None:
+        """Stop a run's work, whose processes are then ended. The run ends now, or once its owed teardowns have run.
+
+        The tasks that had begun take `task_state`. The others are withheld, unless they are all to be a success.
+        """
+        owed = {task.instance_key for task in self.owed_teardowns(run)} if teardowns else set()
+        for task in self._store.tasks.find(run=run.id):
+            if task.state in FINISHED or task.instance_key in owed:
+                continue
+            if self._is_withheld_by_stop(task, task_state):
+                self._store.tasks.move(run.id, task, None, end_date=self._clock())
+            else:
+                self.mark(run, task, task_state, f"The run was stopped: {reason}.")
+        if owed:
+            self._store.runs.change(run, reason=reason)
+        else:
+            self.end(run, _state_after_stop(reason), reason)
+        self.revise(run)
+
+    @staticmethod
+    def _is_withheld_by_stop(task: TaskRecord, task_state: TaskState) -> bool:
+        if task_state == TaskState.SUCCESS:
+            return False
+        is_ready = task.state in (TaskState.SCHEDULED, TaskState.QUEUED) and not task.resume
+        return task.state is None or (is_ready and task_state == TaskState.FAILED)
+
+    def rewind(self, run: RunRecord) -> bool:
+        """Count a run's waits and time limits from now, where they began in the future. True if any did."""
+        now = self._now()
+        was_ahead = bool(run.start_date and run.start_date > now + _CLOCK_GRACE)
+        if was_ahead:
+            self._store.runs.change(run, start_date=now, queued_at=min(run.queued_at, now))
+        for task in self._store.tasks.timed_after(run.id, now + _CLOCK_GRACE):
+            changes = self._rewound_times(task, now)
+            if changes:
+                self._store.tasks.update(
+                    {"run": run.id, "task_id": task.task_id, "map_index": task.map_index}, **changes
+                )
+                was_ahead = True
+        return was_ahead
+
+    @staticmethod
+    def _rewound_times(task: TaskRecord, now: datetime) -> dict[str, datetime]:
+        future = now + _CLOCK_GRACE
+        changes = {}
+        since = task.end_date or task.start_date  # When a retry's delay, or a deferral's time limit, began.
+        if task.state == TaskState.UP_FOR_RESCHEDULE and task.due > now + timedelta(days=1):
+            changes["due"] = now  # An early poke does no harm.
+        elif task.due and since and since > future:
+            changes["due"] = now + (task.due - since)
+        if task.start_date and task.start_date > future:
+            changes["start_date"] = now
+        if task.end_date and task.end_date > future:
+            changes["end_date"] = now
+        return changes
+
+    def delete(self, run: RunRecord) -> None:
+        if any(self._store.tasks.column("spool", run=run.id)):
+            raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has tasks that are running. Cancel it first.")
+        self._store.delete_run(run)
+
+
+# ══ The task protocol and runner ══════════════════════════════════════════════════════════════════════════════════════
+# User code, wherever it runs: importing a DAG file, and taking one try from its request to its result.
 
 
 class Serializer(NamedTuple):
@@ -4008,16 +5773,17 @@ class Serializer(NamedTuple):
     decode: Callable[[Any], Any]
 
 
+class _Encoding(NamedTuple):
+    """What a dialect does to plain data on its way into XCom."""
+
+    text_keys: bool  # Airflow turns the keys of a dict into text.
+    flat_tuples: bool  # Airflow 2 also turns a tuple inside plain JSON into a list.
+
+
 class Codec:
     """Values to JSON text and back, keeping their types. Nothing is ever unpickled."""
 
-    SECRET = '{"__type__": "secret"'
-    _BUILT_IN: ClassVar[dict[str, Callable[[Any], Any]]] = {
-        "tuple": tuple,
-        "set": set,
-        "frozenset": frozenset,
-        "dict": dict,
-    }
+    _BUILT_IN: ClassVar[dict[str, type]] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -4029,80 +5795,116 @@ class Codec:
     def dumps(self, value: Any, dialect: Dialect = DIALECTS["tinyflow"]) -> str:
         if type(value) is int:
             return str(value)
+        encoding = _Encoding(text_keys=dialect.name != "tinyflow", flat_tuples=dialect.legacy)
         try:
-            return json.dumps(self._encode(value, dialect.name != "tinyflow", dialect.legacy, top=True))
+            return json.dumps(self._encode(value, encoding, is_top=True))
         except RecursionError:
             raise AirflowException("Cannot store a value that contains itself or is nested this deep.") from None
 
-    def _encode(self, value: Any, text_keys: bool, flatten: bool, top: bool = False) -> Json:
-        """Airflow turns dict keys into text; Airflow 2 also turns a tuple inside plain JSON into a list."""
+    def _encode(self, value: Any, encoding: _Encoding, is_top: bool = False) -> Json:
         kind = type(value)
         if kind in _PLAIN:
             return value
-        if kind is list or (kind is tuple and flatten and not top):
-            return [item if type(item) in _PLAIN else self._encode(item, text_keys, flatten) for item in value]
+        if kind is list or (kind is tuple and encoding.flat_tuples and not is_top):
+            return [item if type(item) in _PLAIN else self._encode(item, encoding) for item in value]
         if kind is dict:
-            if "__type__" not in value and all(type(key) in (_PLAIN if text_keys else (str,)) for key in value):
-                return {key: self._encode(item, text_keys, flatten) for key, item in value.items()}
-            return {"__type__": "dict", "value": self._encode(list(map(list, value.items())), text_keys, False)}
+            key_types = _PLAIN if encoding.text_keys else (str,)
+            if "__type__" not in value and all(type(key) in key_types for key in value):
+                return {key: self._encode(item, encoding) for key, item in value.items()}
+            return self._tagged("dict", [list(pair) for pair in value.items()], encoding)
         if kind in (tuple, set, frozenset):
-            return {"__type__": kind.__name__, "value": self._encode(list(value), text_keys, False)}
+            return self._tagged(kind.__name__, list(value), encoding)
         for serializer in self._serializers.values():
             if serializer.accepts(value):
-                return {"__type__": serializer.name, "value": self._encode(serializer.encode(value), text_keys, False)}
+                return self._tagged(serializer.name, serializer.encode(value), encoding)
         if isinstance(value, str | int | float):
             return value
-        if isinstance(value, Mapping | tuple | list | MappedResults):
-            plain = dict if isinstance(value, Mapping) else tuple if isinstance(value, tuple) else list
-            return self._encode(plain(value), text_keys, flatten, top)
+        return self._encode(self._as_plain_container(value), encoding, is_top)
+
+    def _tagged(self, name: str, value: Any, encoding: _Encoding) -> Json:
+        return {"__type__": name, "value": self._encode(value, _Encoding(encoding.text_keys, flat_tuples=False))}
+
+    @staticmethod
+    def _as_plain_container(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, tuple):
+            return tuple(value)
+        if isinstance(value, list | MappedResults):
+            return list(value)
+        kind = type(value)
         raise AirflowException(
             f"Cannot store a value of type {kind.__module__}.{kind.__qualname__}. Return plain data, or write it to "
             "a file and return the path, or add a serializer for it with the tinyflow_serializers plugin hook."
         )
 
     def loads(self, text: str) -> Any:
-        return json.loads(text, object_hook=self._decode) if '"__type__"' in text else json.loads(text)
+        if '"__type__"' in text:
+            return json.loads(text, object_hook=self._decode)
+        return json.loads(text)
 
     def _decode(self, data: dict[str, Any]) -> Any:
-        if (name := data.get("__type__")) is None:
+        name = data.get("__type__")
+        if name is None:
             return data
         if name == "secret":
             mask_secret(data["secrets"])
             return data["value"]
-        if name not in self._BUILT_IN and name not in self._serializers:
-            raise AirflowException(f"Cannot read a stored {name!r} value. Install the plugin that stored it.")
-        return (self._BUILT_IN.get(name) or self._serializers[name].decode)(data["value"])
+        if name in self._BUILT_IN:
+            return self._BUILT_IN[name](data["value"])
+        if name in self._serializers:
+            return self._serializers[name].decode(data["value"])
+        raise AirflowException(f"Cannot read a stored {name!r} value. Install the plugin that stored it.")
 
-    @classmethod
-    def guard(cls, text: str, secrets: Iterable[str]) -> str:
+    @staticmethod
+    def guard(text: str, secrets: Iterable[str]) -> str:
         """Mark a value that holds secrets, so that it is stored encrypted and its readers mask them."""
         held = [secret for secret in secrets if json.dumps(secret)[1:-1] in text]
-        return f'{cls.SECRET}, "secrets": {json.dumps(held)}, "value": {text}}}' if held else text
+        if not held:
+            return text
+        return f'{_HOLDS_SECRETS}, "secrets": {json.dumps(held)}, "value": {text}}}'
+
+    @staticmethod
+    def masked(text: str) -> str:
+        """An encoded value that is fit to show."""
+        if not text.startswith(_HOLDS_SECRETS):
+            return text
+        data = json.loads(text)
+        secrets = {json.dumps(secret)[1:-1].encode() for secret in data["secrets"]}
+        return mask_text(json.dumps(data["value"]), secrets)
 
     @classmethod
     def elements(cls, text: str) -> list[str]:
         """An encoded list, tuple, set or dict as its encoded elements, without running any plugin."""
-        data, secrets = json.loads(text), []
-        if text.startswith(cls.SECRET):
-            data, secrets = data["value"], data["secrets"]
-        if isinstance(data, dict):
-            pairs = data["value"] if data.get("__type__") == "dict" else None if "__type__" in data else data.items()
-            data = data["value"] if pairs is None else [{"__type__": "tuple", "value": pair} for pair in pairs]
-        return [cls.guard(json.dumps(element), secrets) for element in data]
+        data = json.loads(text)
+        secrets = []
+        if text.startswith(_HOLDS_SECRETS):
+            secrets = data["secrets"]
+            data = data["value"]
+        if isinstance(data, list):
+            elements = data
+        elif data.get("__type__") in (None, "dict"):
+            pairs = data["value"] if "__type__" in data else data.items()
+            elements = [{"__type__": "tuple", "value": pair} for pair in pairs]
+        else:
+            elements = data["value"]
+        return [cls.guard(json.dumps(element), secrets) for element in elements]
 
 
 class MappedResults(Sequence[Any]):
     """What the instances of a mapped task returned, in index order. Each is decoded when it is used."""
 
     def __init__(self, texts: list[str], codec: Codec) -> None:
-        self._texts, self._codec = texts, codec
+        self._texts = texts
+        self._codec = codec
 
     def __len__(self) -> int:
         return len(self._texts)
 
     def __getitem__(self, index: Any) -> Any:
-        found = self._texts[index]
-        return self._codec.loads(found) if isinstance(found, str) else list(map(self._codec.loads, found))
+        if isinstance(index, slice):
+            return [self._codec.loads(text) for text in self._texts[index]]
+        return self._codec.loads(self._texts[index])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -4111,35 +5913,236 @@ class MappedResults(Sequence[Any]):
         return repr(list(self))
 
 
-class EngineClient:
-    """How user code reaches the engine. `TaskService` has the questions that `request` takes."""
+_NOTHING: Mapping[str, Any] = types.MappingProxyType({})
 
-    of_process: ClassVar[EngineClient | None] = (
-        None  # For threads that user code starts, which do not inherit `_client`.
-    )
-    read_outside: ClassVar[set[str]] = (
-        set()
-    )  # Secrets read outside any try, as at a file's top level. Every try masks them.
+
+class RunFacts(NamedTuple):
+    """A run as its tasks see it. Dates are seconds since the epoch."""
+
+    id: int
+    dag_id: str
+    run_id: str
+    run_type: str = "manual"
+    state: str = "running"
+    conf: Mapping[str, Json] = _NOTHING
+    cause: Json = None
+    logical_date: float | None = None
+    data_interval_start: float | None = None
+    data_interval_end: float | None = None
+    run_after: float | None = None
+    queued_at: float | None = None
+    start_date: float | None = None
+    end_date: float | None = None
+
+
+def _run_facts(store: Store, run: RunRecord) -> tuple[RunFacts, list[str]]:
+    """A run's facts, and the secrets in its conf, which whoever gets them must mask."""
+    conf, secrets = _whole_conf(store, run)
+    values = [getattr(run, name) for name in RunFacts._fields]
+    facts = RunFacts._make(value.timestamp() if isinstance(value, datetime) else value for value in values)
+    return facts._replace(conf=conf), secrets
+
+
+class Resume(TypedDict):
+    """How a try goes on after a reschedule or a deferral. In the database, `data` and `trigger` are encrypted."""
+
+    method: str
+    data: list[str]  # Encoded dicts, which together are that method's arguments.
+    trigger: NotRequired[str]  # The encoded class and arguments of the trigger that it waits for.
+    count: NotRequired[int]  # How often it has paused.
+
+
+class DagCode(NamedTuple):
+    """What another process needs in order to make a run's DAG: a stored file, or a DAG object that was pickled."""
+
+    data: str  # Its bytes, as Latin-1.
+    path: str | None = None  # That of the file.
+    sys_path: Sequence[str] = ()  # That of the script which pickled it.
+    secrets: Sequence[str] = ()  # Those that the script has read.
+
+
+class OwedCallback(NamedTuple):
+    kind: str  # "success", "failure", "retry" or "skipped".
+    reason: str | None
+
+
+class TaskRequest(NamedTuple):
+    """All that a process needs in order to run one try, or to deliver its callbacks."""
+
+    run: RunFacts
+    task_id: str  # Empty for the callbacks of a DAG.
+    map_index: int = -1
+    try_number: int = 1
+    max_tries: int = 0
+    start_date: float | None = None
+    resume: Resume | None = None
+    width: int | None = None  # How many instances a mapped task has.
+    priority: int | None = None
+    feeds: Sequence[str] = ()  # The keys of its XComs that other tasks expand over.
+    callbacks: Sequence[str] = ()  # The kinds of callback that it has.
+    inputs: Sequence[tuple[str, int, str, str]] = ()  # The XComs that it will need, each as an `XComRow`.
+    secrets: Sequence[str] = ()  # Those in its run's conf.
+    time_left: float | None = None
+    time_limit_name: str | None = None  # If that is not its own `execution_timeout`.
+    callback: OwedCallback | None = None  # If given, only these callbacks are run.
+    code: DagCode | None = None  # If the process has yet to make the DAG.
+    test_mode: bool = False
+
+    @classmethod
+    def from_json(cls, values: list[Json]) -> TaskRequest:
+        """JSON has made a list of it, and of each named tuple inside it."""
+        request = cls(RunFacts(*values[0]), *values[1:])
+        if request.callback:
+            request = request._replace(callback=OwedCallback(*request.callback))
+        if request.code:
+            request = request._replace(code=DagCode(*request.code))
+        return request
+
+
+class AssetUpdate(TypedDict):
+    uri: str
+    name: str
+    through: str | None  # The alias that it was updated through.
+    extra: Json
+
+
+EncodedXComs = Mapping[str, tuple[str, int | None]]  # By key: the value, and its length if it can be expanded over.
+
+
+class TaskResult(NamedTuple):
+    """How a try has ended or paused."""
+
+    state: str  # "scheduled" means that it never began.
+    error: str | None = None
+    xcoms: EncodedXComs = _NOTHING
+    rendered: Mapping[str, str] = _NOTHING  # Its template fields.
+    skips: Sequence[str] = ()  # The tasks that it chose to skip.
+    events: Sequence[AssetUpdate] = ()
+    resume: Resume | None = None
+    due: float | None = None  # When a rescheduled try goes on.
+    wait: float | None = None  # For how many seconds a deferred try may wait.
+    retry_delay: float | None = None  # In place of the task's own.
+    called_back: bool = False  # In a result that was left for the next scheduler.
+
+    def to_json(self) -> dict[str, Json]:
+        return {
+            name: value for name, value in zip(self._fields, self, strict=True) if value or type(value) in (int, float)
+        }
+
+    @classmethod
+    def from_json(cls, message: Json) -> TaskResult:
+        """User code shares its process with our side of the protocol, so what comes from there is checked."""
+        if _fits(message, _RESULT_SHAPE) and "state" in message:
+            result = cls(**message)
+            if result._makes_sense():
+                return result
+        return cls(TaskState.FAILED, "The task's process sent a result that makes no sense.")
+
+    def _makes_sense(self) -> bool:
+        if any(len(event) < 4 or event["extra"] is None for event in self.events):
+            return False
+        resume = set(self.resume or ())
+        if self.state == TaskState.DEFERRED:
+            return resume == {"method", "data", "trigger"} and self.due is None
+        if self.state == TaskState.UP_FOR_RESCHEDULE:
+            return resume == {"method", "data"} and self.due is not None
+        return self.resume is None and (self.state in _CALLBACKS or self.state == TaskState.SCHEDULED)
+
+    def redacted(self, redactor: Redactor) -> TaskResult:
+        """Fit to store. Text is cut short only once it is masked, or half a secret would be left."""
+        return self._replace(
+            error=redactor.text(str(self.error))[-8000:] if self.error else None,
+            rendered={name: redactor.text(str(text))[:4000] for name, text in self.rendered.items()},
+            events=[redactor.fields(event, ("uri", "name", "through")) for event in self.events],
+        )
+
+
+_XCOMS_SHAPE = {"*": (str, int | None)}
+_RESULT_SHAPE = {
+    "state": str,
+    "error": object,
+    "xcoms": _XCOMS_SHAPE,
+    "rendered": {"*": object},
+    "skips": [str],
+    "events": [{"uri": str, "name": str, "through": str | None, "extra": object}],
+    "resume": {"method": str, "data": [str], "trigger": str},
+    "due": int | float,
+    "wait": int | float | None,
+    "retry_delay": int | float,
+    "called_back": bool,
+}
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    """Whether JSON from a task's process has a shape: a type, a list of items, a tuple of fields or a dict of keys."""
+    if shape is object:
+        return True
+    if isinstance(shape, dict):
+        return type(value) is dict and all(_entry_fits(key, part, shape) for key, part in value.items())
+    if isinstance(shape, list):
+        return isinstance(value, list | tuple) and all(_fits(item, shape[0]) for item in value)
+    if isinstance(shape, tuple):
+        return isinstance(value, list | tuple) and len(value) == len(shape) and all(map(_fits, value, shape))
+    if not isinstance(value, shape):
+        return False
+    if isinstance(value, str):  # SQLite takes no lone surrogate.
+        return value.isascii() or not re.search("[\ud800-\udfff]", value)
+    return not isinstance(value, int | float) or -1e11 < value < 2e11  # It must do as a date.
+
+
+def _entry_fits(key: Any, value: Any, shape: Mapping[str, Any]) -> bool:
+    """Any key may be left out, and the key "*" stands for any."""
+    expected = shape.get(key, shape.get("*"))
+    return expected is not None and _fits(key, str) and _fits(value, expected)
+
+
+class Answer(TypedDict, total=False):
+    """The engine's reply to a request from user code: a value, or the name and message of an error."""
+
+    value: Json
+    secrets: list[str]  # Those in the value.
+    error: str
+    message: str
+
+
+_ERRORS_BY_NAME = {
+    kind.__name__: kind for kind in (AirflowNotFoundException, DagRunAlreadyExists, ParamValidationError, StorageError)
+}
+
+
+def on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+class EngineClient:
+    """How user code reaches the engine. `TaskService` and the plugins' `tinyflow_requests` answer its requests."""
+
+    of_process: ClassVar[EngineClient | None] = None  # For threads that user code starts, which inherit no context.
+    read_outside: ClassVar[set[str]] = set()  # Secrets read outside any try, as at a file's top level.
 
     def __init__(self, settings: Settings, answer: Callable[[str, Json], Json], spool: Spool | None = None) -> None:
-        self.settings, self.spool, self._answer = settings, spool, answer
+        self.settings = settings
+        self.spool = spool
         self.secrets: set[str] = set()
         self.runner: TaskRunner | None = None
-        for secret in list(self.read_outside) if spool else ():
-            self.hide(secret)
+        self._answer = answer
+        if spool:
+            for secret in list(self.read_outside):
+                self.hide(secret)
 
-    def request(self, question: str, /, **arguments: Json) -> Json:
-        if question == "trigger":  # Only this process knows what, in a conf, it has read as a secret.
-            arguments["secrets"] = sorted(Redactor(self.settings, {*self.secrets, *self.read_outside}).secrets)
-        answer = self._answer(question, arguments)
+    def request(self, name: str, /, **arguments: Json) -> Json:
+        """Ask the engine for something. The arguments and the answer are JSON."""
+        if name == "trigger":  # Only this process knows what, in a conf, it has read as a secret.
+            arguments["secrets"] = sorted(self.redactor().secrets)
+        answer: Answer = self._answer(name, arguments)
         if "error" in answer:
-            kinds = (AirflowNotFoundException, DagRunAlreadyExists, ParamValidationError, StorageError)
-            raise {kind.__name__: kind for kind in kinds}.get(answer["error"], AirflowException)(answer["message"])
+            raise _ERRORS_BY_NAME.get(answer["error"], AirflowException)(answer["message"])
         for secret in answer.get("secrets", ()):
             self.hide(secret)
         return answer["value"]
 
     def hide(self, secret: str) -> None:
+        """Mask this text from here on."""
         if secret and secret not in self.secrets:
             self.secrets.add(secret)
             if self.spool:
@@ -4147,43 +6150,42 @@ class EngineClient:
             else:
                 self.read_outside.add(secret)
 
+    def redactor(self) -> Redactor:
+        """It knows every secret that this process has read."""
+        return Redactor(self.settings, {*self.secrets, *self.read_outside})
+
     def current(self) -> _ClientInUse:
-        """A context manager inside which user code reaches the engine through this link."""
+        """A context manager inside which user code reaches the engine through this client."""
         return _ClientInUse(self)
+
+
+_client: ContextVar[EngineClient | None] = ContextVar("client", default=None)
 
 
 class _ClientInUse:
     def __init__(self, client: EngineClient) -> None:
-        self._client, self._on_main_thread = client, on_main_thread()
+        self._client = client
+        self._is_on_main_thread = on_main_thread()
 
     def __enter__(self) -> None:
-        self._token, self._before = _client.set(self._client), EngineClient.of_process
-        if self._on_main_thread:
+        self._token = _client.set(self._client)
+        self._before = EngineClient.of_process
+        if self._is_on_main_thread:
             EngineClient.of_process = self._client
 
     def __exit__(self, *error: object) -> None:
         _client.reset(self._token)
-        if self._on_main_thread:
+        if self._is_on_main_thread:
             EngineClient.of_process = self._before
 
 
-def on_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
-
-
-_client: ContextVar[EngineClient | None] = ContextVar("link", default=None)
-
-
 def current_client() -> EngineClient:
-    """The link of the try or import in progress. Other code, such as a script's top level, reaches the default home."""
-
-    def answer(question: str, arguments: Json) -> Json:
-        with Engine(settings) as engine:
-            return TaskService(engine).answer(question, arguments)
-
-    if client := _client.get() or EngineClient.of_process:
+    """The client of the try or import in progress. Other code, such as a script's top level, gets the default home."""
+    client = _client.get() or EngineClient.of_process
+    if client:
         return client
-    return EngineClient(settings := current_settings(), answer)
+    settings = current_settings()
+    return EngineClient(settings, functools.partial(_answer_from_home, settings))
 
 
 def mask_secret(secret: Any) -> None:
@@ -4191,14 +6193,17 @@ def mask_secret(secret: Any) -> None:
     if isinstance(secret, str):
         for spelling in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]):  # As when a list of them is printed.
             current_client().hide(spelling)
-    elif isinstance(secret, Mapping | list | tuple | set):
-        for part in secret.values() if isinstance(secret, Mapping) else secret:
+    elif isinstance(secret, Mapping):
+        mask_secret(list(secret.values()))
+    elif isinstance(secret, list | tuple | set):
+        for part in secret:
             mask_secret(part)
 
 
 def get_current_context() -> Context:
     """The context of the task that is running."""
-    if not (runner := current_client().runner):
+    runner = current_client().runner
+    if not runner:
         raise AirflowException("There is no current context: get_current_context() works only inside a running task.")
     return runner.context
 
@@ -4240,7 +6245,8 @@ class Context(MutableMapping[str, Any]):
 
     def copy(self) -> Context:
         twin = Context(self._values)
-        twin._makers, twin.runner = self._makers, self.runner
+        twin._makers = self._makers
+        twin.runner = self.runner
         return twin
 
     __copy__ = copy
@@ -4259,96 +6265,90 @@ def _time_limit(seconds: float | None, message: str) -> Iterator[None]:
     if seconds <= 0:
         expire()
     handler = signal.signal(signal.SIGALRM, expire)
-    left, interval = signal.setitimer(signal.ITIMER_REAL, seconds, 1)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds, 1)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, left, interval)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, handler)
-
-
-def _refuse_secret(name: str, what: str, redactor: Redactor) -> str:
-    """A name cannot be masked or encrypted, since things are looked up by it."""
-    if redactor.identifier(name) != name:
-        raise AirflowException(f"{what} is stored as it is, so it must not hold a secret. Use another.")
-    return name
 
 
 def _after_failure(try_number: int, max_tries: int) -> TaskState:
     return TaskState.UP_FOR_RETRY if try_number <= max_tries else TaskState.FAILED
 
 
-class RunFacts(NamedTuple):
-    """A run as its tasks see it. Dates are seconds since the epoch."""
-
-    id: int
-    dag_id: str
-    run_id: str
-    run_type: str = "manual"
-    state: str = "running"
-    conf: Mapping[str, Json] = types.MappingProxyType({})
-    cause: Json = None
-    logical_date: float | None = None
-    data_interval_start: float | None = None
-    data_interval_end: float | None = None
-    run_after: float | None = None
-    queued_at: float | None = None
-    start_date: float | None = None
-    end_date: float | None = None
+def holds_text(value: Any) -> bool:
+    """Whether there is any text, and so perhaps a template, in the value of a template field."""
+    if isinstance(value, dict):
+        return any(map(holds_text, value.values()))
+    if isinstance(value, _CONTAINERS):
+        return any(map(holds_text, value))
+    return isinstance(value, str)
 
 
-class TaskRequest(NamedTuple):
-    """All that a process needs in order to run one try."""
+_MARKER = "TINYFLOW_TRY"  # In the environment of every process of a try, so that those that leave its group are found.
+_FAILURES = (TaskState.FAILED, TaskState.UP_FOR_RETRY)
+_STOPS = (AirflowTaskTimeout, AirflowTaskTerminated, KeyboardInterrupt)
 
-    run: RunFacts
-    task_id: str
-    map_index: int
-    try_number: int
-    max_tries: int
-    start_date: float | None
+
+@functools.lru_cache(8)
+def _run_environment(dag_id: str, run_id: str, logical_date: float | None) -> dict[str, str]:
+    variables = {"AIRFLOW_CTX_DAG_ID": dag_id, "AIRFLOW_CTX_DAG_RUN_ID": run_id}
+    if logical_date is not None:
+        date = from_timestamp(logical_date).isoformat()
+        variables |= {"AIRFLOW_CTX_LOGICAL_DATE": date, "AIRFLOW_CTX_EXECUTION_DATE": date}
+    return variables
 
 
 class TaskRunner:
-    """One try of a task, in whichever process it runs: an order goes in, and an outcome comes out."""
+    """One try of a task, in whichever process it runs: a `TaskRequest` goes in, and a `TaskResult` comes out."""
 
-    def __init__(self, task: BaseOperator, order: Json, client: EngineClient) -> None:
-        self.task, self.dag, self.order, self.client = task.__copy__(), task.get_dag(), order, client
-        run = RunFacts(**{name: order["run"][name] for name in RunFacts._fields if name in order["run"]})
-        self.request = TaskRequest(run, *map(order.get, TaskRequest._fields[1:]))
-        self.state: str = order.get("state", TaskState.RUNNING)
+    def __init__(self, task: BaseOperator, request: TaskRequest, client: EngineClient) -> None:
+        self.task = task.__copy__()
+        self.dag = task.get_dag()
+        self.request = request
+        self.client = client
+        self.state: str = _STATE_OF_CALLBACK[request.callback.kind] if request.callback else TaskState.RUNNING
         self.error: BaseException | None = None
         self.ended_at: float | None = None
         self.skips: set[str] = set()  # Tasks to skip, once this one has succeeded.
-        self.asset_events: dict[tuple[str, str | None], dict[str, Json]] = {}  # By (uri, alias).
+        self.asset_events: dict[
+            tuple[str, str | None], dict[str, Json]
+        ] = {}  # Each `AssetUpdate`, by its uri and alias.
         self.computed: set[int] = set()  # The ids of mapped values that came from tasks, and so are not templates.
         self.rendered: dict[str, str] = {}
         self.prepared = False  # Whether `task` is already built and rendered.
-        self.inputs = {(row[0], row[2]): row[3] for row in order["inputs"]}  # The XComs that came with the order.
-        self._unsent: dict[str, tuple[str, int | None]] = {}
+        self.inputs = {(task_id, key): text for task_id, _, key, text in request.inputs}
         self.pushed: dict[str, tuple[str, int | None]] = {}
-        for secret in order.get("secrets", ()):
-            client.hide(secret)
-        self.context = Context()
+        self._unsent: dict[str, tuple[str, int | None]] = {}
+        self.context: Context = Context()
         self.context.runner = self
-        self.context._makers = client.settings.context_makers(
-            self.dag.dialect, order["run"]["logical_date"] is not None
-        )
+        self.context._makers = client.settings.context_makers(self.dag.dialect, request.run.logical_date is not None)
+        for secret in request.secrets:
+            client.hide(secret)
 
     def push(self, key: str, value: Any) -> None:
-        """Add an XCom. It goes with the outcome, unless `flush` sends it sooner."""
-        settings, key = self.client.settings, _check_text(key)
+        """Add an XCom. It goes with the result, unless `flush` sends it sooner."""
+        settings = self.client.settings
+        key = _check_text(key)
         text = settings.codec.dumps(value, self.dag.dialect)
-        if len(text) > 1000 and len(text) > (limit := settings.getint("core", "max_xcom_bytes")):
+        if len(text) > 1000:  # No limit is lower, so small values need not read the setting.
+            self._check_size(key, text)
+        if '"' in text or key != RETURN_KEY or self.client.secrets:
+            redactor = Redactor(settings, self.client.secrets)
+            text = Codec.guard(text, redactor.secrets)
+            if key != RETURN_KEY:
+                redactor.refuse_secret_in(key, "An XCom's key")
+        length = len(value) if isinstance(value, list | tuple | set | frozenset | dict | MappedResults) else None
+        self._unsent[key] = self.pushed[key] = text, length
+
+    def _check_size(self, key: str, text: str) -> None:
+        limit = self.client.settings.getint("core", "max_xcom_bytes")
+        if len(text) > limit:
             raise AirflowException(
                 f"XCom {key!r} takes {len(text):,} bytes, and the limit, [core] max_xcom_bytes, is {limit:,}. "
                 "Write the data to a file and pass its path."
             )
-        length = len(value) if isinstance(value, list | tuple | set | frozenset | dict | MappedResults) else None
-        if '"' in text or key != RETURN_KEY or self.client.secrets:
-            redactor = Redactor(settings, self.client.secrets)
-            text = Codec.guard(text, redactor.secrets)
-            key = key if key == RETURN_KEY else _refuse_secret(key, "An XCom's key", redactor)
-        self._unsent[key] = self.pushed[key] = text, length
 
     def flush(self) -> None:
         if self._unsent:
@@ -4357,145 +6357,156 @@ class TaskRunner:
 
     def environment(self) -> dict[str, str]:
         """The variables that tell a child process which try it belongs to."""
-        run = self.order["run"]
+        run = self.request.run
         return {
-            **_run_environment(run["dag_id"], run["run_id"], run["logical_date"]),
+            **_run_environment(run.dag_id, run.run_id, run.logical_date),
             "AIRFLOW_CTX_TASK_ID": self.task.task_id,
             "AIRFLOW_CTX_DAG_OWNER": str(self.task.owner),
-            "AIRFLOW_CTX_TRY_NUMBER": str(self.order["try_number"]),
+            "AIRFLOW_CTX_TRY_NUMBER": str(self.request.try_number),
             _MARKER: self.client.spool.name if self.client.spool else "",
         }
 
-    def run(self, wind_up: Callable[[str], None] | None = None) -> Json:
-        """Run the task, and give the outcome to record. Unless it has failed, `wind_up` is first told its state."""
+    def run(self, wind_up: Callable[[str], None] | None = None) -> TaskResult:
+        """Run the task, and give the result to record. Unless it has failed, `wind_up` is first told its state."""
         self.client.runner = self
         with self.client.current():
             try:
-                try:
-                    if self.order["time_left"] is None:
-                        self._execute()
-                    else:
-                        self._execute_in_time()
-                    if self.asset_events:
-                        json.dumps(list(self.asset_events.values()))  # Their extras must be JSON.
-                    outcome: dict[str, Json] = {"state": TaskState.SUCCESS}
-                except (TaskDeferred, AirflowRescheduleException) as pause:
-                    self.error, outcome = pause, self._pause(pause)
+                result = self._run_or_pause()
             except BaseException as error:
-                self.error = error
-                outcome = self._classify(error)
-            if wind_up and outcome["state"] not in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
+                result = self._classify(error)
+            if wind_up and result.state not in _FAILURES:
                 try:
-                    wind_up(outcome["state"])
+                    wind_up(result.state)
                 except BaseException as error:
-                    self.error = error
-                    outcome = self._classify(error)
-        self.state, self.ended_at = outcome["state"], time.time()
-        if self.state == TaskState.SUCCESS:
-            outcome |= {"skips": sorted(self.skips), "events": self._events()}
-        return outcome | {"xcoms": self._unsent, "rendered": self.rendered}
+                    result = self._classify(error)
+            self.state = result.state
+            self.ended_at = time.time()
+            if self.state == TaskState.SUCCESS:
+                return TaskResult(self.state, None, self._unsent, self.rendered, sorted(self.skips), self._events())
+        return result._replace(xcoms=self._unsent, rendered=self.rendered)
+
+    def _run_or_pause(self) -> TaskResult:
+        try:
+            if self.request.time_left is None:
+                self._execute()
+            else:
+                limit = self.request.time_limit_name or f"its execution_timeout of {self.task.execution_timeout}"
+                with _time_limit(self.request.time_left, f"The task ran past {limit}."):
+                    self._execute()
+        except (TaskDeferred, AirflowRescheduleException) as pause:
+            self.error = pause
+            return self._pause(pause)
+        if self.asset_events:
+            json.dumps(list(self.asset_events.values()))  # Their extras must be JSON.
+        return _SUCCESS
 
     def prepare(self) -> None:
         """Build the operator of a mapped instance, and render its templates."""
         if isinstance(self.task, MappedOperator):
             self.task = self.task.unmap(self.task.expansion.pick(self.context, self.computed))
-        task, context = self.task, self.context
+        task = self.task
         if self.dag.params or task.params:
-            context["params"]  # Fails the task if the run's conf does not fit them.
+            self.context["params"]  # Fails the task if the run's conf does not fit them.
         unrendered = task.__copy__()
-        task.render_template_fields(context)
+        task.render_template_fields(self.context)
         for name in _template_fields(task):
             if holds_text(getattr(unrendered, name)):
                 self.rendered[name] = str(getattr(task, name))
-        self.client.settings.call("tinyflow_before_execute", task=task, unrendered=unrendered, context=context)
+        self.client.settings.plugins.hook.tinyflow_before_execute(
+            task=task, unrendered=unrendered, context=self.context
+        )
         self.prepared = True
-
-    def _execute_in_time(self) -> None:
-        limit = self.order.get("limit") or f"its execution_timeout of {self.task.execution_timeout}"
-        with _time_limit(self.order["time_left"], f"The task ran past {limit}."):
-            self._execute()
 
     def _execute(self) -> None:
         if not self.prepared:
             self.prepare()
-        task, context, resume = self.task, self.context, self.order["resume"]
+        task = self.task
+        context = self.context
         if task._pre_execute_hook:
             task._pre_execute_hook(context)
         task.pre_execute(context)
         if task.on_execute_callback is not None:
             self._call(_as_list(task.on_execute_callback))
         try:
-            if resume and (resume["data"] or resume["method"] != "execute"):
-                parts = map(self.client.settings.codec.loads, resume["data"])
-                result = task.resume_execution(
-                    resume["method"], {k: v for part in parts for k, v in part.items()}, context
-                )
-            else:
-                result = task.execute(context)
+            value = self._call_operator()
         finally:
-            if task.map_index_template and self.order["map_index"] >= 0:
+            if task.map_index_template and self.request.map_index >= 0:
                 with suppress(Exception):
                     self.rendered["map_index"] = str(task.render_template(task.map_index_template, context))
-        self._push_result(result)
+        self._push_returned(value)
         if task._post_execute_hook:
-            task._post_execute_hook(context, result)
-        task.post_execute(context, result)
+            task._post_execute_hook(context, value)
+        task.post_execute(context, value)
 
-    def _push_result(self, result: Any) -> None:
-        if self.task.do_xcom_push and result is not None:
+    def _call_operator(self) -> Any:
+        resume = self.request.resume
+        if not resume or (resume["method"] == "execute" and not resume["data"]):
+            return self.task.execute(self.context)
+        arguments: dict[str, Any] = {}
+        for part in resume["data"]:
+            arguments |= self.client.settings.codec.loads(part)
+        return self.task.resume_execution(resume["method"], arguments, self.context)
+
+    def _push_returned(self, value: Any) -> None:
+        if self.task.do_xcom_push and value is not None:
             if self.task.multiple_outputs:
-                if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
-                    raise AirflowException(f"multiple_outputs needs a dict with text keys, not {result!r:.200}.")
-                for key, value in result.items():
-                    self.push(key, value)
-            self.push(RETURN_KEY, result)
-        if RETURN_KEY in self.order["feeds"]:
-            length, limit = (
-                self._unsent.get(RETURN_KEY, ("", None))[1],
-                self.client.settings.getint("core", "max_map_length"),
-            )
-            if length is None:
-                raise AirflowException(
-                    f"A task expands over this result, so return a list or dict, not {result!r:.200}."
-                )
-            if length > limit:
-                raise AirflowException(
-                    f"A task expands over these {length:,} elements, but [core] max_map_length is {limit:,}. "
-                    "Raise it, or return batches."
-                )
+                if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+                    raise AirflowException(f"multiple_outputs needs a dict with text keys, not {value!r:.200}.")
+                for key, part in value.items():
+                    self.push(key, part)
+            self.push(RETURN_KEY, value)
+        if RETURN_KEY in self.request.feeds:
+            self._check_expandable(value)
 
-    def _events(self) -> list[Json]:
+    def _check_expandable(self, value: Any) -> None:
+        _, length = self._unsent.get(RETURN_KEY, ("", None))
+        if length is None:
+            raise AirflowException(f"A task expands over this result, so return a list or dict, not {value!r:.200}.")
+        limit = self.client.settings.getint("core", "max_map_length")
+        if length > limit:
+            raise AirflowException(
+                f"A task expands over these {length:,} elements, but [core] max_map_length is {limit:,}. "
+                "Raise it, or return batches."
+            )
+
+    def _events(self) -> list[AssetUpdate]:
         for asset in self.task.outlets:
             if isinstance(asset, Asset):
-                self.asset_events.setdefault((asset.key[1], None), asset.describe() | {"through": None, "extra": {}})
-        return list(self.asset_events.values())
+                self.asset_events.setdefault((asset.key[1], None), {**asset.describe(), "through": None, "extra": {}})
+        return cast("list[AssetUpdate]", list(self.asset_events.values()))
 
-    def _pause(self, pause: TaskDeferred | AirflowRescheduleException) -> Json:
+    def _pause(self, pause: TaskDeferred | AirflowRescheduleException) -> TaskResult:
         dumps = self.client.settings.codec.dumps
-        resume = {"method": pause.method_name, "data": [dumps(dict(pause.kwargs))] if pause.kwargs else []}
+        resume = Resume(method=pause.method_name, data=[dumps(dict(pause.kwargs))] if pause.kwargs else [])
         if isinstance(pause, AirflowRescheduleException):
-            return {"state": TaskState.UP_FOR_RESCHEDULE, "resume": resume, "due": pause.reschedule_date.timestamp()}
-        waits = [None if pause.timeout is None else pause.timeout.total_seconds(), self.order["time_left"]]
-        trigger = Codec.guard(dumps(list(pause.trigger.serialize())), self.client.secrets)
-        wait = min((seconds for seconds in waits if seconds is not None), default=None)
-        return {"state": TaskState.DEFERRED, "resume": resume | {"trigger": trigger}, "wait": wait}
+            return TaskResult(TaskState.UP_FOR_RESCHEDULE, resume=resume, due=pause.reschedule_date.timestamp())
+        resume["trigger"] = Codec.guard(dumps(list(pause.trigger.serialize())), self.client.secrets)
+        limits = []
+        if pause.timeout is not None:
+            limits.append(pause.timeout.total_seconds())
+        if self.request.time_left is not None:
+            limits.append(self.request.time_left)
+        return TaskResult(TaskState.DEFERRED, resume=resume, wait=min(limits, default=None))
 
-    def _classify(self, error: BaseException) -> Json:
+    def _classify(self, error: BaseException) -> TaskResult:
+        """The result of a try that has raised."""
+        self.error = None
         if isinstance(error, SystemExit) and error.code in (0, None):
-            self.error = None
-            return {"state": TaskState.SUCCESS}
+            return _SUCCESS
         if isinstance(error, AirflowSkipException):
             print(f"Skipped. {error}".strip())
-            self.error = None
-            return {"state": TaskState.SKIPPED}
-        if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
+            return TaskResult(TaskState.SKIPPED)
+        self.error = error
+        if isinstance(error, _STOPS):
             self._call([lambda context: self.task.on_kill()])
-        print(text := format_error(error), end="", file=sys.stderr)
-        final = isinstance(error, AirflowFailException | AirflowSensorTimeout | KeyboardInterrupt)
-        state = TaskState.FAILED if final else _after_failure(self.order["try_number"], self.order["max_tries"])
-        hook = self.client.settings.plugins.hook.tinyflow_after_error
-        changes = isinstance(error, Exception) and not final and hook(runner=self, error=error)
-        return {"state": state, "error": text} | (changes or {})
+        text = format_error(error)
+        print(text, end="", file=sys.stderr)
+        if isinstance(error, AirflowFailException | AirflowSensorTimeout | KeyboardInterrupt):
+            return TaskResult(TaskState.FAILED, text)
+        result = TaskResult(_after_failure(self.request.try_number, self.request.max_tries), text)
+        if not isinstance(error, Exception):
+            return result
+        return self.client.settings.first("tinyflow_after_error", runner=self, error=error, result=result) or result
 
     def _call(self, callbacks: Iterable[Callable[[Context], Any]]) -> None:
         for callback in callbacks:
@@ -4505,38 +6516,33 @@ class TaskRunner:
                 print(f"A callback failed:\n{format_error(error)}", end="", file=sys.stderr)
 
     def call_back(self) -> None:
-        """Run the callbacks that the recorded outcome calls for, or those that the order names."""
-        owed, self.client.runner = self.order.get("callback"), self
-        owner = self.dag if owed and not owed["task_id"] else self.task
-        if owed and owed["reason"] and owner is self.task:
-            self.error = AirflowException(owed["reason"])
-        self.context.update({"reason": owed["reason"]} if owner is self.dag else {"exception": self.error})
+        """Run the callbacks that the recorded result calls for, or those that the request names."""
+        self.client.runner = self
+        owed = self.request.callback
+        owner: BaseOperator | DAG = self.task
+        if owed and not self.request.task_id:
+            owner = self.dag
+            self.context["reason"] = owed.reason
+        else:
+            if owed and owed.reason:
+                self.error = AirflowException(owed.reason)
+            self.context["exception"] = self.error
         with self.client.current(), suppress(AirflowTaskTerminated):
-            self._call(_callbacks(owner, owed["kind"] if owed else _CALLBACKS[self.state], self.client.settings))
+            self._call(_callbacks(owner, _CALLBACKS[self.state], self.client.settings))
 
 
-_MARKER = "TINYFLOW_TRY"  # In the environment of every process of a try, so that those that leave its group are found.
+_SUCCESS = TaskResult(TaskState.SUCCESS)
+_STATE_OF_CALLBACK = {kind: str(state) for state, kind in _CALLBACKS.items()}
 
 
-@functools.lru_cache(8)
-def _run_environment(dag_id: str, run_id: str, logical_date: float | None) -> dict[str, str]:
-    date = "" if logical_date is None else from_timestamp(logical_date).isoformat()
-    dates = {"AIRFLOW_CTX_LOGICAL_DATE": date, "AIRFLOW_CTX_EXECUTION_DATE": date} if date else {}
-    return {"AIRFLOW_CTX_DAG_ID": dag_id, "AIRFLOW_CTX_DAG_RUN_ID": run_id} | dates
-
-
-def holds_text(value: Any) -> bool:
-    """Whether there is any text, and so perhaps a template, in the value of a template field."""
-    if isinstance(value, _CONTAINERS):
-        return any(map(holds_text, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str)
-
-
-def _task_for(dag: DAG, order: Json) -> BaseOperator:
-    """The task that an order is for. A DAG's callbacks get the context of its last task."""
-    if order["task_id"] or dag.tasks:
-        return dag.get_task(order["task_id"] or dag.task_ids[-1])
-    (stand_in := BaseOperator(task_id="dag"))._dag = dag
+def _task_for(dag: DAG, request: TaskRequest) -> BaseOperator:
+    """The task that a request is for. A DAG's callbacks get the context of its last task."""
+    if request.task_id:
+        return dag.get_task(request.task_id)
+    if dag.task_dict:
+        return dag.tasks[-1]
+    stand_in = BaseOperator(task_id="dag")
+    stand_in._dag = dag
     return stand_in
 
 
@@ -4553,7 +6559,7 @@ def is_local(path: str, settings: Settings) -> bool:
 
 
 def _local_test(settings: Settings) -> Callable[[str], bool]:
-    folders = tuple(os.path.join(folder, "") for folder in settings.module_path)
+    folders = [os.path.join(folder, "") for folder in settings.module_path]
     environment = (sys.prefix, os.path.dirname(os.__file__), os.path.join(sys.prefix, "lib"))
     # An environment may lie inside the home, be the home, or hold it, as /usr/local does.
     places = [os.path.join(place, "") for place in environment]
@@ -4561,8 +6567,10 @@ def _local_test(settings: Settings) -> Callable[[str], bool]:
     others += (str(settings.run_folder), str(settings.database))
 
     def is_own(path: str) -> bool:
-        inside = next((path[len(folder) :] for folder in folders if f"{path}/".startswith(folder)), None)
-        return inside is not None and not path.startswith(others) and "site-packages" not in inside
+        for folder in folders:
+            if f"{path}/".startswith(folder):
+                return not path.startswith(others) and "site-packages" not in path[len(folder) :]
+        return False
 
     return is_own
 
@@ -4576,7 +6584,8 @@ def extend_module_path(settings: Settings) -> None:
         extensions = (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES)
         return importlib.machinery.FileFinder(folder, extensions, (_LocalModuleLoader, [".py"]))
 
-    if new := [folder for folder in settings.module_path if folder not in sys.path]:
+    new = [folder for folder in settings.module_path if folder not in sys.path]
+    if new:
         sys.path_hooks.insert(0, find_local)
         sys.path += new
 
@@ -4586,47 +6595,112 @@ def import_dags(path: str, source: bytes, settings: Settings, errors: list[str] 
 
     Two DAGs with one id are an error. Given `errors`, that is added there, and the other DAGs are returned.
     """
-    plugins = settings.plugins  # Found first, or each import would list the whole DAG folder in search of packages.
+    found: dict[str, DAG] = {}
+    used_twice = set()
+    for dag in _execute_dag_file(path, source, settings):
+        if found.setdefault(dag.dag_id, dag) is not dag:
+            used_twice.add(dag.dag_id)
+    for dag_id in sorted(used_twice):
+        message = f"This file makes two DAGs with the id {dag_id!r}. Rename one of them."
+        if errors is None:
+            raise AirflowException(message)
+        errors.append(message)
+        del found[dag_id]
+    return list(found.values())
+
+
+def _execute_dag_file(path: str, source: bytes, settings: Settings) -> list[DAG]:
+    hook = settings.plugins.hook  # Found first, or each import would list the whole DAG folder in search of packages.
     extend_module_path(settings)
-    if (archive := re.match(r".*?\.zip(?=/)", path)) and archive[0] not in sys.path:
+    archive = re.match(r".*?\.zip(?=/)", path)
+    if archive and archive[0] not in sys.path:
         sys.path.append(archive[0])
-    settings.call("tinyflow_before_import", settings=settings)
+    hook.tinyflow_before_import(settings=settings)
     stem = re.sub(r"\W", "_", os.path.splitext(os.path.basename(path))[0])
-    name = f"tinyflow_dag_{zlib.crc32(os.fsencode(path)):08x}_{stem}"
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__, code = path, compile(source, path, "exec", dont_inherit=True)
+    module = types.ModuleType(f"tinyflow_dag_{zlib.crc32(os.fsencode(path)):08x}_{stem}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    code = compile(source, path, "exec", dont_inherit=True)
     # Tracebacks and inspect must show this source, which may be older than the file.
     linecache.cache[path] = (len(source), None, importlib.util.decode_source(source).splitlines(keepends=True), path)
     registered: list[DAG] = []
-    tokens = _importing.set(registered), _open_groups.set(())
+    importing = _importing.set(registered)
+    groups = _open_groups.set(())
     try:
         exec(code, vars(module))
     except Exception as error:
-        plugins.hook.tinyflow_import_failed(error=error)
+        hook.tinyflow_import_failed(error=error)
         raise
     finally:
-        _importing.reset(tokens[0])
-        _open_groups.reset(tokens[1])
-    found: dict[str, DAG] = {}
-    twice = set()
-    for dag in registered + [value for value in vars(module).values() if issubclass(type(value), DAG)]:
-        if found.setdefault(dag.dag_id, dag) is not dag:
-            twice.add(dag.dag_id)
-    for dag_id in sorted(twice):
-        error_text = f"This file makes two DAGs with the id {dag_id!r}. Rename one of them."
-        if errors is None:
-            raise AirflowException(error_text)
-        errors.append(error_text)
-    return [dag for dag_id, dag in found.items() if dag_id not in twice]
+        _importing.reset(importing)
+        _open_groups.reset(groups)
+    return registered + [value for value in vars(module).values() if issubclass(type(value), DAG)]
 
 
-# ══ Child processes ═══════════════════════════════════════════════════════════════════════════════════════════════════
-# The far side of the sockets: the fork server, the hosts that import DAG files, and the processes that run tries.
+_LARGEST_SOURCE = 20_000_000
 
 
+def dag_sources(
+    path: str, settings: Settings, safe_mode: bool = True, errors: list[str] | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """The path and source of a file, or of each Python file in a zip, that is worth importing.
+
+    Given `errors`, a member of a zip that cannot be read is named there, and the others are still given.
+    """
+    is_worth_importing = _source_filter(settings, safe_mode)
+    if not path.endswith(".zip"):
+        _check_source_size(path, os.path.getsize(path))
+        with open(path, "rb", buffering=0) as file:
+            source = file.read()
+        if is_worth_importing(path, source, None):
+            yield path, source
+        return
+    import zipfile
+
+    with zipfile.ZipFile(path) as archive:
+        for member in sorted(archive.namelist()):
+            if not member.endswith(".py") or member.startswith("__MACOSX/"):
+                continue
+            try:
+                _check_source_size(member, archive.getinfo(member).file_size)
+                source = archive.read(member)
+            except Exception as error:
+                if errors is None:
+                    raise
+                errors.append(f"Cannot read {member}: {error}")
+                continue
+            if is_worth_importing(member, source, archive):
+                yield os.path.join(path, member), source
+
+
+def _check_source_size(name: str, size: int) -> None:
+    if size > _LARGEST_SOURCE:
+        raise AirflowException(f"{name} is over {_LARGEST_SOURCE:,} bytes. Keep data out of Python files.")
+
+
+def _source_filter(settings: Settings, safe_mode: bool) -> Callable[[str, bytes, Any], bool]:
+    if not (safe_mode and settings.getboolean("core", "dag_discovery_safe_mode")):
+        return lambda name, source, archive: True
+    module, _, function = settings.get("core", "might_contain_dag_callable", "").rpartition(".")
+    if not function or module == "airflow.utils.file":
+        return lambda name, source, archive: _mentions_dags(source)
+    extend_module_path(settings)
+    might_contain_dag = getattr(importlib.import_module(module), function)
+    return lambda name, source, archive: might_contain_dag(name, zip_file=archive)
+
+
+def _mentions_dags(source: bytes) -> bool:
+    text = source.lower()
+    return (b"airflow" in text or b"tinyflow" in text) and (b"dag" in text or b"asset" in text)
+
+
+# ══ Processes ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+# The far side of the sockets: fork servers, the processes that import DAG files, and those that run tries.
+
+LOG_FORMAT = "[%(asctime)s] %(levelname)s - %(message)s"
+FORK_IS_SAFE = sys.platform != "darwin"  # On macOS the system's frameworks crash in a fork that has not called exec.
 _MOST_FORKS = 8  # In one message to a fork server, each with up to three descriptors.
 _ROOM_FOR_FDS = socket.CMSG_SPACE(4 * 3 * _MOST_FORKS)
-_decode_line = json.JSONDecoder().raw_decode  # It touches fewer pages than `json.loads` does; see `_serve_forks`.
 
 
 class Channel:
@@ -4636,7 +6710,7 @@ class Channel:
         self.socket = sock
         self.fds: deque[int] = deque()
         self.messages: deque[Json] = deque()
-        self._pieces: list[bytes] = []
+        self._pieces: list[bytes] = []  # Of a line that has not ended yet.
 
     def send(self, *message: Json) -> None:
         self.socket.sendall(json.dumps(message).encode() + b"\n")
@@ -4649,9 +6723,10 @@ class Channel:
             return isinstance(error, BlockingIOError)
         for _, _, fds in attached:
             self.fds.extend(memoryview(fds).cast("i"))
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            self.messages.append(_decode_line(b"".join([*self._pieces, end]).decode())[0])
+        *line_ends, rest = data.split(b"\n")
+        for line_end in line_ends:
+            message, _ = _JSON_DECODER.raw_decode(b"".join([*self._pieces, line_end]).decode())
+            self.messages.append(message)
             self._pieces = []
         if rest:
             self._pieces.append(rest)
@@ -4667,14 +6742,19 @@ class Channel:
         return self.messages.popleft()
 
 
+_JSON_DECODER = json.JSONDecoder()  # Used directly, it touches fewer pages in a fork than `json.loads` does.
+
+
 class _SocketClient(EngineClient):
     """Asks over a socket. A try whose scheduler is gone, or a fork of it, asks through files beside its spool."""
 
     def __init__(self, settings: Settings, channel: Channel, spool: Spool | None = None) -> None:
         super().__init__(settings, self._exchange, spool)
-        self.channel, self.pid, self._turn, self._owed = channel, os.getpid(), threading.Lock(), 0
-        self.lock: int | None = None
-        self.interruptible = False
+        self.channel = channel
+        self.pid = os.getpid()
+        self.is_interruptible = False  # Whether TERM is an exception now.
+        self._turn = threading.Lock()
+        self._replies_owed = 0
 
     def call(self, *message: Json) -> Json:
         """The reply to a message, or None if no scheduler is listening."""
@@ -4682,206 +6762,292 @@ class _SocketClient(EngineClient):
             return None
         with self._turn, suppress(OSError):
             self.channel.send(*message)
-            self._owed += 1
+            self._replies_owed += 1
             while True:  # A timeout may have interrupted an earlier call, whose reply then comes first.
                 reply = self.channel.receive()
-                self._owed -= 1
-                if reply is None or not self._owed:
-                    return reply and reply[0]
+                self._replies_owed -= 1
+                if reply is None:
+                    return None
+                if not self._replies_owed:
+                    return reply[0]
+        return None
 
-    def _exchange(self, question: str, arguments: Json) -> Json:
-        if (answer := self.call("ask", question, arguments)) is not None:
+    def _exchange(self, name: str, arguments: Json) -> Json:
+        answer = self.call("ask", name, arguments)
+        if answer is not None:
             return answer
         if not self.spool:
             raise StorageError("The scheduler has stopped.")
-        letter = f".{os.urandom(6).hex()}"
-        self.spool.put_file(f"{letter}.ask", [question, arguments])
-        wake(self.settings)
-        while not os.path.exists(path := f"{self.spool.path}{letter}.answer"):
-            if not self.spool.exists():
+        return self._exchange_files(self.spool, name, arguments)
+
+    def _exchange_files(self, spool: Spool, name: str, arguments: Json) -> Json:
+        stem = f".{os.urandom(6).hex()}"
+        spool.put_file(f"{stem}.ask", [name, arguments])
+        Presence(self.settings).wake_all()
+        while not os.path.exists(f"{spool.path}{stem}.answer"):
+            if not spool.exists():
                 raise StorageError("The try that this process belongs to is over.")
             time.sleep(0.02)
-        answer = json.loads(Path(path).read_bytes())
-        os.unlink(path)
+        path = Path(f"{spool.path}{stem}.answer")
+        answer = json.loads(path.read_bytes())
+        path.unlink()
         return answer
 
 
-def _fork_server(described: str, location: str, state: str) -> NoReturn:
-    """The entry point of every interpreter that we start: the fork server, or where forking is unsafe, one child."""
-    role, settings = json.loads(described), Settings(location, state)
-    settings.bundled.hook.tinyflow_start_interpreter()
-    logging.basicConfig(stream=sys.stdout, level=logging.INFO, format=LOG_FORMAT)
-    if role["kind"] != "server":
-        signal.signal(signal.SIGTERM, _terminate)
-        _prepare_tries()
-        _child_main(role, settings, None)
-    for name in itertools.chain(*settings.bundled.hook.tinyflow_preload(dag=None)) if role["preload"] else ():
-        importlib.import_module(name)
-    with suppress(TinyflowError):  # A bad setting is for a real import to report.
-        _warm_up(settings, libraries=role["preload"])
-        _read_ahead(settings)
-    os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
-    os.set_inheritable(role["fds"][0], False)
-    _serve_libraries(Channel(socket.socket(fileno=role["fds"][0])), settings, role.get("libraries", []))
+class Role(TypedDict, total=False):
+    """What a child process is to be."""
+
+    kind: str  # "server", "libraries", "worker", "host", "parser" or "triggers"; or a function of `module`.
+    module: str  # For a plugin's own kind of child.
+    name: str
+    exec: bool  # It starts a new interpreter.
+    fds: Any  # On its way to a fork server, how many descriptors come with it. In the child, those descriptors.
+    preload: bool  # A server imports what tries usually need.
+    libraries: Sequence[str]  # A server imports these as well.
 
 
-def _serve_libraries(channel: Channel, settings: Settings, names: list[str]) -> NoReturn:
-    """Be a fork server that has these libraries imported. If one proves unsafe to fork, start afresh without it."""
-    if names:
-        signal.alarm(max(0, math.ceil(settings.getfloat("core", "dagbag_import_timeout"))))
-        unsafe = settings.bundled.hook.tinyflow_import_libraries(names=names, settings=settings)
-        signal.alarm(0)
-        if unsafe:
-            channel.socket.set_inheritable(True)  # The requests that wait in it are still unread.
-            role = {"kind": "server", "preload": True, "fds": [channel.socket.fileno()]}
-            role["libraries"] = [name for name in names if name.partition(".")[0] != unsafe.partition(".")[0]]
-            os.execv(sys.executable, _interpreter(json.dumps(role), *settings.arguments))
-    _serve_forks(channel, settings, None)
+def _interpreter(role: Role, settings: Settings, preload: str = "tinyflow") -> list[str]:
+    code = f"import sys, tinyflow, {preload}; tinyflow._interpreter_main(*sys.argv[1:])"
+    return [sys.executable, "-P", "-c", code, json.dumps(role), *settings.arguments]
 
 
-LOG_FORMAT = "[%(asctime)s] %(levelname)s - %(message)s"
-FORK_IS_SAFE = sys.platform != "darwin"  # On macOS the system's frameworks crash in a fork that has not called exec.
-
-
-def _interpreter(*arguments: str, preload: str = "tinyflow") -> list[str]:
-    code = f"import sys, tinyflow, {preload}; tinyflow._fork_server(*sys.argv[1:])"
-    return [sys.executable, "-P", "-c", code, *arguments]
-
-
-def start_fork_server(settings: Settings, preload: str = "tinyflow", lean: bool = False) -> tuple[Any, socket.socket]:
-    """Its process, and the socket on which it takes roles for `fork_child`, each followed by its number of "fds"."""
+def start_fork_server(
+    settings: Settings, preload: str = "tinyflow", lean: bool = False
+) -> tuple[Popen[bytes], socket.socket]:
+    """Its process, and the socket on which it takes lists of roles, each with its descriptors."""
     from subprocess import DEVNULL, Popen
 
     ours, theirs = socket.socketpair()
     with theirs:
-        role = json.dumps({"kind": "server", "preload": not lean, "fds": (fds := [theirs.fileno()])})
-        command = _interpreter(role, *settings.arguments, preload=preload)
+        fds = [theirs.fileno()]
+        command = _interpreter(Role(kind="server", preload=not lean, fds=fds), settings, preload)
         return Popen(command, stdin=DEVNULL, stdout=DEVNULL, pass_fds=fds, start_new_session=True), ours
 
 
+def _interpreter_main(described: str, location: str, state: str) -> NoReturn:
+    """The entry point of every interpreter that we start: a fork server, or where forking is unsafe, one child."""
+    role: Role = json.loads(described)
+    settings = Settings(location, state)
+    hook = settings.bundled.hook
+    hook.tinyflow_start_interpreter()
+    logging.basicConfig(stream=sys.stdout, level=logging.INFO, format=LOG_FORMAT)
+    if role["kind"] != "server":
+        _prepare_for_tries()
+        _child_main(role, settings, None)
+    if role["preload"]:
+        for name in itertools.chain(*hook.tinyflow_preload(dag=None)):
+            importlib.import_module(name)
+    with suppress(TinyflowError):  # A bad setting is for a real import to report.
+        _warm_up(settings, with_libraries=role["preload"])
+    os.dup2(1, 2)  # From here on nobody reads our errors; until here, the user should.
+    os.set_inheritable(role["fds"][0], False)
+    _serve_libraries(Channel(socket.socket(fileno=role["fds"][0])), settings, role.get("libraries", ()))
+
+
+class PreloadedLibraries(NamedTuple):
+    """What came of importing libraries in a fork server."""
+
+    unsafe: str | None  # The first that is not safe to fork. Those after it were not imported.
+    have_changed: Callable[[], bool]  # Whether their files have been edited since.
+
+
+def _serve_libraries(channel: Channel, settings: Settings, names: Sequence[str]) -> NoReturn:
+    """Be a fork server that has these libraries imported. If one proves unsafe to fork, start afresh without it."""
+
+    def start_afresh(libraries: Sequence[str]) -> None:
+        channel.socket.set_inheritable(True)  # The requests that wait in it are still unread.
+        role = Role(kind="server", preload=True, fds=[channel.socket.fileno()], libraries=libraries)
+        os.execv(sys.executable, _interpreter(role, settings))
+
+    def follow_edits() -> None:
+        if preloaded.have_changed():
+            start_afresh(names)
+
+    if not names:
+        _serve_forks(channel, settings, None)
+    signal.alarm(max(0, math.ceil(settings.getfloat("core", "dagbag_import_timeout"))))
+    preloaded: PreloadedLibraries = settings.bundled.hook.tinyflow_import_libraries(names=names, settings=settings)
+    signal.alarm(0)
+    if preloaded.unsafe:
+        package = preloaded.unsafe.partition(".")[0]
+        start_afresh([name for name in names if name.partition(".")[0] != package])
+    _serve_forks(channel, settings, None, follow_edits)
+
+
 def fork_child(
-    role: Json, fds: list[int], settings: Settings, dags: dict[str, DAG] | None, close: Iterable[int]
+    role: Role, fds: list[int], settings: Settings, dags: dict[str, DAG] | None, close: Iterable[int]
 ) -> int:
     """Start a child in a session of its own, with `fds` but not those in `close`, and give its pid.
 
     The first of `fds` is its socket. A "worker" takes two more: the lock and the output that `Spool.open` gives.
     """
-    if not (pid := os.fork()):
+    pid = os.fork()
+    if pid == 0:
         for inherited in close:
             os.close(inherited)
         os.setsid()
-        _child_main(role | {"fds": fds}, settings, dags)
+        role["fds"] = fds
+        _child_main(role, settings, dags)
     for fd in fds:
         os.close(fd)
     return pid
 
 
-def _serve_forks(channel: Channel, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
-    """Fork a child for each request, and report those that end badly.
+def _serve_forks(
+    channel: Channel, settings: Settings, dags: dict[str, DAG] | None, before_reading: Callable[[], None] | None = None
+) -> NoReturn:
+    """Fork a child for each role that comes, and report those that end badly.
 
     Each page of memory that a child or we touch after a fork is copied, and that is most of what a try costs. So what
     can be is done once beforehand, or by the engine, and children are reaped between requests and not by a signal.
     """
     import select
 
-    names: dict[int, str] = {}
-    (poll := select.poll()).register(channel.socket, select.POLLIN)
-    signal.signal(signal.SIGTERM, _terminate)
-    _prepare_tries()
+    children: dict[int, str] = {}
+    poll = select.poll()
+    poll.register(channel.socket, select.POLLIN)
+    _prepare_for_tries()
     gc.freeze()  # Or each child's first collection would copy every page.
     with suppress(OSError):
-        while not poll.poll(100 if names else None) or channel.fill():
+        while True:
+            if poll.poll(100 if children else None):
+                if before_reading:
+                    before_reading()
+                if not channel.fill():
+                    break
             while channel.messages:
                 for role in channel.messages.popleft():
                     fds = [channel.fds.popleft() for _ in range(role["fds"])]
-                    names[fork_child(role, fds, settings, dags, (channel.socket.fileno(), *channel.fds))] = role["name"]
-            while names and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if (name := names.pop(ended[0], None)) and ended[1]:
-                    channel.send("exited", name, os.waitstatus_to_exitcode(ended[1]))
+                    pid = fork_child(role, fds, settings, dags, close=(channel.socket.fileno(), *channel.fds))
+                    children[pid] = role["name"]
+            _reap(children, channel)
     os._exit(0)
 
 
-def _terminate(number: int, frame: object) -> None:
-    """TERM is an exception in a task's code, once; is ignored while its result is handed over; and else is fatal."""
+def _reap(children: dict[int, str], channel: Channel) -> None:
+    while children:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if not pid:
+            return
+        name = children.pop(pid, None)
+        if name and status:
+            channel.send("exited", name, os.waitstatus_to_exitcode(status))
+
+
+def _client_of_try() -> _SocketClient | None:
+    """The client of this process, if it is the one that holds a try's lock."""
     client = EngineClient.of_process
-    if not (isinstance(client, _SocketClient) and client.runner and client.pid == os.getpid()):
+    if isinstance(client, _SocketClient) and client.spool and client.spool.lock is not None:
+        return client
+    return None
+
+
+def _on_term(number: int, frame: object) -> None:
+    """TERM is an exception in a task's code, once; is ignored while its result is handed over; and else is fatal."""
+    client = _client_of_try()
+    if not (client and client.runner):
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
-    elif client.interruptible:
-        client.interruptible = False
+    elif client.is_interruptible:
+        client.is_interruptible = False
         raise AirflowTaskTerminated("The task was told to stop.")
 
 
+def _hold_term(how: int) -> None:
+    if _client_of_try():
+        signal.pthread_sigmask(how, [signal.SIGTERM])
+
+
+def _leave_try() -> None:
+    """A task's own fork must not keep the lock or the socket by which the try is known to be alive."""
+    client = _client_of_try()
+    if client and client.spool and client.spool.lock is not None:
+        # Python drops a signal that comes just after a fork, so a pool that ends its workers at once would hang.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _hold_term(signal.SIG_UNBLOCK)
+        os.close(client.spool.lock)
+        client.spool.lock = None
+        client.channel.socket.close()
+
+
 @functools.cache
-def _prepare_tries() -> None:
-    """Set up, once and before they are forked, what the forks of a try inherit."""
-
-    def hold_term(how: int) -> None:
-        if getattr(EngineClient.of_process, "lock", None) is not None:
-            signal.pthread_sigmask(how, [signal.SIGTERM])
-
-    def leave_try() -> None:
-        # A fork must not keep the lock or socket by which the try is known to be alive. And Python drops a signal
-        # that comes just after a fork, so a pool that ends its workers at once would hang without the default action.
-        if isinstance(client := EngineClient.of_process, _SocketClient) and client.lock is not None:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            hold_term(signal.SIG_UNBLOCK)
-            os.close(client.lock)
-            client.channel.socket.close()
-            client.lock = None
-            if client.spool:
-                client.spool.lock = None
-
-    hold, release = (functools.partial(hold_term, how) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK))
-    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=leave_try)
+def _register_fork_handlers() -> None:
+    os.register_at_fork(
+        before=functools.partial(_hold_term, signal.SIG_BLOCK),
+        after_in_parent=functools.partial(_hold_term, signal.SIG_UNBLOCK),
+        after_in_child=_leave_try,
+    )
 
 
-def _child_main(role: Json, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
+def _prepare_for_tries() -> None:
+    """Set up, before they are forked, what task processes inherit."""
+    signal.signal(signal.SIGTERM, _on_term)
+    _register_fork_handlers()
+
+
+def _child_main(role: Role, settings: Settings, dags: dict[str, DAG] | None) -> NoReturn:
     """Be one kind of child, and never return to the code that forked."""
     status = 1
     try:
         for fd in role["fds"]:
             os.set_inheritable(fd, role["exec"])
         if role["exec"]:
-            os.execv(sys.executable, _interpreter(json.dumps(role | {"exec": False}), *settings.arguments))
-        channel = Channel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, role["fds"][0]))
-        if role["kind"] == "worker":
-            _run_task_process(channel, Spool(settings, role["name"]), role["fds"][1], role["fds"][2], dags)
-        elif role["kind"] == "libraries":
-            _serve_libraries(channel, settings, role["libraries"])
-        elif "module" in role:  # A plugin's own kind of child.
-            getattr(importlib.import_module(role["module"]), role["kind"])(channel, settings, role)
-        else:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            channel.send("started", os.getpid())
-            client = EngineClient.of_process = _SocketClient(settings, channel)
-            {"parser": _parse, "host": _host, "triggers": _run_triggers}[role["kind"]](client, channel.receive()[0])
+            role["exec"] = False
+            os.execv(sys.executable, _interpreter(role, settings))
+        _play(role, Channel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, role["fds"][0])), settings, dags)
         status = 0
     except BaseException as error:
         print(format_error(error), end="", file=sys.stderr)
     finally:
-        with suppress(BaseException):
-            sys.stdout.flush()
-            sys.stderr.flush()
+        _flush_output()
         os._exit(status)
 
 
-def _load(code: Json, client: EngineClient) -> dict[str, DAG]:
-    """The DAGs in what `Scheduler.code_of` gave: a stored file, or a DAG sent from a script."""
-    data, settings = code["data"].encode("latin-1"), client.settings
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):  # The task may have closed or replaced it.
+            stream.flush()
+
+
+def _play(role: Role, channel: Channel, settings: Settings, dags: dict[str, DAG] | None) -> None:
+    kind = role["kind"]
+    if kind == "worker":
+        _, lock, output = role["fds"]
+        _run_task_process(channel, Spool(settings, role["name"]), lock, output, dags)
+    elif kind == "libraries":
+        _serve_libraries(channel, settings, role["libraries"])
+    elif "module" in role:
+        getattr(importlib.import_module(role["module"]), kind)(channel, settings, role)
+    else:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        channel.send("started", os.getpid())
+        client = EngineClient.of_process = _SocketClient(settings, channel)
+        (message,) = channel.receive()
+        if kind == "parser":
+            _run_parser(client, ParseRequest(*message))
+        elif kind == "host":
+            _run_host(client, DagCode(*message))
+        else:
+            _run_triggers(client)
+
+
+def _load(code: DagCode, client: EngineClient) -> dict[str, DAG]:
+    """Make the DAGs, by their ids."""
+    settings = client.settings
+    data = code.data.encode("latin-1")
     timeout = settings.getfloat("core", "dagbag_import_timeout")
     with _time_limit(timeout if timeout > 0 else None, f"The DAG's import took over {timeout:g} s."):
-        if "sys_path" in code:
-            sys.path[:] = code["sys_path"]
-            for secret in code["secrets"]:
+        if code.path:
+            dags = import_dags(code.path, data, settings, errors=[])
+            settings.plugins.hook.tinyflow_after_import(path=code.path, settings=settings)
+        else:
+            import pickle
+
+            sys.path[:] = code.sys_path
+            for secret in code.secrets:
                 client.hide(secret)
             settings.plugins.hook.tinyflow_before_import(settings=settings)
-            dags = [importlib.import_module("pickle").loads(data)]  # From the engine's own process, never from a store.
-        else:
-            dags = import_dags(code["path"], data, settings, errors=[])
-            # A process that multiprocessing spawns imports this for `__main__`, and so finds the DAG's functions.
-            sys.modules["__main__"].__spec__ = importlib.machinery.ModuleSpec("tinyflow_plugins.runtime.spawned", None)
-            os.environ["TINYFLOW_SPAWNED"] = json.dumps([code["path"], *settings.arguments])
+            dags = [pickle.loads(data)]  # It comes from the engine's own process, never from a store.
     for dag in dags:
         for task in dag.tasks:
             task.link_results()
@@ -4893,25 +7059,26 @@ class ImportFindings(NamedTuple):
 
     doubt: str | None  # Why a fork of it may differ from a fresh import. None: a run's tries can share it.
     libraries: list[str]  # The third-party modules that can be imported ahead of it.
-    files: dict[str, list[int] | None]  # What it read or looked for, each with its `file_signature`.
+    files: dict[str, Signature]  # What it read or looked for.
     folders: list[str]  # Those of which it only learnt that they exist.
 
 
-def _host(client: _SocketClient, code: Json) -> None:
+def _run_host(client: _SocketClient, code: DagCode) -> None:
     """Import a DAG once and fork a run's tries, unless forking could give them other results than importing would."""
-    finish_watching = client.settings.bundled.hook.tinyflow_watch_import()
+    settings = client.settings
+    finish_watching = settings.bundled.hook.tinyflow_watch_import()
     dags = _load(code, client)
-    findings = finish_watching()
+    findings: ImportFindings = finish_watching()
     if findings.doubt:
-        return client.channel.send("loaded", findings._asdict())
-    if "sys_path" in code:  # A script's fork server is lean, so what its one DAG needs is imported here.
+        client.channel.send("loaded", *findings)
+        return
+    if not code.path:  # A script's fork server is lean, so what its one DAG needs is imported here.
         (dag,) = dags.values()
-        for name in client.settings.gather("tinyflow_preload", dag=dag):
+        for name in settings.gather("tinyflow_preload", dag=dag):
             importlib.import_module(name)
-    client.settings.call("tinyflow_before_fork", dags=list(dags.values()), settings=client.settings)
-    client.settings.plugins.calls("tinyflow_wind_up")
-    client.channel.send("loaded", findings._asdict())
-    _serve_forks(client.channel, client.settings, dags)
+    settings.plugins.hook.tinyflow_before_fork(dags=list(dags.values()), settings=settings)
+    client.channel.send("loaded", *findings)
+    _serve_forks(client.channel, settings, dags)
 
 
 def _run_task_process(channel: Channel, spool: Spool, lock: int, output: int, dags: dict[str, DAG] | None) -> None:
@@ -4919,197 +7086,218 @@ def _run_task_process(channel: Channel, spool: Spool, lock: int, output: int, da
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
+    spool.lock = lock
     client = EngineClient.of_process = _SocketClient(spool.settings, channel, spool)
-    client.lock = spool.lock = lock
-    is_wound_up = False
-
-    def wind_up(is_last: bool, patience: float = math.inf) -> None:
-        nonlocal is_wound_up
-        if not is_wound_up and os.getpid() == client.pid:
-            is_wound_up = is_last
-            spool.settings.call("tinyflow_wind_up", is_last=is_last, patience=patience)
-
-    _run_request(client, spool, dags, wind_up)
-    runner = client.runner
-    # A try that was told to stop does not wait for its threads.
-    if runner and not isinstance(runner.error, AirflowTaskTimeout | AirflowTaskTerminated | KeyboardInterrupt):
-        client.runner = None  # From here on, TERM is fatal.
-        # A failure may have skipped whatever was to stop a thread, and the retry must not wait for that.
-        wind_up(is_last=True, patience=spool.settings.getfloat("core", "killed_task_cleanup_time"))
+    process = _TaskProcess(client, spool)
+    process.serve(dags)
+    process.exit()
 
 
-def _run_request(
-    client: _SocketClient, spool: Spool, dags: dict[str, DAG] | None, wind_up: Callable[[bool], None]
-) -> None:
-    """Wait for one order and carry it out. The outcome is kept whether or not a scheduler is there to hear it."""
-    if (order := client.call("started", os.getpid())) is None:
-        return spool.leave({"state": TaskState.SCHEDULED})  # The scheduler may have recorded a try that never began.
-    if not order:
-        return None
-    try:
-        if not dags:
-            dags = _load(order["code"], client)
-            if order["time_left"] is not None:
-                client.call("ask", "imported", {})
-        if order["run"]["dag_id"] not in dags:
-            raise AirflowException(f"The DAG's file no longer makes a DAG called {order['run']['dag_id']!r}.")
-        runner = TaskRunner(_task_for(dags[order["run"]["dag_id"]], order), order, client)
-    except BaseException as error:
-        print(text := format_error(error), end="", file=sys.stderr)
-        outcome = {"state": _after_failure(order["try_number"], order["max_tries"]), "error": text}
-        return spool.leave(outcome)
-    for name, value in runner.environment().items():
-        os.environ[name] = value
-    client.interruptible = True
-    if "callback" in order:
-        runner.call_back()
-    else:
-        # What the task has left to threads and buffers is part of its work, so that comes before its result.
-        outcome = runner.run(lambda state: wind_up(_CALLBACKS.get(state) not in order["callbacks"]))
-        client.interruptible = False
-        if os.getpid() != client.pid:
-            return  # A fork of the task has fallen out of it.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        if (owed := client.call("finish", outcome)) is None:
-            spool.leave(outcome | {"xcoms": runner.pushed})  # A restored database lacks those that were sent before.
-            owed = runner.state in _CALLBACKS
-        if not owed:
+class _TaskProcess:
+    """Waits for one request and carries it out. The result is kept whether or not a scheduler is there to hear it."""
+
+    def __init__(self, client: _SocketClient, spool: Spool) -> None:
+        self._client = client
+        self._spool = spool
+        self._is_wound_up = False
+
+    @property
+    def _is_fork(self) -> bool:
+        """Whether this is a task's own fork, which has fallen out of the task's code."""
+        return os.getpid() != self._client.pid
+
+    def serve(self, dags: dict[str, DAG] | None) -> None:
+        message = self._client.call("started", os.getpid())
+        if message is None:  # The scheduler may have recorded a try that never began.
+            self._spool.leave(TaskResult(TaskState.SCHEDULED).to_json())
+        if not message:
             return
+        request = TaskRequest.from_json(message)
+        try:
+            runner = self._make_runner(request, dags)
+        except BaseException as error:
+            text = format_error(error)
+            print(text, end="", file=sys.stderr)
+            self._spool.leave(TaskResult(_after_failure(request.try_number, request.max_tries), text).to_json())
+            return
+        for name, value in runner.environment().items():
+            os.environ[name] = value
+        self._client.is_interruptible = True
+        if request.callback or self._run_task(runner):
+            self._call_back(runner)
+
+    def _make_runner(self, request: TaskRequest, dags: dict[str, DAG] | None) -> TaskRunner:
+        if not dags:
+            assert request.code
+            dags = _load(request.code, self._client)
+            if request.time_left is not None:
+                self._client.call("ask", "imported", {})
+        if request.run.dag_id not in dags:
+            raise AirflowException(f"The DAG's file no longer makes a DAG called {request.run.dag_id!r}.")
+        return TaskRunner(_task_for(dags[request.run.dag_id], request), request, self._client)
+
+    def _run_task(self, runner: TaskRunner) -> bool:
+        """True if its callbacks are to run in this process."""
+        # What the task has left to threads and buffers is part of its work, so that comes before its result.
+        result = runner.run(lambda state: self._wind_up(_CALLBACKS.get(state) not in runner.request.callbacks))
+        self._client.is_interruptible = False
+        if self._is_fork:
+            return False
+        _flush_output()
+        is_owed = self._client.call("finish", result.to_json())
+        if is_owed is None:
+            # A restored database lacks the XComs that were sent before.
+            self._spool.leave(result._replace(xcoms=runner.pushed).to_json())
+            is_owed = runner.state in _CALLBACKS
+        return bool(is_owed) and not self._is_wound_up  # Or else they get a process of their own.
+
+    def _call_back(self, runner: TaskRunner) -> None:
         runner.call_back()
-    sys.stdout.flush()
-    if client.call("called_back") is None:
-        spool.leave((spool.outcome() or {}) | {"called_back": True})
+        _flush_output()
+        if self._client.call("called_back") is None:
+            self._spool.leave((self._spool.left_result() or {}) | {"called_back": True})
+
+    def _wind_up(self, is_last: bool, patience: float = math.inf) -> None:
+        if not (self._is_wound_up or self._is_fork):
+            self._is_wound_up = is_last  # Also if it raises.
+            hook = self._client.settings.plugins.hook
+            self._is_wound_up = hook.tinyflow_wind_up(is_last=is_last, patience=patience)
+
+    def exit(self) -> None:
+        runner = self._client.runner
+        if runner and not self._is_wound_up and not isinstance(runner.error, _STOPS):
+            self._client.runner = None  # From here on, TERM is fatal.
+            # A failure may have skipped whatever was to stop a thread, and the retry must not wait for that.
+            self._wind_up(is_last=True, patience=self._client.settings.getfloat("core", "killed_task_cleanup_time"))
 
 
 _WARM_UP_DAG = """
 from tinyflow import DAG, task
-with DAG("rehearsal", schedule={schedule!r}):
+with DAG("warm_up", schedule={schedule!r}):
     step = task(lambda value, text: value + 1, task_id="step")
     step(step(0, None), {text!r})
 """
 
 
-def _warm_up(settings: Settings, libraries: bool) -> None:
+class _WarmUpProcess(_TaskProcess):
+    def _wind_up(self, is_last: bool, patience: float = math.inf) -> None:
+        """The fork server goes on."""
+
+
+def _warm_up(settings: Settings, with_libraries: bool) -> None:
     """Import a DAG of our own and run its task a few times, so that each fork finds the caches on its path filled."""
-    stage, environment, path = Settings(settings.run_folder / "rehearsal.db"), dict(os.environ), "/rehearsal"
+    environment = dict(os.environ)
+    stage = Settings(settings.run_folder / "warm_up.db")
     stage.plugins = settings.bundled  # No file is made, and no code of the user's hears of it.
-    source = _WARM_UP_DAG.format(schedule="@daily" if libraries else None, text="{{ ds }}" if libraries else "")
-    order: Json = {"run": {"dag_id": "rehearsal", "run_id": "", "logical_date": 0, "conf": {}}, "task_id": "step__1"}
-    order |= {"inputs": [["step", -1, RETURN_KEY, "1"]], "try_number": 1, "max_tries": 0, "feeds": []}
-    order |= {"time_left": None, "resume": None, "callbacks": []}
+    if with_libraries:
+        source = _WARM_UP_DAG.format(schedule="@daily", text="{{ ds }}")
+    else:
+        source = _WARM_UP_DAG.format(schedule=None, text="")
     with EngineClient(stage, lambda *_: {"value": None}).current():
-        for _ in range(10 if libraries else 1):  # Python adapts a function's bytecode after a few calls.
-            (dag,) = import_dags(path, source.encode(), stage)
-            _report_on(dag, path, {})
+        for _ in range(10 if with_libraries else 1):  # Python adapts a function's bytecode after a few calls.
+            (dag,) = import_dags("/warm_up", source.encode(), stage)
+            _report_on(dag, "/warm_up", ParseRequest(""))
+    run = RunFacts(0, dag.dag_id, "", conf={}, logical_date=0)
+    request = TaskRequest(run, "step__1", inputs=[XComRow("step", -1, RETURN_KEY, "1")])
     for _ in range(10):
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            ours.sendall(json.dumps([order]).encode() + b"\n[false]\n")
-            ours.shutdown(socket.SHUT_WR)  # Any further question fails, and does not wait.
+            ours.sendall(json.dumps([request]).encode() + b"\n[false]\n")
+            ours.shutdown(socket.SHUT_WR)  # Any further request fails, and does not wait.
             spool = Spool(stage, "")
-            _run_request(_SocketClient(stage, Channel(theirs), spool), spool, {dag.dag_id: dag}, lambda is_last: None)
+            _WarmUpProcess(_SocketClient(stage, Channel(theirs), spool), spool).serve({dag.dag_id: dag})
     for name in [name for name in sys.modules if name.startswith("tinyflow_dag_")]:
         del sys.modules[name]
     for name in os.environ.keys() - environment:
         del os.environ[name]
     os.environ.update(environment)
-
-
-def _read_ahead(settings: Settings) -> None:
-    """Fill the caches that depend on the real settings, which every child would otherwise fill for itself."""
-    settings.bundled.calls("tinyflow_register")
+    # These fill the caches that depend on the real settings.
     settings.bundled.hook.tinyflow_secrets(settings=settings)
     _local_test(settings)
 
 
-def _run_triggers(client: _SocketClient, _: Json) -> None:
+def _run_triggers(client: _SocketClient) -> None:
     orders = Channel(socket.socket(fileno=client.channel.fds.popleft()))
     extend_module_path(client.settings)
     client.settings.plugins.hook.tinyflow_before_import(settings=client.settings)
     client.settings.plugins.hook.tinyflow_serve_triggers(orders=orders, client=client)
 
 
-def file_signature(path: str) -> list[int] | None:
-    """What changes when a file or folder does. None if there is none."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return [status.st_mtime_ns, status.st_size, status.st_ino]
+class ParseRequest(NamedTuple):
+    """A file to import, and what to ask of its custom timetables."""
+
+    path: str
+    slot_count: int = 1
+    window: Sequence[float] | None = None  # The logical dates to give slots for, whatever has run.
 
 
-_LARGEST_SOURCE = 20_000_000
+class ParsedDag(TypedDict):
+    description: DagDescription
+    fileloc: str
+    borrowed: bool  # The file imported it from another.
+    # For a custom timetable: the last interval that it was told of, and the start, end and due time of the next slots.
+    cursor: list[float] | None
+    slots: list[list[float]]
 
 
-def _mentions_dags(source: bytes) -> bool:
-    text = source.lower()
-    return (b"airflow" in text or b"tinyflow" in text) and (b"dag" in text or b"asset" in text)
+class ParseReport(TypedDict):
+    """What the import of a file found."""
+
+    dags: list[ParsedDag]
+    sources: dict[str, str]  # By `fileloc`, as Latin-1.
+    signatures: dict[str, Signature]  # Of the local files that it read.
+    variables: list[str]  # The keys of the Variables and Connections that it read.
+    error: str | None
 
 
-def _read_source(member: str, archive: Any) -> bytes:
-    size = archive.getinfo(member).file_size if archive else os.path.getsize(member)
-    if size > _LARGEST_SOURCE:
-        raise AirflowException(f"{member} is over {_LARGEST_SOURCE:,} bytes. Keep data out of Python files.")
-    with archive.open(member) if archive else open(member, "rb", buffering=0) as file:
-        return bytes(file.read())
+def _empty_report(error: str | None = None) -> ParseReport:
+    return ParseReport(dags=[], sources={}, signatures={}, variables=[], error=error)
 
 
-def dag_sources(
-    path: str, settings: Settings, safe_mode: bool = True, errors: list[str] | None = None
-) -> Iterator[tuple[str, bytes]]:
-    """The path and source of a file, or of each Python file in a zip, that is worth importing.
+class _LocalReads:
+    """The user's own files that an import reads. When one of them changes, the file is imported again."""
 
-    Given `errors`, a member of a zip that cannot be read is named there, and the others are still given.
-    """
-    wanted = None
-    if name := settings.get("core", "might_contain_dag_callable"):
-        extend_module_path(settings)
-        module, _, function = name.rpartition(".")
-        wanted = None if module == "airflow.utils.file" else getattr(importlib.import_module(module), function)
-    with ExitStack() as stack:
-        archive = (
-            stack.enter_context(importlib.import_module("zipfile").ZipFile(path)) if path.endswith(".zip") else None
-        )
-        for member in sorted(name for name in archive.namelist() if name.endswith(".py")) if archive else [path]:
-            if member.startswith("__MACOSX/"):
-                continue
-            try:
-                source = _read_source(member, archive)
-            except Exception as error:
-                if errors is None or not archive:
-                    raise
-                errors.append(f"Cannot read {member}: {error}")
-                continue
-            if not (safe_mode and settings.getboolean("core", "dag_discovery_safe_mode")) or (
-                wanted(member, zip_file=archive) if wanted else _mentions_dags(source)
-            ):
-                yield os.path.join(path, member), source  # An absolute member is the file itself.
+    def __init__(self, settings: Settings) -> None:
+        self._is_own = _local_test(settings)
+        self._home = str(settings.home)
+        self._read: dict[str, Signature] = {}
+        self._searched: dict[str, Signature] = {}  # Folders, which matter only if a module was missing.
+        self._written: set[str] = set()
+        sys.addaudithook(self._on_event)
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in ("open", "os.listdir", "os.scandir") or not isinstance(arguments[0], str | os.PathLike):
+            return
+        path = os.path.abspath(arguments[0])
+        if not isinstance(path, str) or not self._is_own(path) or "__pycache__" in path:
+            return
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            self._written.add(path)
+        is_search = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
+        # The home's own time changes whenever the database is opened.
+        seen = self._searched if is_search or path == self._home else self._read
+        seen.setdefault(path, file_signature(path))
+
+    def note_missing_module(self) -> None:
+        """It may yet be added or installed."""
+        self._read.update(self._searched)
+        for folder in sys.path:
+            if not self._is_own(folder):
+                self._read.setdefault(folder, file_signature(folder))
+
+    def signatures(self) -> dict[str, Signature]:
+        return {path: signature for path, signature in list(self._read.items()) if path not in self._written}
 
 
-def _parse(client: _SocketClient, request: Json) -> None:
+def _run_parser(client: _SocketClient, request: ParseRequest) -> None:
     """Import a file and report its DAGs, with the local files that they depend on."""
-    settings, written = client.settings, set[str]()
-    stamps: dict[str, Any] = {}
-    folders: dict[str, Any] = {}
-
-    def watch(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("open", "os.listdir", "os.scandir") and isinstance(arguments[0], str | os.PathLike):
-            path = os.path.abspath(arguments[0])
-            if isinstance(path, str) and is_own(path) and "__pycache__" not in path:
-                if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-                    written.add(path)
-                by_import = event != "open" and sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
-                is_home = path == str(settings.home)  # Its time changes whenever the database is opened.
-                (folders if by_import or is_home else stamps).setdefault(path, file_signature(path))
-
-    if (timeout := settings.getfloat("core", "dagbag_import_timeout")) > 0:
+    settings = client.settings
+    timeout = settings.getfloat("core", "dagbag_import_timeout")
+    if timeout > 0:
         signal.alarm(int(timeout) + 5)  # In case the engine, which would end us, dies first.
-    is_own = _local_test(settings)
-    sys.addaudithook(watch)
-    report: dict[str, Json] = {"dags": [], "sources": {}}
+    reads = _LocalReads(settings)
+    report = _empty_report()
     errors: list[str] = []
-    imported: list[tuple[str, DAG]] = []
 
     @contextmanager
     def noting_errors() -> Iterator[None]:
@@ -5119,261 +7307,88 @@ def _parse(client: _SocketClient, request: Json) -> None:
         except BaseException as error:
             errors.append(format_error(error))
             if isinstance(error, SystemExit):
-                errors.append("A DAG file must not exit while it is imported.\n")
-            if isinstance(error, ImportError):  # The missing module may yet be added or installed.
-                stamps.update(folders)
-                elsewhere = [folder for folder in sys.path if not is_own(folder) and folder not in stamps]
-                stamps.update({folder: file_signature(folder) for folder in elsewhere})
+                errors.append("A DAG file must not exit while it is imported.")
+            if isinstance(error, ImportError):
+                reads.note_missing_module()
 
+    imported: list[tuple[str, DAG]] = []
     finish_watching = settings.bundled.hook.tinyflow_watch_import()
     with noting_errors():
-        for path, source in dag_sources(request["path"], settings, errors=errors):
+        for path, source in dag_sources(request.path, settings, errors=errors):
             with noting_errors():
                 imported += [(path, dag) for dag in import_dags(path, source, settings, errors)]
                 report["sources"][path] = source.decode("latin-1")
     findings = finish_watching()
     for path, dag in imported:
         with noting_errors():
-            found = _report_on(dag, path, request)
-            notes = {"libraries": findings.libraries, "import_doubt": findings.doubt}
-            found["graph"].update({name: note for name, note in notes.items() if note})
-            report["dags"].append(found)
+            parsed = _report_on(dag, path, request)
+            _note_findings(parsed["description"]["graph"], findings)
+            report["dags"].append(parsed)
     if errors:
-        text = "".join(error if error.endswith("\n") else f"{error}\n" for error in errors)
-        report["error"] = Redactor(settings, client.secrets).text(text)
-    client.channel.send(
-        "parsed", report | {"stamps": {path: stamps[path] for path in list(stamps) if path not in written}}
-    )
+        report["error"] = client.redactor().text("".join(error.removesuffix("\n") + "\n" for error in errors))
+    report["signatures"] = reads.signatures()
+    client.channel.send("parsed", report)
 
 
-def _report_on(dag: DAG, path: str, request: Json) -> Json:
-    client = current_client()
-    found: dict[str, Json] = describe(dag, client.settings) | {"fileloc": path, "borrowed": dag.fileloc != path}
-    if found["details"]["timetable"] is None:
-        return found | _plan_custom(dag, found["details"], client, request)
-    earliest = found["details"]["start_date"]
-    limits = TimeRestriction(None if earliest is None else from_timestamp(earliest), None, dag.catchup)
-    dag.timetable.plan(None, limits, datetime.now(UTC))  # What the scheduler cannot work out is this file's error.
-    return found
+def _note_findings(graph: StoredGraph, findings: ImportFindings) -> None:
+    if findings.libraries:
+        graph["libraries"] = findings.libraries
+    if findings.doubt:
+        graph["import_doubt"] = findings.doubt
 
 
-def _plan_custom(dag: DAG, details: Json, client: EngineClient, request: Json) -> Json:
+def _report_on(dag: DAG, path: str, request: ParseRequest) -> ParsedDag:
+    description = describe(dag, current_settings())
+    parsed = ParsedDag(description=description, fileloc=path, borrowed=dag.fileloc != path, cursor=None, slots=[])
+    details = description["details"]
+    if details["timetable"] is None:
+        if not request.window:
+            parsed["cursor"] = current_client().request("cursor", dag_id=dag.dag_id)
+        parsed["slots"] = _custom_slots(dag, details, parsed["cursor"], request)
+    else:  # What the scheduler could not work out is this file's error.
+        limits = TimeRestriction(_moment(details["start_date"]), None, dag.catchup)
+        dag.timetable.plan(None, limits, datetime.now(UTC))
+    return parsed
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else from_timestamp(seconds)
+
+
+def _custom_slots(
+    dag: DAG, details: DagDetails, cursor: list[float] | None, request: ParseRequest
+) -> list[list[float]]:
     """Ask a custom timetable for its next slots, here where user code may run."""
-    cursor = None if request.get("window") else client.request("cursor", dag_id=dag.dag_id)
-    earliest, latest = request.get("window") or (details["start_date"], details["end_date"])
-    limits = TimeRestriction(to_pendulum(earliest), to_pendulum(latest), "window" in request or details["catchup"])
-    last, slots = cursor and DataInterval(*map(to_pendulum, cursor)), list[Json]()
-    while len(slots) < request.get("count", 1):
-        if not (slot := dag.timetable.next_dagrun_info(last_automated_data_interval=last, restriction=limits)):
+    earliest, latest = request.window or (details["start_date"], details["end_date"])
+    limits = TimeRestriction(to_pendulum(earliest), to_pendulum(latest), bool(request.window) or details["catchup"])
+    last = DataInterval(*map(to_pendulum, cursor)) if cursor else None
+    slots: list[list[float]] = []
+    while len(slots) < request.slot_count:
+        slot = dag.timetable.next_dagrun_info(last_automated_data_interval=last, restriction=limits)
+        if not slot:
             break
         last = slot.data_interval
         slots.append([moment.timestamp() for moment in (*last, slot.run_after)])
         _stored_slot(slots[-1])  # A date that cannot be stored is this file's error.
-    return {"cursor": cursor, "slots": slots}
+    return slots
 
 
-# ══ Executors ═════════════════════════════════════════════════════════════════════════════════════════════════════════
-# Where a try runs: the scheduler's side of the sockets, and the sequential and local executors.
-
-
-class Loop:
-    """Waits for sockets and timers. What they bring goes to `inbox`, which the scheduler empties in a transaction."""
-
-    def __init__(self) -> None:
-        self.selector = selectors.DefaultSelector()
-        self.inbox: deque[Callable[[], Any]] = deque()
-        self.afterwards: deque[Callable[[], Any]] = deque()  # What must wait until the transaction is on disk.
-        self._timers: list[tuple[float, int, Callable[[], Any]]] = []
-        self._serial = itertools.count()
-
-    def post(self, action: Callable[..., Any], *arguments: Any) -> None:
-        self.inbox.append(functools.partial(action, *arguments))
-
-    def after_commit(self, action: Callable[..., Any], *arguments: Any) -> None:
-        self.afterwards.append(functools.partial(action, *arguments))
-
-    def later(self, seconds: float, action: Callable[[], Any]) -> None:
-        """Post an action after some time, however the wall clock is set meanwhile."""
-        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._serial), action))
-
-    def wait(self, seconds: float) -> None:
-        seconds = min(seconds, self._timers[0][0] - time.monotonic()) if self._timers else seconds
-        for key, events in self.selector.select(0 if self.inbox else max(seconds, 0)):
-            key.data(events)
-        while self._timers and self._timers[0][0] <= time.monotonic():
-            self.inbox.append(heapq.heappop(self._timers)[2])
-
-
-_MESSAGES: dict[str, tuple[type, ...]] = {
-    "started": (int,),
-    "loaded": (dict,),
-    "exited": (str, int),
-    "parsed": (dict,),
-    "ask": (str, dict),
-}
-_MESSAGES |= {"finish": (object,), "called_back": ()}
-
-
-_Role = tuple[Json, list[socket.socket | Lock]]
-
-
-class _Peer:
-    """A child process as the loop sees it. Its message `["x", ...]` calls `on_x(...)`. Sending never blocks."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler, self.loop, self.name = scheduler, scheduler.loop, scheduler.new_name()
-        self.channel: Channel | None = None
-        self.pid, self.status = 0, 0
-        self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
-        self._backed_up = False
-
-    def connect(self, sock: socket.socket) -> None:
-        sock.setblocking(False)
-        self.channel = Channel(sock)
-        self.loop.selector.register(sock, selectors.EVENT_READ, self._ready)
-        self.scheduler.peers[self.name] = self
-
-    def role(self, kind: str, files: Sequence[Lock] = ()) -> _Role:
-        """What a fork server needs in order to start this child. If it is dropped, its files close."""
-        ours, theirs = socket.socketpair()
-        self.connect(ours)
-        role = {"kind": kind, "name": self.name, "exec": not FORK_IS_SAFE, "fds": 1 + len(files)}
-        return role, [theirs, *files]
-
-    @property
-    def is_backed_up(self) -> bool:
-        """Whether messages wait here for it, and with them the descriptors that they carry."""
-        return self._backed_up
-
-    def fork(self, children: Sequence[_Role]) -> None:
-        """Have this process start children. It copies fewer of its pages if it forks several in a row."""
-        for first in range(0, len(children), _MOST_FORKS):
-            batch = children[first : first + _MOST_FORKS]
-            self._queue([role for role, _ in batch], [file.detach() for _, files in batch for file in files])
-
-    def send(self, message: Json, fds: Sequence[int] = ()) -> None:
-        """Send a message, and hand over these descriptors with it."""
-        self._queue([message], fds)
-
-    def _queue(self, parts: list[Json], fds: Sequence[int]) -> None:
-        self._unsent.append((memoryview(json.dumps(parts).encode() + b"\n"), fds))
-        self._flush()
-
-    def _flush(self) -> None:
-        while self._unsent:
-            (data, fds), ours = self._unsent[0], self.channel and self.channel.socket
-            try:
-                sent = len(data) if not ours else socket.send_fds(ours, [data], fds) if fds else ours.send(data)
-            except BlockingIOError:
-                break
-            except OSError:
-                sent = len(data)  # It is gone, which reading will tell us.
-            for fd in fds:
-                os.close(fd)
-            self._unsent[0] = data[sent:], ()
-            if sent == len(data):
-                self._unsent.popleft()
-        if self.channel and self._backed_up != bool(self._unsent):
-            self._backed_up = not self._backed_up
-            events = selectors.EVENT_READ | selectors.EVENT_WRITE * self._backed_up
-            self.loop.selector.modify(self.channel.socket, events, self._ready)
-
-    def _ready(self, events: int) -> None:
-        if events & selectors.EVENT_WRITE:
-            self._flush()
-        if (channel := self.channel) and events & selectors.EVENT_READ:
-            try:
-                alive = channel.fill()
-                while channel.messages:
-                    kind, *arguments = channel.messages.popleft()
-                    if not _fits(arguments, _MESSAGES[kind]):
-                        raise ValueError(kind)
-                    self.loop.post(getattr(self, f"on_{kind}"), *arguments)
-            except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
-                alive = False  # User code has written to our socket.
-            if not alive:
-                self.close()
-                self.loop.post(self.on_close)
-
-    def close(self) -> None:
-        if channel := self.channel:
-            self.channel = None
-            self.loop.selector.unregister(channel.socket)
-            channel.socket.close()
-            self._flush()
-
-    def on_ask(self, question: str, arguments: Json) -> None:
-        self.loop.after_commit(self.send, TaskService(self.scheduler.engine).answer(question, arguments))
-
-    def on_exited(self, name: str, status: int) -> None:
-        if child := self.scheduler.peers.get(name):
-            child.status = status
-            child.close()
-            child.on_close()
-
-    def on_close(self) -> None:
-        """It has closed its socket or died. This may be called more than once."""
+def _stored_slot(values: Sequence[float]) -> DagRunInfo:
+    start, end, run_after = map(from_timestamp, values)
+    return DagRunInfo(run_after, DataInterval(start, end))
 
 
 def cause_of_death(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}" if status else "ended without a result"
-    hint = ", which is how the system ends a process when memory runs out" * (-status == signal.SIGKILL)
-    return f"was killed by {next((one.name for one in signal.Signals if one == -status), -status)}{hint}"
-
-
-class _ForkServer(_Peer):
-    """A clean, single-threaded process to fork from, whatever threads and connections the engine's process has."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__(scheduler)
-        self.process, ours = start_fork_server(
-            scheduler.settings, lean=bool(scheduler.pickled) and not scheduler.serves
-        )
-        self.connect(ours)
-
-    def on_close(self) -> None:
-        if (status := self.process.wait()) > 0:
-            raise TinyflowError(
-                f"Cannot start task processes: {sys.executable} exited with status {status}; see above."
-            )
-
-
-class _LibraryServer(_Peer):
-    """A fork server that keeps a DAG's third-party libraries imported, so that importing the DAG again is cheap."""
-
-    IDLE_SECONDS, MOST_SECONDS = 30, 600  # A library may have read its own settings, so it is not kept for ever.
-
-    def __init__(self, scheduler: Scheduler, libraries: tuple[str, ...]) -> None:
-        super().__init__(scheduler)
-        self.has_failed = False
-        self._born = self._last_use = time.monotonic()
-        role, files = self.role("libraries")
-        scheduler.fork_server().fork([(role | {"libraries": libraries}, files)])
-        self.loop.later(self.IDLE_SECONDS, self._expire)
-
-    def fork(self, children: Sequence[_Role]) -> None:
-        self._last_use = time.monotonic()
-        super().fork(children)
-
-    def on_close(self) -> None:
-        """A library has crashed or hung it. Until it expires, the DAG's own processes find that out and report it."""
-        self.has_failed = True
-        self.scheduler.peers.pop(self.name, None)
-
-    def _expire(self) -> None:
-        now = time.monotonic()
-        # It reports how its children end, so it stays for those that are running.
-        has_children = any(getattr(peer, "parent", None) is self for peer in self.scheduler.peers.values())
-        is_stale = now - self._last_use >= self.IDLE_SECONDS and not has_children
-        if is_stale or now - self._born >= self.MOST_SECONDS:
-            self.scheduler.forget_library_server(self)
-        if self.has_failed or is_stale:
-            self.scheduler.forget_library_server(self)
-            self.close()
-            self.scheduler.peers.pop(self.name, None)
-        else:
-            self.loop.later(self.IDLE_SECONDS, self._expire)
+    """How a process ended, from its exit status as `subprocess` gives it."""
+    if status == 0:
+        return "ended without a result"
+    if status > 0:
+        return f"exited with status {status}"
+    names = {known.value: known.name for known in signal.Signals}
+    cause = f"was killed by {names.get(-status, -status)}"
+    if -status == signal.SIGKILL:
+        cause += ", which is how the system ends a process when memory runs out"
+    return cause
 
 
 def _output_of(process: psutil.Process) -> str:
@@ -5398,7 +7413,9 @@ def processes_of(spool: Spool, pid: int) -> list[int]:
     """The live processes of a try: those in the session of `pid`, those that carry its marks, and their children."""
     import psutil
 
-    found, children, path = [], defaultdict[int, list[int]](list), os.path.realpath(spool.path)
+    path = os.path.realpath(spool.path)
+    found = set()
+    children: defaultdict[int, list[int]] = defaultdict(list)
     for other in set(psutil.pids()) - {0, os.getpid()}:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(other)
@@ -5408,8 +7425,8 @@ def processes_of(spool: Spool, pid: int) -> list[int]:
                 children[process.ppid()].append(other)
             is_in_session = pid and os.getsid(other) == pid
             if is_in_session or process.environ().get(_MARKER) == spool.name or _output_of(process) == path:
-                found.append(other)
-    return [*{*found, *reach(found, lambda parent: children.get(parent, ()))}]
+                found.add(other)
+    return list(found | reach(found, children.__getitem__))
 
 
 def signal_each(pids: Iterable[int], number: int) -> None:
@@ -5418,1493 +7435,65 @@ def signal_each(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-class Worker:
-    """The place where one try runs. It reports to its job with `finish`, `called_back` and last `end`."""
-
-    spool: Spool
-    handle = ""  # Stored with the try, for `Executor.adopt`.
-    is_clean = False  # The try has left its spool empty, and another will use it.
-
-    def begin(self, order: Json) -> None:
-        """Run the order. The try is on record by now."""
-
-    def acknowledge(self, call_back: bool) -> None:
-        """The outcome is on record. If `call_back`, run the task's callbacks."""
-
-    def stop(self) -> None:
-        """End the try and all of its processes."""
-
-    def check(self) -> None:
-        """Called once a second, to notice a death that nothing reported."""
+def _kill_group(pid: int) -> None:
+    if pid > 0:
+        signal_each([-pid], signal.SIGKILL)
 
 
-class Executor:
-    """Finds workers for jobs. Its methods are called inside the scheduler's transaction, and must not block."""
-
-    capacity = math.inf
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
-
-    def submit(self, attempt: Attempt) -> None:
-        """Call `attempt.start(worker)`, now or from a later action of the loop, unless `attempt.over` by then."""
-        raise NotImplementedError
-
-    def adopt(self, attempt: Attempt, spool: Spool, handle: str) -> Worker:
-        """The worker of a try that another scheduler started."""
-        return _Process.adopt(attempt, spool, handle)
-
-    def release(self, active_run: ActiveRun) -> None:
-        """A run needs no more workers."""
-
-    def close(self) -> None:
-        """The scheduler is stopping. Tries that are running go on."""
+# ══ Executors ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+# Where a try runs: the scheduler's side of the sockets, and the sequential and local executors.
 
 
-_COPIED = "This try was started in another home, of which this one is a copy or a backup, or .run/ was lost."
+class Loop:
+    """Waits for sockets and timers. What they bring goes to `inbox`, which the scheduler empties in a transaction."""
 
+    def __init__(self) -> None:
+        self.selector = selectors.DefaultSelector()
+        self.inbox: deque[Callable[[], Any]] = deque()
+        self._afterwards: deque[Callable[[], Any]] = deque()
+        self._timers: list[tuple[float, int, Callable[[], Any]]] = []
+        self._alarms: list[tuple[float, int, Callable[[], Any]]] = []
+        self._serial = itertools.count()  # Orders the entries of a heap that are due together.
 
-class _Process(_Peer, Worker):
-    """A task process. Its lock, not its socket, says whether it is alive."""
+    def post(self, action: Callable[..., Any], *arguments: Any) -> None:
+        """Act in the next transaction, or in this one if the inbox is being emptied. Safe from another thread."""
+        self.inbox.append(functools.partial(action, *arguments))
 
-    def __init__(self, scheduler: Scheduler, spool: Spool | None = None, host: _Host | None = None) -> None:
-        super().__init__(scheduler)
-        self.spool, self.host = spool or Spool(scheduler.settings, self.name), host
-        self.attempt: Attempt | None = None
-        self.witnessed = True  # We know that `pid` was ours until just now, so it is not a stranger's.
-        self._kill_at: float | None = None
-        self._looks, self._polling = 0, False
-        self._pauses = iter((0.001, 0.005))  # A process that exits closes its socket a moment before its lock.
-        self.parent: _Peer | None = None
-        self.unknown: str | None = None  # Why it is not ours to signal, and its end cannot be learnt.
+    def after_commit(self, action: Callable[..., Any], *arguments: Any) -> None:
+        """Act once the transaction is on disk."""
+        self._afterwards.append(functools.partial(action, *arguments))
 
-    @classmethod
-    def adopt(cls, attempt: Attempt, spool: Spool, handle: str, unknown: str | None = None) -> _Process:
-        worker = cls(attempt.scheduler, spool)
-        worker.attempt, worker.witnessed, worker.unknown = attempt, False, unknown
-        worker.pid = int(handle) if handle.isdecimal() else 0
-        attempt.scheduler.loop.post(worker.on_close)
-        return worker
+    def later(self, seconds: float, action: Callable[[], Any]) -> None:
+        """Post an action after some time, however the wall clock is set meanwhile."""
+        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._serial), action))
+
+    def at(self, moment: float, action: Callable[[], Any]) -> None:
+        """Act at a time of the engine's wall clock."""
+        heapq.heappush(self._alarms, (moment, next(self._serial), action))
 
     @property
-    def handle(self) -> str:  # type: ignore[override]
-        return str(self.pid)
-
-    def request(self) -> _Role:
-        """Its lock is taken here and travels to it, so that it is held for as long as the process can exist."""
-        return self.role("worker", self.spool.open())
-
-    def on_started(self, pid: int) -> None:
-        if self.host and not self.pid:
-            self.pid = pid
-            self.host.offer(self)
-
-    def begin(self, order: Json) -> None:
-        if self.attempt and not self.attempt.callback:
-            self.scheduler.journal.add(self.attempt, self.pid, order["resume"])
-        self.send(order)
-
-    def acknowledge(self, call_back: bool) -> None:
-        self.loop.after_commit(self.send, call_back)  # Last of all, as its exit would hold up the next try's start.
-
-    def on_ask(self, question: str, arguments: Json) -> None:
-        self.loop.after_commit(self.send, TaskService(self.scheduler.engine, self.attempt).answer(question, arguments))
-
-    def on_exited(self, name: str, status: int) -> None:
-        """A task has no say on other processes."""
-
-    def on_finish(self, outcome: Json) -> None:
-        if self.attempt:  # A process that talks has begun, so it cannot claim that it never did.
-            self.attempt.finish(
-                None if isinstance(outcome, dict) and outcome.get("state") == TaskState.SCHEDULED else outcome
-            )
-
-    def on_called_back(self) -> None:
-        if self.attempt:
-            self.attempt.called_back()
-            self.loop.after_commit(self.send, True)
-
-    def check(self) -> None:
-        if not self._polling and not Lock.is_held(self.spool.path):
-            self.on_close()
-
-    def on_close(self) -> None:
-        if self.attempt and not self.attempt.over:
-            if not self._polling:
-                self._polling = True
-                self._poll()
-        elif self.scheduler.peers.pop(self.name, None):
-            if not self.attempt:
-                self.spool.remove()
-            if self.host:
-                self.host.forget(self)
-
-    def _poll(self) -> None:
-        """Follow a process that we have no socket to, until it and all that it leaves behind are gone."""
-        if not (attempt := self.attempt) or attempt.over:
-            return self.on_close()
-        alive = Lock.is_held(self.spool.path)
-        if outcome := self.spool.outcome():
-            attempt.take_left(outcome)
-        if alive or attempt.over:
-            self.witnessed = True
-            return self.loop.later(next(self._pauses, 0.05), self._poll)
-        if not self.host and not attempt.succeeded and self._waits_for_original(attempt):
-            return None
-        self._looks += 1
-        if not (attempt.finished or attempt.callback) and self.host and not self.status and self._looks < 30:
-            return self.loop.later(0.01, self._poll)  # Its parent is about to tell us how it died.
-        if not attempt.succeeded and self._signal_all():
-            return self.loop.later(0.02, self._poll)
-        self.close()
-        attempt.end(
-            f"The task's process {cause_of_death(self.status)}." if self.host else "The task's process is gone."
-        )
-        self.loop.post(self._poll)
-
-    def _waits_for_original(self, attempt: Attempt) -> bool:
-        """An adopted try that holds no lock here may be alive elsewhere. It is then neither signalled nor repeated."""
-        is_alive = bool(self.pid) and _runs_in_another_home(self.spool, self.pid)
-        if is_alive:
-            self.unknown = _COPIED
-        if not self.unknown:
-            return False
-        if is_alive or processes_of(self.spool, 0):
-            self.loop.later(0.5, self._poll)
-        else:
-            attempt.end(
-                f"{self.unknown} How it ended is not known, so it is not retried: clear it or mark it.", retry=False
-            )
-            self.loop.post(self._poll)
-        return True
-
-    def stop(self) -> None:
-        self.witnessed |= Lock.is_held(self.spool.path)
-        if self.attempt and not self.attempt.over and self._signal_all():
-            self.loop.later(0.2, self.stop)
-
-    def _is_ours(self) -> bool:
-        return Lock.is_held(self.spool.path) or not (self.unknown or _runs_in_another_home(self.spool, self.pid))
-
-    def _signal_all(self) -> bool:
-        """TERM the first time, and KILL once the grace period is over. False if there is nothing left."""
-        if not self.pid or (not self.host and not self._is_ours()):
-            return False
-        pids = processes_of(self.spool, self.pid if self.witnessed else 0)
-        if self._kill_at is None:
-            self._kill_at = time.monotonic() + self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
-            signal_each(pids, signal.SIGTERM)
-        elif time.monotonic() > self._kill_at:
-            signal_each(pids, signal.SIGKILL)
-        return bool(pids)
-
-
-class _Host(_Peer):
-    """The task processes of one run, forked ahead of need: from one import of its DAG, or to import it themselves."""
-
-    FEWEST_SPARES, MOST_SPARES, IDLE_SECONDS = 2, 6, 3
-
-    def __init__(self, executor: LocalExecutor, active_run: ActiveRun, shares: bool) -> None:
-        super().__init__(scheduler := executor.scheduler)
-        self.executor, self.active_run, self.code = executor, active_run, scheduler.code_of(active_run)
-        self.libraries = active_run.graph.libraries
-        self.attempts: deque[Attempt] = deque()
-        self.idle: deque[_Process] = deque()
-        self.coming: set[_Process] = set()
-        self.working: set[_Process] = set()
-        self.loaded = self.retired = self._is_waiting = False
-        self.failed = not shares  # Each try imports the DAG for itself.
-        self.wants_spares = True
-        self.served = 0
-        self._findings: ImportFindings | None = None
-        self._secrets: dict[tuple[str, str], list[Any]] = {}  # Those that the import read, as they were stored.
-        self._has_asked_more = False
-        self._last_use = time.monotonic()
-        if shares:
-            self.parent = scheduler.fork_server(self.libraries)
-            self.parent.fork([self.role("host")])
-            self.send(self.code)
-        self.loop.later(self.IDLE_SECONDS, self._expire)
-
-    def _stored_secret(self, kind: str, key: str) -> list[Any]:
-        return self.scheduler.store.values(SecretRecord, "value", kind=kind, key=key)
-
-    def on_ask(self, question: str, arguments: Json) -> None:
-        if question == "secret_get":
-            name = str(arguments.get("kind")), str(arguments.get("key"))
-            self._secrets.setdefault(name, self._stored_secret(*name))
-        else:
-            self._has_asked_more = True
-        super().on_ask(question, arguments)
-
-    def _is_current(self) -> bool:
-        """Whether all that the import read is still as it was."""
-        if not self._findings:
-            return True
-        return (
-            all(file_signature(path) == then for path, then in self._findings.files.items())
-            and all(map(os.path.isdir, self._findings.folders))
-            and all(self._stored_secret(*name) == then for name, then in self._secrets.items())
-        )
-
-    def on_started(self, pid: int) -> None:
-        self.pid = pid
-        timeout = self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
-        if timeout > 0:
-            self.loop.later(
-                timeout + 1, lambda: signal_each([-pid] if self.channel and not self.loaded else [], signal.SIGKILL)
-            )
-
-    def on_loaded(self, reported: Json) -> None:
-        findings = ImportFindings(**reported)
-        self.libraries = self.libraries or tuple(findings.libraries)
-        if findings.doubt or self._has_asked_more:
-            self.close()
-            return self.on_close()
-        self.loaded = True
-        if findings.files or findings.folders or self._secrets:
-            self._findings = findings
-        self.match()
-
-    def on_close(self) -> None:
-        # From here on each try imports the DAG for itself, and if that fails, it fails with the reason in its log.
-        self.scheduler.peers.pop(self.name, None)
-        self.failed = True
-        self.match()
-
-    def offer(self, worker: _Process) -> None:
-        self.coming.discard(worker)
-        self.idle.append(worker)
-        self.match()
-
-    def forget(self, worker: _Process) -> None:
-        self.working.discard(worker)
-        if worker in self.coming or worker in self.idle:
-            self.coming.discard(worker)
-            self.idle = deque(other for other in self.idle if other is not worker)
-            self.loop.later(0.05, self.match)
-
-    def match(self) -> None:
-        """Give waiting jobs to idle processes. Once they are under way, ask for as many more as will be needed."""
-        if self.idle and self.attempts and not self.retired and not self._is_current():
-            return self.executor.replace(self)
-        while self.idle and (self.retired or self.attempts):
-            if self.retired:
-                self.idle.popleft().send(False)
-            elif not (attempt := self.attempts.popleft()).over:
-                worker, self._last_use = self.idle.popleft(), time.monotonic()
-                worker.attempt = attempt
-                self.working.add(worker)
-                self.served += 1
-                attempt.start(worker, {"code": self.code} if self.failed else {})
-        self.loop.after_commit(self._replenish)
-
-    def _spares_wanted(self, spare: int) -> int:
-        scheduler, active_run = self.scheduler, self.active_run
-        runs = max(len(scheduler.active_runs), 1)
-        unstarted = active_run.unfinished - len(active_run.attempts)
-        if spare >= min(self.FEWEST_SPARES, unstarted) or not self.wants_spares:
-            return 0
-        # While every slot is taken, a run among many is far from its next turn.
-        if (runs > 1 and not scheduler.has_room()) or not scheduler.descriptors.are_plenty():
-            return 0
-        return min(max(self.FEWEST_SPARES, self.MOST_SPARES // runs), unstarted)
-
-    def _replenish(self) -> None:
-        if not (self.loaded or self.failed) or self.retired:
-            return
-        spare = len(self.idle) + len(self.coming) - len(self.attempts)
-        wanted = self._spares_wanted(spare) - spare
-        while wanted > 0:
-            with self.scheduler.store.errors():
-                parent = self.scheduler.fork_server(self.libraries) if self.failed else self
-                count = 0 if parent.is_backed_up else min(wanted, _MOST_FORKS, self.scheduler.descriptors.room())
-                if not count:
-                    return self._try_again_soon()
-                workers = [_Process(self.scheduler, host=self) for _ in range(count)]
-                self.coming.update(workers)
-                for worker in workers:
-                    worker.parent = parent
-                parent.fork([worker.request() for worker in workers])
-            wanted -= count
-
-    def _try_again_soon(self) -> None:
-        def again() -> None:
-            self._is_waiting = False
-            self.match()
-
-        if not self._is_waiting:
-            self._is_waiting = True
-            self.loop.later(0.02, again)
-
-    def _expire(self) -> None:
-        if self.attempts or self.working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
-            self.loop.later(self.IDLE_SECONDS, self._expire)
-        else:
-            self.retire()
-
-    def retire(self) -> None:
-        self.retired = True
-        self.match()
-        if self.channel and not self.loaded and self.pid:
-            signal_each([-self.pid], signal.SIGKILL)
-        self.close()
-        self.scheduler.peers.pop(self.name, None)
-
-
-class LocalExecutor(Executor):
-    """Each try in a process of its own."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__(scheduler)
-        self._hosts: dict[ActiveRun, _Host] = {}
-        self._for_retries: dict[ActiveRun, _Host] = {}
-
-    def submit(self, attempt: Attempt) -> None:
-        """No import serves two runs, and none that has served a try serves its retry."""
-        active_run, instance = attempt.active_run, attempt.instance
-        is_retry = instance and instance.failed_before
-        hosts = self._for_retries if is_retry else self._hosts
-        host = hosts.get(active_run)
-        if not host or host.retired:
-            host = hosts[active_run] = _Host(
-                self, active_run, shares=not is_retry and self._is_worth_sharing(active_run)
-            )
-            host.wants_spares = not is_retry
-        host.attempts.append(attempt)
-        host.match()
-
-    def _is_worth_sharing(self, active_run: ActiveRun) -> bool:
-        is_possible = FORK_IS_SAFE and not active_run.graph.import_doubt and self.scheduler.descriptors.are_plenty()
-        return is_possible and active_run.unfinished > 1
-
-    def replace(self, old: _Host) -> None:
-        """Something that an import read has changed. A new one is shared, unless the last one did not pay."""
-        old.retire()
-        new = self._hosts[old.active_run] = _Host(
-            self, old.active_run, shares=old.served > 1 and self._is_worth_sharing(old.active_run)
-        )
-        new.attempts, old.attempts = old.attempts, deque()
-        new.match()
-
-    def release(self, active_run: ActiveRun) -> None:
-        for hosts in (self._hosts, self._for_retries):
-            if host := hosts.pop(active_run, None):
-                host.retire()
-
-    def close(self) -> None:
-        for active_run in [*self._hosts, *self._for_retries]:
-            self.release(active_run)
-
-
-class SequentialExecutor(LocalExecutor):
-    """One try at a time. A DAG object runs in the caller's process; a DAG file gets one local slot."""
-
-    capacity = 1
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__(scheduler)
-        self._caller: _Caller | None = None
-        self._exported: dict[str, str] = {}
-        self._environment = dict(os.environ)
-        self.paused: dict[
-            tuple[ActiveRun, tuple[str, int], int], BaseOperator
-        ] = {}  # Sensors that made way for other work.
-
-    def submit(self, attempt: Attempt) -> None:
-        if not attempt.active_run.dag:
-            return super().submit(attempt)
-        # Most tries print nothing, and then the next can use the same spool.
-        spare = self._caller if self._caller and self._caller.attempt.over and self._caller.is_clean else None
-        if self._caller and not spare:
-            self._caller.close()
-        self._caller = _Caller(self, attempt, spare)
-        attempt.start(self._caller, {})
-
-    def export(self, variables: dict[str, str]) -> None:
-        """Set a try's variables in our own environment, unless that belongs to a host whose other threads go on."""
-        if on_main_thread():
-            variables.pop(_MARKER, None)  # It would mark the host's later children too.
-            for name, value in variables.items():
-                if self._exported.pop(name, None) != value:
-                    os.environ[name] = value
-            for name in self._exported:
-                if name in self._environment:
-                    os.environ[name] = self._environment[name]
-                else:
-                    os.environ.pop(name, None)
-            self._exported = variables
-
-    def close(self) -> None:
-        super().close()
-        self.export({})
-        if self._caller and self._caller.attempt.over:
-            self._caller.spool.remove()
-            self._caller.close()
-
-
-class _Caller(Worker):
-    """A try in the scheduler's own thread."""
-
-    def __init__(self, executor: SequentialExecutor, attempt: Attempt, spare: _Caller | None) -> None:
-        self.executor, self.scheduler, self.attempt = executor, executor.scheduler, attempt
-        self.spool: Spool = spare.spool if spare else Spool(self.scheduler.settings, self.scheduler.new_name())
-        self._files: tuple[Lock, Lock] = spare._files if spare else self.spool.open()
-
-    def _call(self, action: Callable[[], T]) -> T:
-        self.executor.export(self.runner.environment())
-        show = functools.partial(self.scheduler.tell, "output", self.attempt) if self.scheduler.watchers else None
-        with self.scheduler.settings.first("tinyflow_capture", spool=self.spool, output=self._files[1].fd, show=show):
-            try:
-                self.scheduler.in_user_code = True
-                return action()
-            finally:
-                self.scheduler.in_user_code = False
-
-    def begin(self, order: Json) -> None:
-        attempt, dag = self.attempt, self.attempt.active_run.dag
-        assert dag
-        client = EngineClient(self.scheduler.settings, TaskService(self.scheduler.engine, attempt).answer, self.spool)
-        self.runner = runner = TaskRunner(_task_for(dag, order), order, client)
-        if "callback" in order:
-            return self.acknowledge(True)
-        if operator := self.executor.paused.pop(key := (attempt.active_run, attempt.key, attempt.try_number), None):
-            runner.task, runner.prepared = operator, True
-        limit = attempt.active_run.graph.timeout
-        if limit and not runner.task.is_teardown:  # The loop cannot stop this try, so the try must stop itself.
-            left = attempt.active_run.run.start_date.timestamp() + limit - self.scheduler.clock()
-            if order["time_left"] is None or left < order["time_left"]:
-                order["time_left"], order["limit"] = left, f"its DAG's dagrun_timeout of {dag.dagrun_timeout}"
-        outcome = self._call(runner.run)
-        if getattr(runner.error, "keep_operator", False):
-            self.executor.paused[key] = runner.task
-        self._rest()
-        self.scheduler.loop.post(attempt.finish, outcome)
-
-    def close(self) -> None:
-        for file in self._files if self.attempt.over else ():
-            file.close()
-
-    def _rest(self) -> None:
-        self.is_clean = not self.runner.client.secrets and not os.fstat(self._files[1].fd).st_size
-
-    def acknowledge(self, call_back: bool) -> None:
-        if call_back:
-            self.scheduler.flush_changes()
-            self._call(self.runner.call_back)
-            self._rest()
-            self.scheduler.loop.post(self.attempt.called_back)
-        if not self.attempt.over:
-            self.scheduler.loop.post(self.attempt.end, "")
-
-
-class _Executors:
-    """The two executors of the engine, offered through the same hook as any other."""
-
-    @hookimpl
-    def tinyflow_executors(self) -> Mapping[str, Callable[[Scheduler], Executor]]:
-        return {"local": LocalExecutor, "sequential": SequentialExecutor}
-
-
-def _short_name(given: str) -> str:
-    name = given.partition(",")[0].strip().rpartition(".")[2].lower().removesuffix("executor")
-    return "sequential" if name == "debug" else name
-
-
-def executor_name(given: str, settings: Settings) -> str:
-    """The name that an executor is registered under: "local" for "LocalExecutor". Of a list, the first."""
-    name, known = _short_name(given), settings.merge("tinyflow_executors")
-    if name not in known:
-        raise TinyflowError(f"There is no executor called {given!r}. Use one of: {', '.join(sorted(known))}.")
-    return name
-
-
-class _Triggers(_Peer):
-    """The process, or for a DAG in the caller's process the thread, where the triggers of deferred tasks wait."""
-
-    def __init__(self, scheduler: Scheduler, in_process: bool) -> None:
-        super().__init__(scheduler)
-        self.waiting: dict[str, tuple[ActiveRun, tuple[str, int]]] = {}
-        self.orders, (ours, theirs) = _Peer(scheduler), socket.socketpair()
-        self.orders.connect(ours)
-        if in_process:
-            ours, answers = socket.socketpair()
-            self.connect(ours)
-            threading.Thread(target=self._serve, args=(theirs, answers), name="tinyflow-triggers", daemon=True).start()
-        else:
-            scheduler.fork_server().fork([self.role("triggers")])
-            self.send(None, [theirs.detach()])
-
-    def _serve(self, orders: socket.socket, answers: socket.socket) -> None:
-        client = _SocketClient(self.scheduler.settings, Channel(answers))
-        with orders, answers, client.current():
-            client.settings.plugins.hook.tinyflow_serve_triggers(orders=Channel(orders), client=client)
-
-    def on_started(self, pid: int) -> None:
-        self.pid = pid
-
-    def watch(self, active_run: ActiveRun, instance: Instance) -> None:
-        if (token := active_run.token(instance)) not in self.waiting:
-            self.waiting[token] = active_run, instance.key
-            whose: dict[str, Json] = {
-                "dag_id": active_run.run.dag_id,
-                "run_id": active_run.run.run_id,
-                "task_id": instance.task_id,
-            }
-            whose |= {"map_index": instance.map_index, "try_number": instance.try_number}
-            try:
-                trigger = self.scheduler.store.decrypt(instance.resume["trigger"])
-            except TinyflowError as error:
-                return active_run.move(
-                    instance, TaskState.FAILED, error=str(error), end_date=self.scheduler.clock(), resume=None
-                )
-            self.loop.after_commit(self.orders.send, {"start": token, "trigger": trigger, "task": whose})
-
-    def drop(self, token: str) -> None:
-        if self.waiting.pop(token, None):
-            self.loop.after_commit(self.orders.send, {"cancel": token})
-            self.loop.later(3, self._expire)
-
-    def on_ask(self, question: str, arguments: Json) -> None:
-        if question == "log":
-            return self.loop.after_commit(self.send, {"value": self._log(**arguments)})
-        if question != "fired":
-            return super().on_ask(question, arguments)
-        if waiter := self.waiting.pop(arguments.pop("token"), None):
-            waiter[0].wake(waiter[1], **arguments)
-            self.loop.later(3, self._expire)
-        self.loop.after_commit(self.send, {"value": None})
-
-    def _log(self, token: str, text: str) -> bool:
-        """Add a trigger's lines to its task's log. False if the task's own output is still being stored."""
-        active_run, key = self.waiting.get(token, (None, ("", -1)))
-        if active_run and key not in active_run.attempts and (instance := active_run.find(key)):
-            where = {"task_id": key[0], "map_index": key[1], "try_number": instance.try_number}
-            TryLog(active_run.store, None, run=active_run.run.id, **where).append(text.encode())
-        return not (active_run and key in active_run.attempts)
-
-    def _expire(self) -> None:
-        if not self.waiting:
-            self.on_close()
-
-    def on_close(self) -> None:
-        for peer in (self, self.orders):
-            peer.close()
-            self.scheduler.peers.pop(peer.name, None)
-        waiting, self.waiting = self.waiting, {}
-        for active_run, key in waiting.values():
-            active_run.lose_trigger(key)
-
-
-# ══ Discovery ═════════════════════════════════════════════════════════════════════════════════════════════════════════
-# From the files in the DAG folder to stored DAGs, and from a stored DAG to its next slot.
-
-_NEVER_SEARCHED = {"__pycache__", ".git", ".run", ".ipynb_checkpoints", "node_modules"}
-
-
-class _IgnoreRule:
-    """One line of an `.airflowignore` in the folder `base`."""
-
-    def __init__(self, line: str, base: tuple[str, ...], syntax: str | None) -> None:
-        self.text, self.base, self.regexp, self.used = line, base, None, False
-        looks_like_regexp = re.search(r"[\^$\\+(|]|\.\*", line) and line[0] not in "!/" and line != ".*"
-        if syntax == "regexp" or (not syntax and looks_like_regexp):
-            with suppress(re.error, OverflowError, RecursionError):
-                self.regexp = re.compile(line)
-        self.is_glob = not self.regexp and syntax != "regexp"
-        self.is_word = self.is_glob and not syntax and not re.search(r"[*?\[]|^[!/]", line)
-        self.ignores, glob = not line.startswith("!"), line.removeprefix("!")
-        segments = re.sub(r"\\(.)", r"[\1]", glob.strip("/").replace("[^", "[!")).split("/")
-        self.segments = segments if "/" in glob.rstrip("/") else ["**", *segments]
-
-    def verdict(self, parts: tuple[str, ...], is_folder: bool) -> bool | None:
-        """Whether the path is ignored, or None if this rule does not speak of it."""
-        if self.regexp:
-            return True if self.regexp.search("/".join(parts)) else None
-        if self.is_glob and (is_folder or self.text[-1] != "/") and self._matches(parts[len(self.base) :]):
-            self.used = True
-            return self.ignores
-        return None
-
-    def _matches(self, parts: tuple[str, ...]) -> bool:
-        reached = {0}  # How many parts the segments so far can have used up.
-        for number, segment in enumerate(self.segments, 1):
-            if segment == "**":
-                first = min(reached, default=len(parts) + 1) + (number == len(self.segments))
-                reached = set(range(first, len(parts) + 1))
-            else:
-                reached = {at + 1 for at in reached if at < len(parts) and fnmatch.fnmatchcase(parts[at], segment)}
-        return len(parts) in reached
-
-
-def _is_ignored(parts: tuple[str, ...], is_folder: bool, rules: list[_IgnoreRule]) -> bool:
-    """The last rule that speaks of a path decides."""
-    return [one for rule in rules if (one := rule.verdict(parts, is_folder)) is not None][-1:] == [True]
-
-
-def list_files(
-    folder: Path, settings: Settings, top: Path | None = None, reading: Callable[[str], object] = str
-) -> list[str]:
-    """The Python files and zips in a folder that no `.airflowignore` in it, or from `top` down to it, leaves out.
-
-    `reading` is told of each folder and ignore file, just before it is read.
-    """
-    syntax, top = settings.get("core", "dag_ignore_file_syntax", "").lower() or None, top or folder
-    if syntax not in (None, "glob", "regexp"):
-        raise TinyflowError(f"[core] dag_ignore_file_syntax is {syntax!r}. Set it to glob or regexp, or leave it out.")
-    way, found, seen, words = folder.relative_to(top).parts, list[tuple[str, ...]](), set(), list[_IgnoreRule]()
-    pending: deque[tuple[tuple[str, ...], list[_IgnoreRule]]] = deque([((), [])])
-    while pending:
-        base, rules = pending.popleft()
-        with suppress(OSError):
-            reading(path := os.path.join(top, *base))
-            if (identity := os.stat(path)[1:3]) in seen:
-                continue
-            seen.add(identity)
-            entries = {entry.name: entry for entry in os.scandir(path)}
-            if ".airflowignore" in entries:
-                reading(ignore := os.path.join(path, ".airflowignore"))
-                lines = Path(ignore).read_text("utf-8-sig", "surrogateescape").splitlines()
-                own = [
-                    _IgnoreRule(text, base, syntax)
-                    for line in lines
-                    if (text := re.sub(r"(?<!\\)#.*", "", line).strip())
-                ]
-                rules, words = rules + own, words + [rule for rule in own if rule.is_word]
-            wanted = entries.keys() - _NEVER_SEARCHED if len(base) >= len(way) else entries.keys() & {way[len(base)]}
-            for name in sorted(wanted) if "pyvenv.cfg" not in entries else ():
-                entry, parts = entries[name], (*base, name)
-                is_folder = os.path.isdir(entry) if (is_link := entry.is_symlink()) else entry.is_dir()
-                if rules and _is_ignored(parts, is_folder, rules):
-                    continue
-                if is_folder:
-                    pending.append((parts, rules))
-                elif name.endswith((".py", ".zip")) and (os.path.isfile(entry) if is_link else entry.is_file()):
-                    found.append(parts)
-    # Airflow 2 read a plain word as part of a name. We do so if it is nobody's whole name.
-    for word in (word for word in words if not word.used):
-        found = [p for p in found if p[: len(word.base)] != word.base or word.text not in "/".join(p[len(word.base) :])]
-    # A name that is not valid text can be neither stored nor shown.
-    paths = ["/".join((start, *parts)) for start in [str(top)] for parts in found]
-    return [path for path in paths if path.isascii() or not re.search("[\udc80-\udcff]", path)]
-
-
-@functools.lru_cache(2048)
-def _built_in_timetable(described: str) -> Timetable:
-    module, name, arguments = json.loads(described)
-    try:
-        return getattr(importlib.import_module(module), name)(*arguments.pop("*", ()), **arguments)  # type: ignore[no-any-return]
-    except Exception as error:  # Its plugin or its time zone is gone. The file's next import reports that.
-        log.warning("Cannot make the timetable %s.%s, so it has no slots: %s", module, name, error)
-        return Timetable()
-
-
-class Schedule:
-    """The slots of a stored DAG. `timetable` is None for a custom one, whose next slot comes with each import."""
-
-    GRACE = timedelta(minutes=1)  # How late a slot can be before it counts as missed.
-
-    def __init__(self, dag: DagRecord) -> None:
-        self.dag, details = dag, dag.details
-        self.timetable = details["timetable"] and _built_in_timetable(json.dumps(details["timetable"]))
-        dates = (details["start_date"], details["end_date"])
-        earliest, latest = (None if seconds is None else from_timestamp(seconds) for seconds in dates)
-        self.limits = TimeRestriction(earliest, latest, details["catchup"])
-        self.last = dag.last_start and DataInterval(dag.last_start, dag.last_end)
-        self.stored = dag.next_run_after and DagRunInfo(dag.next_run_after, DataInterval(dag.next_start, dag.next_end))
-
-    def after(self, last: DataInterval | None, now: datetime, catchup: bool = True) -> DagRunInfo | None:
-        with suppress(ValueError, OverflowError):  # A cron with a year field, or the calendar itself, has run out.
-            return self.timetable.plan(last, self.limits._replace(catchup=catchup), now) if self.timetable else None
-        return None
-
-    def first(self, now: datetime) -> DagRunInfo | None:
-        """The next slot of a schedule that is new or has changed."""
-        if self.limits.earliest or self.dag.details["dialect"] != "tinyflow" or self.last:
-            slot = self.after(self.last, now, self.limits.catchup)
-            return self.upcoming(slot, now) if self.dag.details["missed_runs"] == "none" else slot
-        # With no start date, a tinyflow DAG starts when it is first seen: a cron's first run is at the next tick.
-        seen = self.dag.first_seen
-        if isinstance(getattr(self.timetable, "ticks", None), Cron):
-            return self.upcoming(self.after(None, seen, catchup=False), seen)
-        return self.timetable.plan(None, self.limits._replace(earliest=seen), now) if self.timetable else None
-
-    def upcoming(self, slot: DagRunInfo | None, now: datetime) -> DagRunInfo | None:
-        """The first slot from this one on that is not in the past."""
-        for catchup in (False, True, True):
-            if slot and slot.run_after < now:
-                slot = self.after(slot.data_interval, now, catchup)
-        return slot
-
-    def next(self, now: datetime) -> DagRunInfo | None:
-        """The slot to run next: the stored one, unless it was missed and the DAG does not catch up."""
-        slot: DagRunInfo | None = self.stored
-        if not slot or slot.run_after > now or self.limits.catchup or not self.timetable:
-            return slot
-        if (following := self.after(slot.data_interval, now)) and following.run_after <= now:
-            slot = self.after(self.last, now, catchup=False)
-        if slot and self.dag.details["missed_runs"] == "none" and slot.run_after < now - self.GRACE:
-            return self.upcoming(slot, now)
-        return slot
-
-    def manual_interval(self, date: datetime, was_chosen: bool) -> DataInterval | None:
-        """What a manual run with this logical date covers. A custom timetable is asked by the run's own tries."""
-        if not self.timetable:
-            return None
-        # A date has one run. So in our dialect, a run that takes a slot's date does that slot's work.
-        if (
-            was_chosen
-            and self.dag.details["dialect"] == "tinyflow"
-            and isinstance(self.timetable, _DataIntervalTimetable)
-        ):
-            ticks = self.timetable.ticks
-            anchors = filter(None, (self.stored and self.stored.logical_date, self.limits.earliest))
-            if any(ticks.latest(date, anchor) == date for anchor in ([date] if isinstance(ticks, Cron) else anchors)):
-                return DataInterval(date, ticks.after(date))
-        interval: DataInterval = self.timetable.infer_manual_data_interval(run_after=date)
-        return interval
-
-    def rewound(self, now: datetime) -> tuple[DataInterval | None, DagRunInfo] | None:
-        """The last interval and the next slot as of `now`, if the clock went back over slots that may not have run."""
-        if not self.timetable or (self.limits.catchup and self.last):
-            return None
-        if isinstance(self.timetable, OnceTimetable):
-            last, slot = self.last, self.after(self.last, now)
-        elif isinstance(self.timetable, TickTimetable):
-            anchor = self.stored.run_after if self.stored else self.last and self.last.end
-            tick = self.timetable.ticks.latest(now, anchor)
-            last = DataInterval(self.timetable.ticks.before(tick), tick)
-            slot = self.after(last, now)
-        else:
-            last = DataInterval.exact(now)
-            slot = self.after(last, now)
-        if slot and (not self.stored or slot.run_after < self.stored.run_after):
-            return last, slot
-        return None
-
-    def backlog(self, now: datetime, most: int) -> int:
-        """How many slots are due, counting up to `most`."""
-        slot, count = self.next(now), 0
-        while slot and slot.run_after <= now and count < most:
-            slot, count = self.after(slot.data_interval, now), count + 1
-        return count
-
-
-def _slot_columns(slot: DagRunInfo | None) -> dict[str, Any]:
-    values = (*slot.data_interval, slot.run_after) if slot else (None, None, None)
-    return dict(zip(("next_start", "next_end", "next_run_after"), values, strict=True))
-
-
-def _stored_slot(values: Sequence[float]) -> DagRunInfo:
-    start, end, run_after = map(from_timestamp, values)
-    return DagRunInfo(run_after, DataInterval(start, end))
-
-
-def _last_event(store: Store) -> int:
-    return int(store.connection.execute("SELECT coalesce(max(id), 0) FROM assetevent").fetchone()[0])
-
-
-def _standing(origin: Origin) -> int:
-    """Of two DAGs with one id, the one with the higher standing keeps it."""
-    if origin == DAG_FOLDER:
-        return 2
-    return 1 if origin.is_served else 0
-
-
-def _register(store: Store, found: Json, now: datetime, unchanged: bool = False, **place: Any) -> DagRecord:
-    """Store a described DAG, keeping what its earlier self had: its pause switch and its place in the schedule."""
-    old, details = store.get(DagRecord, dag_id=found["dag_id"]), found["details"]
-    kept = old.__data__ if old else {"first_seen": now, "paused": bool(details["paused_at_creation"])}
-    graph = store.put_blob(json.dumps(found["graph"], default=str).encode())
-    dag = DagRecord(**kept | place | {"dag_id": found["dag_id"], "active": True, "details": details, "graph": graph})
-    if old and old.active and _standing(old.origin) > _standing(dag.origin):
-        return dag  # A script may run a DAG under the id of a scheduled DAG, but does not replace it.
-    # A script may have run it before. It is new to the schedule all the same.
-    is_new = dag.origin.is_served and not (old and (old.origin.is_served or old.last_end))
-    if is_new:
-        dag.first_seen, dag.asset_cursor = now, None
-    if unchanged and old and old.next_start and not old.paused and details["start_date"] != old.details["start_date"]:
-        # A start date such as now() moves at each import, and would keep its first slot from ever coming.
-        details["start_date"] = min(details["start_date"] or math.inf, old.next_start.timestamp())
-    elif details["timetable"] is None:
-        current = found.get("cursor") == (dag.last_start and [dag.last_start.timestamp(), dag.last_end.timestamp()])
-        dag.__data__.update(_slot_columns(_stored_slot(found["slots"][0]) if current and found["slots"] else None))
-    elif not old or old.origin != dag.origin or any(old.details[name] != details[name] for name in _SHAPES_SCHEDULE):
-        dag.__data__.update(_slot_columns(Schedule(dag).first(now)))
-    if is_new and not dag.paused:
-        wish = details["paused_at_creation"]
-        dag.paused = Schedule(dag).backlog(now, 2) > 1 if wish is None else wish
-    if not details["assets"] or dag.asset_cursor is None:
-        dag.asset_cursor = _last_event(store) if details["assets"] else None
-    store.replace(DagRecord, **{name: getattr(dag, name) for name in DagRecord._meta.fields})
-    for column, digest in (("source", old.source), ("graph", old.graph)) if old else ():
-        if digest and not store.values(DagRecord, "dag_id", **{column: digest}):
-            store.delete(BlobRecord, digest=digest, pinned=False)
-    return dag
-
-
-_SHAPES_SCHEDULE = ("timetable", "start_date", "end_date", "catchup", "missed_runs")
-
-
-def _used_twice(dag_id: str, fileloc: str) -> str:
-    return f"The DAG id {dag_id!r} is already used by {fileloc}. Rename one of the two DAGs."
-
-
-class _Scan(NamedTuple):
-    stale: list[str]  # The files that need importing.
-    gone: list[str]
-    stamps: dict[str, Json]  # Of every file and folder that this rests on.
-    until: float  # When the oldest import becomes too old.
-
-
-class Discovery:
-    """Knows which files in the DAG folder need importing, and stores what their import found."""
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.store, self.settings = engine, engine.store, engine.settings
-        self._variables = sorted(
-            item for item in os.environ.items() if re.match("(AIRFLOW|TINYFLOW)(__|_VAR_|_CONN_)", item[0])
-        )
-        # The settings are read once, so these count as they were then.
-        self._settings_stamps = [
-            file_signature(str(self.settings.home / name)) for name in ("tinyflow.cfg", "airflow.cfg")
-        ]
-        self._settings_stamps.append(file_signature(__file__))
-        self.look_at_packages()
-
-    def look_at_packages(self) -> dict[str, Json]:
-        """The stamps of the folders that an install changes. Every import rests on them."""
-        stamps = {folder: file_signature(folder) for folder in sys.path if folder.endswith("-packages")}
-        facts = repr((self._variables, self._settings_stamps, list(stamps.values())))
-        self.environment = hashlib.sha256(facts.encode()).hexdigest()[:16]
-        return stamps
-
-    def is_current(self, path: str, environment: bool = True) -> bool:
-        rows = self.store.values(FileRecord, "stamps environment", path=path)
-        if not (rows and self._holds_here(rows[0][1], environment)):
-            return False
-        return all(file_signature(name) == known for name, known in json.loads(rows[0][0]).items())
-
-    def _holds_here(self, seen_in: str | None, environment: bool) -> bool:
-        return seen_in == self.environment if environment else seen_in is not None
-
-    def scan(self, max_age: float = math.inf, environment: bool = True, only: Collection[str] | None = None) -> _Scan:
-        if not (folder := self.settings.folder("dags_folder")):
-            return _Scan([], [], {}, math.inf)
-        stamps = self.look_at_packages()
-        files = list_files(folder, self.settings, reading=lambda path: stamps.update({path: file_signature(path)}))
-        rows, now = self.store.values(FileRecord, "path stamps environment parsed_at"), self.engine.clock()
-        if only is not None:
-            files, rows = [path for path in files if path in only], [row for row in rows if row[0] in only]
-        known = json.loads(f"[{','.join(row[1] for row in rows)}]")
-        stamps |= {name: file_signature(name) for name in set().union(*known) - stamps.keys()}
-        current = {
-            path
-            for (path, _, seen_in, at), then in zip(rows, known, strict=True)
-            if now - max_age < at < now + 60
-            and self._holds_here(seen_in, environment)
-            and then.items() <= stamps.items()
-        }
-        stale, gone = [path for path in files if path not in current], list({row[0] for row in rows}.difference(files))
-        return _Scan(stale, gone, stamps, min((row[3] for row in rows), default=math.inf) + max_age)
-
-    def forget(self, path: str) -> None:
-        self.store.delete(FileRecord, path=path)
-        self.store.update(DagRecord, {"file": path}, active=False)
-
-    def expire(self, path: str | None) -> None:
-        """Have a file imported again, although it has not changed."""
-        self.store.update(FileRecord, {"path": path}, environment=None)
-
-    def needs_process(self, path: str) -> bool:
-        """False for a file that safe mode plainly passes over, so that no process is spent on it."""
-        if path.endswith(".py") and not self.settings.get("core", "might_contain_dag_callable"):
-            with suppress(OSError):
-                return os.path.getsize(path) > 1 << 20 or any(dag_sources(path, self.settings))
-        return True
-
-    def record(self, path: str, stamp: Json, report: Json) -> None:
-        now, stamps = from_timestamp(self.engine.clock()), report.get("stamps", {}) | {path: stamp}
-        unchanged, environment = self.is_current(path), self.environment
-        errors = [report["error"]] if report.get("error") else []
-        wanted: list[Json] = []
-        in_file: dict[str, Json] = {}
-        dags: list[dict[str, Json]] = report["dags"]
-        for found in sorted(dags, key=lambda one: one["borrowed"]):
-            first: Json = in_file.setdefault(found["dag_id"], found)
-            if first is not found:  # Two members of a zip.
-                if not found["borrowed"]:
-                    errors.append(_used_twice(found["dag_id"], first["fileloc"]))
-                continue
-            other = self.store.get(DagRecord, dag_id=found["dag_id"])
-            rival = other and other.active and other.file != path and self.store.get(FileRecord, path=other.file)
-            if not (other and rival):
-                wanted.append(found)
-                continue
-            stamps[rival.path] = rival.stamps[rival.path]  # When that changes, look again.
-            if other.details.get("borrowed") and not found["borrowed"]:
-                wanted.append(found)
-            elif not found["borrowed"]:
-                errors.append(_used_twice(found["dag_id"], other.fileloc))
-        self.store.update(DagRecord, {"file": path}, active=False)
-        sources = {name: text.encode("latin-1") for name, text in report.get("sources", {}).items()}
-        for found in wanted:
-            found["details"]["borrowed"] = found["borrowed"]  # The file imported it from another.
-            place = {**DAG_FOLDER.columns(), "file": path, "fileloc": found["fileloc"]}
-            dag = _register(
-                self.store, found, now, unchanged, source=self.store.put_blob(sources[found["fileloc"]]), **place
-            )
-            environment = None if found.get("slots") and not dag.next_run_after else environment  # type: ignore[assignment]
-        values = {
-            "stamps": stamps,
-            "variables": report.get("variables", []),
-            "environment": environment,
-            "error": "\n".join(errors) or None,
-        }
-        self.store.replace(FileRecord, path=path, parsed_at=now, **values)
-
-
-class _Parser(_Peer):
-    """The import of one file, in a process that can raise, exit or hang without harming any other."""
-
-    def __init__(self, scheduler: Scheduler, request: Json, done: Callable[[Json], None]) -> None:
-        super().__init__(scheduler)
-        self.done: Callable[[Json], None] | None = done
-        self.variables: set[str] = set()
-        self.order = self.role("parser")  # For a fork server.
-        self.send(request)
-
-    def on_started(self, pid: int) -> None:
-        self.pid, timeout = pid, self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
-        advice = "Move slow work into tasks, or raise [core] dagbag_import_timeout."
-        if timeout > 0:
-            self.loop.later(timeout, lambda: self._fail(f"Importing the file took over {timeout:g} s. {advice}"))
-
-    def on_ask(self, question: str, arguments: Json) -> None:
-        self.variables.update([arguments["key"]] if question == "secret_get" else [])
-        super().on_ask(question, arguments)
-
-    def on_parsed(self, report: Json) -> None:
-        done, self.done = self.done, None
-        self.close()
-        self.scheduler.peers.pop(self.name, None)
-        if done:
-            done(report and report | {"variables": sorted(self.variables)})
-
-    def _fail(self, error: str) -> None:
-        if self.done:
-            signal_each([-self.pid] if self.channel else [], signal.SIGKILL)
-            self.on_parsed({"dags": [], "error": error})
-
-    def on_close(self) -> None:
-        if not self.pid:
-            return self.on_parsed(None)  # The fork server died, which is no fault of the file.
-        self.loop.later(
-            0 if self.status else 0.2, lambda: self._fail(f"The file's import {cause_of_death(self.status)}.")
-        )
-
-
-def _is_computing(pid: int) -> bool:
-    import psutil
-
-    with suppress(psutil.Error):
-        return psutil.Process(pid).status() == psutil.STATUS_RUNNING
-    return False
-
-
-class _Imports:
-    """Imports the files that have changed, a few at a time. A slow one soon stops counting towards the few."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler, self.discovery = scheduler, scheduler.engine.discovery
-        self.pending: set[str] = set()
-        self._queue: deque[str] = deque()
-        self._fresh: dict[str, _Parser] = {}  # In their first second.
-        self._computing: dict[str, _Parser] = {}
-        self._quiet: tuple[object, _Scan] | None = None  # The last scan, if it found nothing, and the store's epoch.
-        self._looks = itertools.count()
-
-    def look(self) -> None:
-        """Request what has changed. While no stamp has, the folders are listed only now and then, to be sure."""
-        epoch, now = self.scheduler.store.epoch(), self.scheduler.clock()
-        if next(self._looks) % 10 and self._quiet and self._quiet[0] == epoch and now < self._quiet[1].until:
-            stamps = self._quiet[1].stamps
-            if list(map(file_signature, stamps)) == list(stamps.values()):
-                return
-        began = time.time_ns()
-        environment = self.discovery.environment
-        scan = self.discovery.scan(self.scheduler.settings.getfloat("scheduler", "min_file_process_interval"))
-        if self.discovery.environment != environment:
-            self.scheduler.renew_fork_servers()
-        # A folder that has just changed may change again without getting another time.
-        is_settled = not any(stamp and abs(stamp[0] - began) < 2e9 for stamp in scan.stamps.values())
-        self._quiet = (epoch, scan) if is_settled and not (scan.stale or scan.gone) else None
-        self.scheduler.loop.post(self.request, scan.stale, scan.gone)
-
-    def request(self, stale: Iterable[str], gone: Iterable[str] = ()) -> None:
-        for path in gone:
-            self.discovery.forget(path)
-        new = [path for path in stale if path not in self.pending]
-        self.pending.update(new)
-        self._queue.extendleft(reversed(new))  # An edit goes before a backlog, and has room kept for it.
-        self._pump(reserve=bool(new and self._computing))
-
-    def _pump(self, reserve: bool = False) -> None:
-        if len(self._fresh) > (cores := os.cpu_count() or 1):
-            return  # Several are forked at once, which costs less.
-        orders = []
-        most = len(self._fresh) + len(self._computing) + max(1, self.scheduler.descriptors.room() // 2)
-        while self._queue and len(self._fresh) + len(self._computing) < min((3 + reserve) * cores, most):
-            path = self._queue.popleft()
-            done = functools.partial(self._record, path, file_signature(path))
-            if self.discovery.needs_process(path):
-                parser = self._fresh[path] = _Parser(self.scheduler, {"path": path}, done)
-                orders.append(parser.order)
-                self.scheduler.loop.later(1, functools.partial(self._pass_over, path, parser.name, 10))
-            else:
-                self.scheduler.loop.post(done, {"dags": []})
-        if orders:
-            self.scheduler.fork_server().fork(orders)
-
-    def _pass_over(self, path: str, name: str, patience: int) -> None:
-        """One that waits stops counting at once. One that computes does not, or more and more would share the cores."""
-        if (parser := self._fresh.get(path) or self._computing.get(path)) and parser.name == name:
-            self._stop_counting(path)
-            if patience and (not parser.pid or _is_computing(parser.pid)):
-                self._computing[path] = parser
-                self.scheduler.loop.later(1, functools.partial(self._pass_over, path, name, patience - 1))
-            self._pump()
-
-    def _stop_counting(self, path: str) -> None:
-        self._fresh.pop(path, None)
-        self._computing.pop(path, None)
-
-    def _record(self, path: str, stamp: Json, report: Json) -> None:
-        self.pending.remove(path)
-        self._stop_counting(path)
-        self._quiet = None
-        if report is None:
-            self.request([path])
-        else:
-            self.discovery.record(path, stamp, report)
-            self.scheduler.planner.dirty = self.scheduler.imported = True
-        self._pump()
-
-
-# ══ The scheduler ═════════════════════════════════════════════════════════════════════════════════════════════════════
-# One loop. Each turn is one transaction: take in what happened, decide, record, and only then start anything.
-
-
-_MARKED_SUCCESS = "marked as success"
-_MARKED_SKIPPED = "It was marked as skipped."
-_NO_WORKER = dict.fromkeys(("executor", "spool", "handle"))
-_NO_TRY = dict.fromkeys(("start_date", "end_date", "error", "due", "resume", "skips", "rendered"))
-
-
-class RunMutations:
-    """Changes to a whole run, made in the database. Its owner sees the new revision and reads the run again."""
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.store, self.clock = engine, engine.store, engine.clock
-
-    def create(self, dag: DagRecord, run_type: str, slot: DagRunInfo | None = None, **values: Any) -> RunRecord:
-        now = from_timestamp(self.clock())
-        if slot:
-            values = {"logical_date": slot.logical_date, "run_after": slot.run_after} | values
-            values |= {"data_interval_start": slot.data_interval.start, "data_interval_end": slot.data_interval.end}
-        values = {"logical_date": None, "run_after": now, "conf": {}, **dag.origin.columns()} | values
-        scheduled_by_3 = run_type == "scheduled" and dag.details["dialect"] == "airflow3"
-        named_after = values["run_after"] if scheduled_by_3 else values["logical_date"] or values["run_after"]
-        values["run_id"] = values.get("run_id") or f"{run_type}__{named_after.isoformat()}"
-        for column in ("run_id", "logical_date"):
-            if values[column] and (twin := self.store.get(RunRecord, dag_id=dag.dag_id, **{column: values[column]})):
-                raise DagRunAlreadyExists(
-                    f"DAG {dag.dag_id!r} already has a run with the {column.replace('_', ' ')} {values[column]}: "
-                    f"{twin.run_id}, which is {twin.state}. Resume or clear that run to run it again."
-                )
-        values |= {
-            "dag_id": dag.dag_id,
-            "run_type": run_type,
-            "state": RunState.QUEUED,
-            "queued_at": now,
-            "revision": 0,
-        }
-        values |= self._pin(dag)
-        run = RunRecord(id=self.store.insert(RunRecord, **values), **values)
-        self._add_tasks(run, self.store.graph(run.graph).nodes.values())
-        return run
-
-    def _pin(self, dag: DagRecord) -> dict[str, Any]:
-        for digest in (dag.source, dag.graph):
-            self.store.update(BlobRecord, {"digest": digest, "pinned": False}, pinned=True)
-        return {"fileloc": dag.fileloc, "source": dag.source, "graph": dag.graph}
-
-    def use_code(self, run: RunRecord, dag: DagRecord) -> None:
-        """Put a run on the DAG's present code and graph."""
-        if (run.source, run.graph) == (dag.source, dag.graph):
-            return
-        graph = self.store.graph(dag.graph)
-        new = graph.new_since(self.store.graph(run.graph))
-        pinned = self._pin(dag)
-        run.__data__.update(pinned)
-        self.store.update(RunRecord, {"id": run.id}, **pinned)
-        present, removed = set(), {}
-        for task in self.store.all(TaskRecord, run=run.id):
-            if task.task_id in graph.nodes and task.task_id not in new:
-                present.add(task.task_id)
-                continue
-            if task.state != TaskState.REMOVED:
-                self._keep_try(run, task)
-                self.store.move_task(run.id, task, TaskState.REMOVED)
-                task.state = TaskState.REMOVED
-            removed[task.task_id, task.map_index] = task
-        for task_id in new:  # The results of its other shape are not this task's.
-            self.store.delete(XComRecord, run=run.id, task_id=task_id)
-        self._add_tasks(run, [node for name, node in graph.nodes.items() if name not in present], removed)
-
-    def _add_tasks(
-        self, run: RunRecord, nodes: Iterable[TaskSpec], removed: Mapping[tuple[str, int], TaskRecord] | None = None
-    ) -> None:
-        """Give a run the instances of these tasks, bringing back those that an earlier edit removed."""
-        date = run.logical_date and run.logical_date.timestamp()
-        limit = self.store.settings.getint("core", "max_mapped_instances")
-        for node in nodes:
-            if date and not (node.start_date or date) <= date <= (node.end_date or date):
-                continue
-            width = node.size is not None and _measure(node.size, lambda task_id, key: None)
-            for index in range(width) if width and width <= limit else (-1,):
-                if removed and (node.task_id, index) in removed:
-                    self._reset(run, removed[node.task_id, index], node)
-                else:
-                    self.add_task(run.id, node, index)
-
-    def add_task(self, run: int, node: TaskSpec, map_index: int) -> None:
-        self.store.insert(
-            TaskRecord, run=run, task_id=node.task_id, map_index=map_index, try_number=0, max_tries=node.retries
-        )
-
-    def revise(self, run: RunRecord) -> None:
-        run.revision += 1
-        self.store.update(RunRecord, {"id": run.id}, revision=run.revision)
-
-    def reopen(self, run: RunRecord) -> None:
-        if run.end_date or run.reason or run.made_way:
-            now = from_timestamp(self.clock())
-            self.store.move_run(run, RunState.QUEUED, queued_at=now, end_date=None, reason=None, made_way=None)
-        self.revise(run)
-
-    def clear(self, run: RunRecord, tasks: Iterable[TaskRecord]) -> None:
-        """Make tasks run again. Their earlier tries stay on record."""
-        nodes = self.store.graph(run.graph).nodes
-        for task in tasks:
-            if task.task_id in nodes and task.state != TaskState.REMOVED:
-                self._keep_try(run, task)
-                self.store.delete(XComRecord, run=run.id, task_id=task.task_id, map_index=task.map_index)
-                self._reset(run, task, nodes[task.task_id])
-        self.reopen(run)
-
-    def _keep_try(self, run: RunRecord, task: TaskRecord) -> None:
-        self.store.keep_try(run.id, task.task_id, task.map_index, None if task.state in FINISHED else "restarting")
-
-    def _reset(self, run: RunRecord, task: TaskRecord, node: TaskSpec) -> None:
-        state = TaskState.RESTARTING if task.state == TaskState.RUNNING else None
-        self.store.move_task(run.id, task, state, max_tries=task.try_number + node.retries, **_NO_TRY)
-
-    def rewind(self, run: RunRecord) -> bool:
-        """Count a run's waits and time limits from now, where they began in the future. True if any did."""
-        now = from_timestamp(self.clock())
-        future = now + Schedule.GRACE
-        is_ahead = bool(run.start_date and run.start_date > future)
-        if is_ahead:
-            self.store.move_run(run, RunState(run.state), start_date=now, queued_at=min(run.queued_at, now))
-        waiting = TaskRecord.select().where(TaskRecord.run == run.id, TaskRecord.state.not_in(list(FINISHED)))
-        for task in self.store.select(waiting.where((TaskRecord.due > future) | (TaskRecord.start_date > future))):
-            since = task.end_date or task.start_date  # When a retry's delay, or a deferral's time limit, began.
-            changes = {}
-            if task.state == TaskState.UP_FOR_RESCHEDULE and task.due > now + timedelta(days=1):
-                changes["due"] = now  # An early poke does no harm.
-            elif task.due and since and since > future:
-                changes["due"] = now + (task.due - since)
-            for name in ("start_date", "end_date"):
-                if getattr(task, name) and getattr(task, name) > future:
-                    changes[name] = now
-            if changes:
-                key = {"run": run.id, "task_id": task.task_id, "map_index": task.map_index}
-                self.store.update(TaskRecord, key, **changes)
-                is_ahead = True
-        return is_ahead
-
-    def unsuccessful(self, run: RunRecord) -> list[TaskRecord]:
-        """The tasks that resuming a run runs again."""
-
-        def is_settled(task: TaskRecord) -> bool:
-            chose_to_skip = task.state == TaskState.SKIPPED and task.start_date and not task.error
-            return bool(chose_to_skip or task.state in (TaskState.SUCCESS, TaskState.REMOVED, TaskState.RUNNING))
-
-        tasks = self.store.all(TaskRecord, run=run.id)
-        again = {
-            task.task_id for task in tasks if not is_settled(task) and (task.state != TaskState.SKIPPED or task.error)
-        }
-        graph = self.store.graph(run.graph)
-        again &= graph.nodes.keys()
-        again |= graph.relatives(again, "downstream") & {task.task_id for task in tasks if not is_settled(task)}
-        around = graph.with_setups(again) - again
-        return [task for task in tasks if not is_settled(task) or task.task_id in around]
-
-    def mark(self, run: RunRecord, task: TaskRecord, state: TaskState, why: str) -> None:
-        error = None if state == TaskState.SUCCESS else why
-        if task.state in FINISHED:
-            self.store.keep_try(run.id, task.task_id, task.map_index)
-        self.store.move_task(run.id, task, state, end_date=self.clock(), error=error, due=None, resume=None)
-
-    def end(self, run: RunRecord, state: RunState, reason: str) -> None:
-        """Record how a run ended, with the callbacks that it is owed."""
-        self.store.move_run(run, state, end_date=from_timestamp(self.clock()), reason=reason)
-        try:
-            with self.store.write():
-                self.engine.settings.call("tinyflow_run_ended", engine=self.engine, run=run)
-        except (StorageError, sqlite3.OperationalError):
-            raise
-        except Exception:
-            log.exception("A plugin failed at the end of run %s of %s.", run.run_id, run.dag_id)
-        if (kind := _CALLBACKS[state]) in self.store.graph(run.graph).callbacks and run.start_date:
-            self.store.update(RunRecord, {"id": run.id, "owner": None}, owner="gone")  # So that a scheduler adopts it.
-            self.store.insert(
-                CallbackRecord, run=run.id, task_id="", map_index=-1, try_number=0, kind=kind, reason=reason
-            )
-
-    def owed_teardowns(self, run: RunRecord) -> list[TaskRecord]:
-        """The teardowns that would still run if the run were stopped now. A second stop leaves none."""
-        graph = self.store.graph(run.graph)
-        if run.reason or not run.start_date or not graph.teardown_waits:
-            return []
-        tasks = self.store.all(TaskRecord, run=run.id)
-        begun = {task.task_id for task in tasks if task.start_date}
-        succeeded = {(task.task_id, task.map_index) for task in tasks if task.state == TaskState.SUCCESS}
-        partly_succeeded = {task_id for task_id, _ in succeeded}
-
-        def is_set_up(setup: TaskSpec, task: TaskRecord) -> bool:
-            if (
-                task.map_index >= 0
-                and setup.mapped_group
-                and setup.mapped_group == graph.nodes[task.task_id].mapped_group
-            ):
-                return (setup.task_id, task.map_index) in succeeded
-            return setup.task_id in partly_succeeded
-
-        def is_owed(task: TaskRecord) -> bool:
-            if task.task_id not in graph.teardown_waits or task.state in FINISHED:
-                return False
-            if task.state is None and task.end_date:
-                return False  # An earlier stop withheld it.
-            if task.state not in (None, TaskState.RESTARTING):
-                return True
-            parents = [graph.nodes[name] for name in graph.nodes[task.task_id].upstream]
-            setups = [node for node in parents if node.is_setup]
-            if setups:
-                return any(is_set_up(setup, task) for setup in setups)
-            return not begun.isdisjoint(graph.relatives([task.task_id], "upstream"))
-
-        return list(filter(is_owed, tasks))
-
-    def halt(
-        self, run: RunRecord, reason: str, task_state: TaskState = TaskState.FAILED, teardowns: bool = True
-    ) -> None:
-        """Stop a run's work, whose processes are then ended. The run ends now, or once its owed teardowns have run.
-
-        The tasks that had begun take `task_state`. The others are withheld, unless they are all to be a success.
-        """
-        owed = {(task.task_id, task.map_index) for task in self.owed_teardowns(run)} if teardowns else set()
-        for task in self.store.all(TaskRecord, run=run.id):
-            if task.state in FINISHED or (task.task_id, task.map_index) in owed:
-                continue
-            is_waiting = task.state in (TaskState.SCHEDULED, TaskState.QUEUED) and not task.resume
-            if task_state != TaskState.SUCCESS and (not task.state or (is_waiting and task_state == TaskState.FAILED)):
-                self.store.move_task(run.id, task, None, end_date=self.clock())
-            else:
-                self.mark(run, task, task_state, f"The run was stopped: {reason}.")
-        if owed:
-            self.store.move_run(run, RunState(run.state), reason=reason)
-        else:
-            self.end(run, _state_after_stop(reason), reason)
-        self.revise(run)
-
-    def delete(self, run: RunRecord) -> None:
-        if self.store.select(TaskRecord.select().where((TaskRecord.run == run.id) & TaskRecord.spool.is_null(False))):
-            raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has tasks that are running. Cancel it first.")
-        for table in _OF_A_RUN:
-            self.store.delete(table, run=run.id)
-        self.store.delete(RunRecord, id=run.id)
-
-
-def _state_after_stop(reason: str) -> RunState:
-    return RunState.SUCCESS if reason == _MARKED_SUCCESS else RunState.FAILED
-
-
-def _as_json(record: Record, *names: str) -> dict[str, Json]:
-    values = {name: getattr(record, name) for name in names or record._meta.fields}
-    return {name: value.timestamp() if isinstance(value, datetime) else value for name, value in values.items()}
-
-
-def _whole_conf(store: Store, run: RunRecord) -> tuple[Json, list[str]]:
-    """A run's conf as it was given, and the secrets in it."""
-    if not run.secret_conf:
-        return run.conf, []
-    conf, secrets = json.loads(store.decrypt(run.secret_conf))
-    return conf, secrets
-
-
-def _run_facts(store: Store, run: RunRecord) -> tuple[Json, list[str]]:
-    """A run as its tasks see it, and the secrets that they must then mask."""
-    conf, secrets = _whole_conf(store, run)
-    return _as_json(run) | {"conf": conf, "secret_conf": None}, secrets
-
-
-class TaskService:
-    """The task protocol: each `ask_x` answers the question "x" from user code. Dates are seconds since the epoch."""
-
-    def __init__(self, engine: Engine, attempt: Attempt | None = None) -> None:
-        self.engine, self.store, self._attempt = engine, engine.store, attempt
-        self._revealed: list[str] = []  # The secrets in the answer that is being made, for the asker to mask.
-
-    def answer(self, question: str, arguments: Json) -> Json:
-        try:
-            self._revealed = []
-            value = getattr(self, f"ask_{question}")(**arguments)
-            return {"value": value, "secrets": self._revealed} if self._revealed else {"value": value}
-        except Exception as error:
-            if isinstance(error, StorageError | sqlite3.OperationalError) and self.store.connection.in_transaction:
-                raise
-            return {"error": type(error).__name__, "message": str(error)}
-
-    @property
-    def attempt(self) -> Attempt:
-        if not self._attempt:
-            raise AirflowException("This works only inside a task of a recorded run.")
-        return self._attempt
-
-    def _facts(self, run: RunRecord) -> Json:
-        facts, secrets = _run_facts(self.store, run)
-        self._revealed += secrets
-        return facts
-
-    def ask_xcom_set(self, values: dict[str, tuple[str, int | None]]) -> None:
-        if not _fits(values, _XCOMS):
-            raise AirflowException("These are not XComs.")
-        with self.store.write():
-            self.attempt.store_xcoms(values)
-
-    def ask_xcom_get(self, dag_id: str, run_id: str, prior: int = 0, **where: Any) -> list[Any]:
-        """The [task, map index, key, value] of a run's XComs; or of the last `prior` runs up to it that have any."""
-        own = self._attempt.active_run.run if self._attempt else None
-        run = (
-            own
-            if own and (own.dag_id, own.run_id) == (dag_id, run_id)
-            else self.store.get(RunRecord, dag_id=dag_id, run_id=run_id)
-        )
-        if not prior:
-            if not run:
-                return []
-            nodes = self._attempt.active_run.graph.nodes if self._attempt and run is own else None
-            return [row for row in self.store.xcoms(run.id, **where) if nodes is None or row[0] in nodes]
-        date = (run := run or own) and (run.logical_date or run.run_after)
-        order = peewee.fn.coalesce(RunRecord.logical_date, RunRecord.run_after)
-        query = RunRecord.select(RunRecord.id).where(
-            RunRecord.dag_id == dag_id, order <= (date.timestamp() if date else math.inf)
-        )
-        matches = [getattr(XComRecord, name) == value for name, value in where.items()]
-        has_any = peewee.fn.EXISTS(XComRecord.select(XComRecord.id).where(XComRecord.run == RunRecord.id, *matches))
-        found = self.store.select(query.where(has_any).order_by(order.desc()).limit(prior))
-        return [row for one in reversed(found) for row in self.store.xcoms(one.id, **where)]
-
-    def ask_xcom_element(self, task_id: str, key: str, index: int | None) -> list[Any]:
-        """The length of a result that is expanded over, and one encoded element of it."""
-        elements = self.attempt.active_run.elements(task_id, key)
-        return [len(elements), None if index is None else elements[index]]
-
-    def ask_secret_get(self, kind: str, key: str) -> str | None:
-        return self.engine.get_secret(kind, key)
-
-    def ask_secret_set(self, kind: str, key: str, value: str | None) -> bool:
-        return self.engine.set_secret(kind, key, value)
-
-    def ask_note_set(self, topic: str, key: str, value: Json) -> None:
-        self.engine.set_note(topic, key, value)
-
-    def ask_runs(self, dag_id: str | None, **filters: Any) -> list[Json]:
-        """Runs, newest first. The filters are those of `Engine.runs`."""
-        return [self._facts(run.record) for run in self.engine.runs(dag_id, **filters)]
-
-    def ask_tasks(self, dag_id: str, run_id: str, **where: Any) -> list[Json]:
-        run = self.engine.get_run(dag_id, run_id).record
-        names = "task_id map_index state try_number max_tries start_date end_date".split()
-        return [_as_json(task, *names) for task in self.store.all(TaskRecord, run=run.id, **where)]
-
-    def ask_dag(self, dag_id: str) -> Json:
-        """Whether a DAG is paused, its details, and the group of each task and of each group."""
-        graph = self.engine.graph(dag := self.engine.dag(dag_id))
-        parents = {"tasks": {name: node.group for name, node in graph.nodes.items()}}
-        return (
-            _as_json(dag, "paused", "details")
-            | parents
-            | {"groups": {one["id"]: one["parent"] for one in graph.groups}}
-        )
-
-    def ask_trigger(self, dag_id: str, reset: bool = False, **options: Any) -> Json:
-        """Start a run, with the options of `Engine.trigger`. With `reset`, one that exists is cleared instead."""
-        attempt = self._attempt
-        cause = attempt and {
-            "run": attempt.active_run.run.id,
-            "task": task_label(*attempt.key),
-            "try": attempt.try_number,
-        }
-        if options.get("logical_date"):
-            options["logical_date"] = from_timestamp(options["logical_date"])
-        with self.store.edit():
-            try:
-                run = self.engine.trigger(dag_id, cause=cause, **options)
-            except DagRunAlreadyExists:
-                twins = self.engine.runs(dag_id, run_id=options.get("run_id") or "")
-                run = (twins or self.engine.runs(dag_id, logical_dates=[options["logical_date"]]))[0]
-                if reset:
-                    self.engine.clear(run)
-                elif not cause or run.record.cause != cause or (attempt and attempt.has_socket):
-                    raise  # Unless this try is asking again, because its scheduler died before it could answer.
-        if attempt:
-            attempt.scheduler.follow_child(run.record)
-        return self._facts(run.record)
-
-    def ask_asset_events(self, ids: list[int] | None = None, asset: Json = None) -> list[Json]:
-        """The events with these ids, or all of one described asset or alias, oldest first."""
-        query = AssetEventRecord.select(AssetEventRecord, RunRecord.dag_id, RunRecord.run_id).order_by(
-            AssetEventRecord.id
-        )
-        query = query.join(RunRecord, peewee.JOIN.LEFT_OUTER, on=RunRecord.id == AssetEventRecord.run).objects()
-        wanted = (
-            _events_of(asset)
-            if asset
-            else AssetEventRecord.id.in_(peewee.SQL("(SELECT value FROM json_each(?))", [json.dumps(ids)]))
-        )
-        return [
-            _as_json(event, *event._meta.fields, "dag_id", "run_id") for event in self.store.select(query.where(wanted))
-        ]
-
-    def ask_imported(self) -> None:
-        """The try has imported its DAG, and its time limit starts now."""
-        self.attempt.note_imported()
-
-    def ask_wait(self) -> bool:
-        """A sensor is about to sleep between pokes. False if it must reschedule itself instead, to make way."""
-        return self.attempt.step_aside()
-
-    def ask_cursor(self, dag_id: str) -> list[float] | None:
-        found = self.store.values(DagRecord, "last_start last_end", dag_id=dag_id)
-        return list(found[0]) if found and found[0][0] is not None else None
-
-
-def _events_of(asset: Json) -> Any:
-    field = next(name for name in ("uri", "name", "alias") if name in asset)
-    return getattr(AssetEventRecord, "through" if field == "alias" else field) == asset[field]
+    def next_alarm(self) -> float:
+        return self._alarms[0][0] if self._alarms else math.inf
+
+    def wait(self, seconds: float) -> None:
+        if self._timers:
+            seconds = min(seconds, self._timers[0][0] - time.monotonic())
+        for key, events in self.selector.select(0 if self.inbox else max(seconds, 0)):
+            key.data(events)
+        while self._timers and self._timers[0][0] <= time.monotonic():
+            self.inbox.append(heapq.heappop(self._timers)[2])
+
+    def run_inbox(self) -> None:
+        while self.inbox:
+            self.inbox.popleft()()
+
+    def run_alarms(self, now: float) -> None:
+        while self.next_alarm <= now:
+            heapq.heappop(self._alarms)[2]()
+
+    def run_afterwards(self) -> None:
+        while self._afterwards:
+            self._afterwards.popleft()()
 
 
 class Change(NamedTuple):
@@ -6923,7 +7512,7 @@ class Watcher:
     """Is told of progress, in the scheduler's thread, once it is on record. Be quick."""
 
     def changed(self, changes: Sequence[Change]) -> None:
-        pass
+        """Tasks or runs have moved."""
 
     def output(self, attempt: Attempt, text: str) -> None:
         """A try in the caller's process has printed something. Secrets are masked."""
@@ -6932,1318 +7521,246 @@ class Watcher:
         """Called about once a second."""
 
     def close(self) -> None:
-        pass
+        """The scheduler is stopping."""
 
 
-class Instance:
-    """A task instance of a run in progress, as its row has it."""
+class _Watchers:
+    """All watchers of one scheduler. What one of them raises is logged, and stops nothing."""
 
-    COLUMNS = "task_id map_index state try_number max_tries due resume skips start_date error end_date"
-    FIELDS = frozenset(COLUMNS.split()) - {"end_date"}
-    __slots__ = (*FIELDS, "is_withheld", "key", "step")
-    task_id: str
-    map_index: int
-    state: str | None
-    try_number: int
-    max_tries: int
-    due: float | None
-    start_date: float | None
-    error: str | None
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.all: list[Watcher] = []
+        self._clock = clock
+        self._changes: list[Change] = []
 
-    def __init__(self, step: ActiveTask, row: Sequence[Any]) -> None:
-        self.task_id = step.node.task_id
-        self.map_index, self.state, self.try_number, self.max_tries, self.due = row[1:6]
-        self.resume: Json = row[6] and json.loads(row[6])
-        self.skips: Json = row[7] and json.loads(row[7])
-        self.start_date, self.error = row[8:10]
-        self.is_withheld = self.state is None and row[10] is not None
-        if self.is_withheld:  # It has no state on record. To the tasks below it, it is one that could not run.
-            self.state = TaskState.UPSTREAM_FAILED
-        self.step, self.key = step, (self.task_id, self.map_index)
+    def note_run(self, run: RunRecord) -> None:
+        if self.all:
+            self._changes.append(Change(run, "", -1, run.state, 0, run.reason, self._clock()))
 
-    @property
-    def failed_before(self) -> bool:
-        """Whether the try that is about to begin or go on is a retry. A clear starts the count anew."""
-        number = self.try_number if self.resume else self.try_number + 1
-        return number > self.max_tries - self.step.node.retries + 1
+    def note_task(self, run: RunRecord, task: Instance) -> None:
+        if self.all:
+            change = Change(run, task.task_id, task.map_index, task.state, task.try_number, task.error, self._clock())
+            self._changes.append(change)
 
-    @property
-    def was_stopped(self) -> bool:
-        """Whether its work was left undone because its run was stopped."""
-        return self.is_withheld or (self.state == TaskState.SKIPPED and self.error not in (None, _MARKED_SKIPPED))
+    def flush(self) -> None:
+        """Tell them of the changes, which are on record by now."""
+        if self._changes:
+            changes = self._changes
+            self._changes = []
+            self.tell(lambda watcher: watcher.changed(changes))
 
+    def show_output(self, attempt: Attempt, text: str) -> None:
+        self.tell(lambda watcher: watcher.output(attempt, text))
 
-class ActiveTask:
-    """A task of a run in progress: its instances, and a running count of the states upstream of it."""
-
-    __slots__ = ("expanded", "instances", "node", "pending", "position", "undecided", "upstream")
-
-    def __init__(self, node: TaskSpec, position: int) -> None:
-        self.node, self.position, self.upstream = node, position, Tally()
-        self.pending = self.undecided = 0  # How many instances have not finished, and how many have no state yet.
-        self.instances: dict[int, Instance] = {}
-        self.expanded = node.size is None
-
-    def waiting(self) -> list[int]:
-        """The indexes of the instances that have no state yet."""
-        return [index for index, one in self.instances.items() if one.state is None] if self.undecided else []
-
-    def beside(self, other: ActiveTask) -> bool:
-        """Whether both are in one mapped group, where each instance depends only on those with its own index."""
-        return self.node.mapped_group is not None and self.node.mapped_group == other.node.mapped_group
-
-    def at(self, map_index: int) -> Iterable[Instance]:
-        """Its instance at an index, or all of them if the index is -1 or it has none there."""
-        own = self.instances.get(map_index) or self.instances.get(-1) if map_index >= 0 else None
-        return [own] if own else self.instances.values()
-
-    def states(self, map_index: int = -1) -> list[str | None]:
-        """The states of its instances, or of the one at an index. A task outside its dates counts as skipped."""
-        return [one.state for one in self.at(map_index)] or [TaskState.SKIPPED]
-
-
-class RunView:
-    """A run's tasks in memory, and the verdict on each. It changes nothing, so it also explains why a task waits."""
-
-    def __init__(self, store: Store, run: RunRecord) -> None:
-        self.store, self.run, self.run_key = store, run, run.id  # A record's fields are slow to read.
-        self.read()
-
-    def read(self) -> None:
-        self.graph = self.store.graph(self.run.graph)
-        self.steps = {
-            name: ActiveTask(node, position) for position, (name, node) in enumerate(self.graph.nodes.items())
-        }
-        self.skipped: set[tuple[str, int]] = set()  # What branches have chosen to skip. Index -1 stands for all.
-        self.unfinished = 0
-        for row in self.store.values(TaskRecord, Instance.COLUMNS, run=self.run.id):
-            if step := self.steps.get(row[0]):
-                self.add(instance := Instance(step, row))
-                if instance.skips:
-                    self.note_skips(instance)
-        for step in (step for step in self.steps.values() if not step.instances):
-            self._count(step, TaskState.SKIPPED, 1)
-
-    def instances(self) -> Iterator[Instance]:
-        return (instance for step in self.steps.values() for instance in list(step.instances.values()))
-
-    def find(self, key: tuple[str, int]) -> Instance | None:
-        return self.steps[key[0]].instances.get(key[1]) if key[0] in self.steps else None
-
-    def add(self, instance: Instance, count: int = 1) -> None:
-        """Count an instance in, or with -1 out."""
-        step, index = instance.step, instance.map_index
-        if count < 0:
-            del step.instances[index]
-        else:
-            step.instances[index] = instance
-        step.undecided += count * (instance.state is None)
-        self._count(step, instance.state, count)
-
-    def _count(self, step: ActiveTask, state: str | None, count: int) -> None:
-        if state not in FINISHED:
-            step.pending += count
-            self.unfinished += count
-        for task_id in step.node.downstream:
-            if not step.beside(below := self.steps[task_id]):
-                below.upstream.add(state, count)
-
-    def note_skips(self, instance: Instance) -> list[tuple[str, int]]:
-        """Take in what a branch has chosen to skip. One instance of a mapped branch decides for its own index only."""
-        marks = []
-        for task_id in instance.skips or ():
-            if task_id in self.steps and (instance.map_index < 0 or self.steps[task_id].node.size is not None):
-                marks.append((task_id, instance.map_index))
-        self.skipped.update(marks)
-        return marks
-
-    def upstream_of(self, instance: Instance) -> Tally:
-        step = instance.step
-        if step.node.mapped_group is None:
-            return step.upstream
-        above = [self.steps[task_id] for task_id in step.node.upstream]
-        tally = copy.copy(step.upstream)
-        for state in (state for one in above if one.beside(step) for state in one.states(instance.map_index)):
-            tally.add(state, 1)
-        return tally
-
-    def verdict(self, instance: Instance) -> TaskState | None:
-        """What the other tasks of its run make of an instance, or None if it must wait for them."""
-        verdict = self.parents_verdict(instance)
-        return self.scope_verdict(instance) if verdict == _RUN else verdict
-
-    def parents_verdict(self, instance: Instance) -> TaskState | None:
-        """What branches and its trigger rule make of an instance."""
-        node = instance.step.node
-        if self.skipped and (instance.key in self.skipped or (node.task_id, -1) in self.skipped):
-            return _SKIP
-        return apply_trigger_rule(node.trigger_rule, self.upstream_of(instance)) if node.upstream else _RUN
-
-    def scope_verdict(self, instance: Instance) -> TaskState | None:
-        """What setups and teardowns make of an instance that its parents let run."""
-        node = instance.step.node
-        if (node.is_setup or node.is_teardown) and self.scope_obstacles(instance):
-            return None
-        if node.trigger_rule == TriggerRule.ALL_DONE_SETUP_SUCCESS:
-            setups = [task_id for task_id in node.upstream if self.graph.nodes[task_id].is_setup]
-            return self._judge("one_success", setups, instance) if setups else _RUN
-        return self._judge("all_success", node.setups, instance) if node.setups else _RUN
-
-    def scope_obstacles(self, instance: Instance) -> list[Instance]:
-        """What a teardown waits for: work that is not over. What a setup waits for: teardowns and stopped tries."""
-        node = instance.step.node
-        if node.is_teardown:
-            work = self._instances_for(instance, self.graph.teardown_waits[node.task_id])
-            return [one for one in work if one.state not in FINISHED or self.has_process(one)]
-        earlier = self._instances_for(instance, self.graph.setup_waits.get(node.task_id, ()))
-        return [
-            one
-            for one in earlier
-            if self.has_process(one) and (one.step.node.is_teardown or one.state != TaskState.RUNNING)
-        ]
-
-    def has_process(self, instance: Instance) -> bool:
-        """Whether a process of one of its tries may be alive."""
-        where = {"run": self.run_key, "task_id": instance.task_id, "map_index": instance.map_index}
-        return self.store.values(TaskRecord, "spool", **where) not in ([], [(None,)])
-
-    def _instances_for(self, instance: Instance, task_ids: Iterable[str]) -> Iterator[Instance]:
-        """The instances of these tasks that bear on this one: in its own mapped group, only those at its index."""
-        for step in map(self.steps.__getitem__, task_ids):
-            yield from step.at(instance.map_index if step.beside(instance.step) else -1)
-
-    def _judge(self, rule: str, task_ids: Iterable[str], instance: Instance) -> TaskState | None:
-        steps = [self.steps[task_id] for task_id in task_ids]
-        states = (step.states(instance.map_index if step.beside(instance.step) else -1) for step in steps)
-        return apply_trigger_rule(rule, Tally(itertools.chain(*states)))
-
-    def is_stalled(self) -> bool:
-        """Whether nothing of the run can go on until an earlier run has."""
-        waits_for_past = False
-        for instance in self.instances():
-            if instance.state in FINISHED:
-                continue
-            if instance.state is not None:
-                return False
-            if verdict := self.verdict(instance):
-                if verdict != _RUN or not self.past_obstacle(instance):
-                    return False
-                waits_for_past = True
-        return waits_for_past and not any(map(self.has_process, self.instances()))
-
-    def past_obstacle(self, instance: Instance) -> str | None:
-        """What `depends_on_past` or `wait_for_downstream` makes an instance wait for, if anything."""
-        node, run = instance.step.node, self.run
-        if not node.depends_on_past or not run.logical_date or run.origin.is_test:
-            return None
-        if run.reason:  # A stopped run's teardowns wait for no other run.
-            return None
-        earlier = RunRecord.select().where(RunRecord.dag_id == run.dag_id, RunRecord.logical_date < run.logical_date)
-        if (
-            run.run_type == "scheduled"
-            and (dag := self.store.get(DagRecord, dag_id=run.dag_id))
-            and dag.details["catchup"]
-        ):
-            earlier = earlier.where(RunRecord.run_type != "manual")
-        for before in self.store.select(earlier.order_by(RunRecord.logical_date.desc()).limit(1)):
-            for task_id in [node.task_id, *(node.downstream if node.wait_for_downstream else ())]:
-                for (state,) in self.store.values(TaskRecord, "state", run=before.id, task_id=task_id):
-                    if state not in (TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED):
-                        return f"it depends on {task_id} of the earlier {before.run_id}, which is {state or 'not done'}"
-        return None
-
-    def claims(self, node: TaskSpec) -> tuple[Claim, ...]:
-        """The slots that a try of this task takes."""
-        return _claims(self.run, self.graph.max_active_tasks, node)
-
-
-class Claim(NamedTuple):
-    key: tuple[Any, ...]  # The name of a limit, and whose it is.
-    amount: int
-    limit: float | None  # None for a pool, whose size can change.
-
-    @property
-    def is_shared(self) -> bool:
-        """Whether it is on all tasks alike, and not the author's choice. A waiting sensor gives these up."""
-        return bool(self.key[0] in ("parallelism", "max_active_tasks") or self.key == ("pool", "default_pool"))
-
-
-def _claims(run: RunRecord, max_active_tasks: int, node: TaskSpec) -> tuple[Claim, ...]:
-    """The DAG's claim, then the pool's, then the task's own."""
-    claims = [Claim(("max_active_tasks", run.dag_id), 1, max_active_tasks)]
-    if not run.origin.is_test:
-        claims.append(Claim(("pool", node.pool), node.pool_slots, None))
-    if node.max_active_tis_per_dag:
-        claims.append(Claim(("max_active_tis_per_dag", run.dag_id, node.task_id), 1, node.max_active_tis_per_dag))
-    if node.max_active_tis_per_dagrun:
-        claims.append(Claim(("max_active_tis_per_dagrun", run.id, node.task_id), 1, node.max_active_tis_per_dagrun))
-    return tuple(claims)
-
-
-class Slots:
-    """How much of each limit is in use, by our own tries and by those of other schedulers."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.ours: defaultdict[tuple[Any, ...], int] = defaultdict(int)
-
-    def refresh(self, owner: str | None) -> None:
-        self.pools = {"default_pool": self.store.settings.getint("core", "default_pool_task_slot_count")}
-        self.pools |= dict(self.store.values(PoolRecord, "name slots"))
-        self.theirs: Counter[tuple[Any, ...]] = Counter()
-        rows = "SELECT run, task_id, state = 'running' AND due IS NOT NULL FROM task WHERE spool IS NOT NULL"
-        for run_id, tasks in itertools.groupby(sorted(self.store.connection.execute(rows)), lambda row: row[0]):
-            if (run := self.store.get(RunRecord, id=run_id)) and run.owner != owner:
-                graph = self.store.graph(run.graph)
-                for _, task_id, waits in (row for row in tasks if row[1] in graph.nodes):
-                    claims = _claims(run, graph.max_active_tasks, graph.nodes[task_id])
-                    self.theirs.update({one.key: one.amount for one in claims if not (waits and one.is_shared)})
-
-    def obstacle(self, claims: Iterable[Claim]) -> str | None:
-        """The limit that keeps these claims from being met, in words, or None."""
-        for key, amount, limit in claims:
-            if limit is None and (limit := self.pools.get(key[1])) is None:
-                return f"its pool, {key[1]}, does not exist; make it with: tinyflow pools set {key[1]} SLOTS"
-            if (used := self.ours[key] + self.theirs.get(key, 0)) + amount > limit >= 0:
-                name = f"pool {key[1]}" if key[0] == "pool" else key[0]
-                return f"it needs {amount} of the {limit} slots of {name}, and {used} are in use"
-        return None
-
-    def take(self, claims: Iterable[Claim], sign: int = 1) -> None:
-        for key, amount, _ in claims:
-            self.ours[key] += sign * amount
-
-
-_NEED_A_JOB = frozenset((TaskState.RUNNING, TaskState.QUEUED, TaskState.RESTARTING))
-
-
-class ActiveRun(RunView):
-    """A run that this scheduler owns. A task that finishes costs work for its own edges only."""
-
-    def __init__(self, scheduler: Scheduler, run: RunRecord) -> None:
-        self.scheduler = scheduler
-        self.dag = (
-            scheduler.dag_objects.get(run.dag_id)
-            if run.id in scheduler.foreground or run.origin != DAG_FOLDER
-            else None
-        )
-        self.attempts: dict[tuple[str, int], Attempt] = {}
-        self.tokens: set[str] = set()
-        self.paused = False
-        self.served = scheduler.clock()  # When it last got a slot.
-        self._losses: Counter[str] = Counter()  # By token, how often a trigger's process has died.
-        self._callback_deaths: Counter[tuple[str, int]] = Counter()  # Of the first callback that each task is owed.
-        super().__init__(scheduler.store, run)
-        alive = "SELECT task_id, map_index, try_number, executor, spool, handle FROM task WHERE run = ? AND spool IS NOT NULL"
-        for task_id, index, try_number, *worker in self.store.connection.execute(alive, [run.id]).fetchall():
-            Attempt(self, (task_id, index)).adopt(try_number, *worker)
-        self.begin()
-
-    def begin(self) -> None:
-        """Pick the run up from what is stored."""
-        self.lanes: dict[tuple[Claim, ...], list[tuple[int, int, int, int, Instance]]] = {}
-        self.unsettled: deque[tuple[ActiveTask, int | None]] = deque()
-        self.unwritten: dict[Instance, bool] = {}
-        self.held: dict[tuple[str, int], Instance] = {}
-        self.recent: dict[tuple[str, int, str], Any] = {}
-        self._elements: dict[tuple[str, str], list[str]] = {}
-        self.halted = self.graph.fail_fast and any(one.state == TaskState.FAILED for one in self.instances())
-        vars(self).pop("facts", None)
-        self.owed: dict[tuple[str, int], list[CallbackRecord]] = {}
-        for callback in self.store.all(CallbackRecord, run=self.run.id):
-            self.owed.setdefault((callback.task_id, callback.map_index), []).append(callback)
-        tokens, self.tokens = self.tokens, set()
-        for attempt in list(self.attempts.values()):
-            attempt.reconcile()
-        for instance in self.instances():
-            self._follow_up(instance)
-        for token in tokens - self.tokens:
-            self.scheduler.drop_trigger(token)
-        for key in list(self.owed):
-            self.free(key)
-        self.scheduler.touched[self] = None
-
-    @functools.cached_property
-    def facts(self) -> tuple[Json, list[str]]:
-        """Made when a try needs them, so that a lost key fails that try and not the scheduler."""
-        return _run_facts(self.store, self.run)
-
-    @property
-    def fingerprint(self) -> int:
-        return zlib.crc32(repr((self.run.conf, self.run.source)).encode(errors="replace"))
-
-    def reload(self, run: RunRecord | None = None) -> None:
-        if run:  # Someone has changed it. What runs from here on imports the DAG afresh.
-            self.run = run
-            self.withdraw_attempts()
-            self.scheduler.release_workers(self)
-        self.read()
-        self.begin()
-
-    def claims(self, node: TaskSpec) -> tuple[Claim, ...]:
-        """Each executor has a `parallelism` of its own, so that a queue with no worker holds up no local task."""
-        has_own_limit = node.max_active_tis_per_dag or node.max_active_tis_per_dagrun
-        kind = node if has_own_limit else (node.pool, node.pool_slots, node.executor)  # Most tasks claim the same.
-        if not (claims := self._claims.get(kind)):
-            capacity = self.scheduler.capacity(self.scheduler.executor_for(self, node))
-            claims = self._claims[kind] = (*super().claims(node), capacity)
-        return claims
-
-    def read(self) -> None:
-        super().read()
-        self._claims: dict[object, tuple[Claim, ...]] = {}
-
-    def has_process(self, instance: Instance) -> bool:
-        attempt = self.attempts.get(instance.key)
-        return bool(attempt and attempt.worker)
-
-    def withdraw_attempts(self) -> None:
-        """Give up the jobs that still wait for a worker. `begin` makes again those that are still wanted."""
-        self.owed = {}
-        for attempt in [attempt for attempt in self.attempts.values() if not attempt.worker]:
-            attempt.end("")
-
-    def move(self, instance: Instance, state: str | None, **changes: Any) -> None:
-        """Take an instance through the store's door, and line up whatever follows from its new state."""
-        self._write(instance, state, changes)
-        if instance.state == TaskState.DEFERRED:
-            self.tokens.discard(token := self.token(instance))
-            self.scheduler.drop_trigger(token)
-        step, before, instance.state = instance.step, instance.state, state
-        for name in Instance.FIELDS.intersection(changes):
-            setattr(instance, name, changes[name])
-        step.undecided += (state is None) - (before is None)
-        if before in FINISHED or state in FINISHED:
-            self._count(step, before, -1)
-            self._count(step, state, 1)
-            self._finished(instance)
-        self.scheduler.report(self.run, instance)
-        self._follow_up(instance)
-
-    def _write(self, instance: Instance, state: str | None, changes: dict[str, Any]) -> None:
-        shown = instance.state
-        if instance.is_withheld:
-            instance.state, instance.is_withheld = None, False
-        if self.unwritten.pop(instance, None):
-            instance.state, changes = None, changes | {"queued_at": self.scheduler.clock()}
-        if not self.store.move_task(self.run_key, instance, state, **changes):
-            raise StorageError(f"Task {instance.task_id} of run {self.run.run_id} was changed by something else.")
-        instance.state = shown
-
-    def _make_ready(self, instance: Instance) -> None:
-        """Most tasks start in the turn in which they become ready, so `write_ready` writes only the others."""
-        instance.state, self.unwritten[instance] = TaskState.SCHEDULED, True
-        instance.step.undecided -= 1
-        self.scheduler.to_write[self] = None
-        self.free(instance.key)
-
-    def write_ready(self) -> None:
-        for instance in list(self.unwritten):
-            self._write(instance, TaskState.SCHEDULED, {})
-            self.scheduler.report(self.run, instance)
-
-    def _finished(self, instance: Instance) -> None:
-        step, index = instance.step, instance.map_index
-        if instance.skips:
-            for task_id, at in self.note_skips(instance):
-                for child in list(self.steps[task_id].at(at)):
-                    self._reconsider(child)
-        for task_id in step.node.downstream:
-            if not step.beside(below := self.steps[task_id]):
-                self.unsettled.append((below, None))
-            else:
-                self.unsettled += [(below, one) for one in ([index, -1] if index >= 0 else below.waiting())]
-        if instance.state == TaskState.FAILED and self.graph.fail_fast and not self.halted:
-            self._fail_fast(instance)
-        self.scheduler.touched[self] = None
-        self.scheduler.progressed.add(self.run.dag_id)
-
-    def _reconsider(self, instance: Instance) -> None:
-        """A branch has ruled an instance out. It may be ready already, through another parent."""
-        attempt = self.attempts.get(instance.key)
-        if instance.state is None:
-            self.unsettled.append((instance.step, instance.map_index))
-        elif instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) and self._take_back(instance) and attempt:
-            attempt.reconcile()
-
-    def _fail_fast(self, failed: Instance) -> None:
-        self.halted, now = True, self.scheduler.clock()
-        for other in self.instances():
-            if other.state not in FINISHED and not other.step.node.is_teardown:
-                state = TaskState.FAILED if other.state == TaskState.RUNNING else TaskState.SKIPPED
-                self.move(other, state, end_date=now, error=f"Stopped because {failed.task_id} failed (fail_fast).")
-                if attempt := self.attempts.get(other.key):
-                    attempt.reconcile()
-
-    def _follow_up(self, instance: Instance) -> None:
-        if (state := instance.state) in FINISHED:
-            return
-        if state is None:
-            self.unsettled.append((instance.step, instance.map_index))
-            self.scheduler.touched[self] = None
-        elif state in _NEED_A_JOB:
-            if instance.key not in self.attempts:
-                self.move(instance, None if state == TaskState.RESTARTING else TaskState.SCHEDULED)
-        elif state == TaskState.SCHEDULED:
-            if not self._take_back(instance):
-                self.free(instance.key)
-        else:
-            if instance.due is not None:
-                self.scheduler.at(instance.due, functools.partial(self._when_due, instance, state, instance.due))
-            if state == TaskState.DEFERRED:
-                self.tokens.add(self.token(instance))
-                self.scheduler.watch_trigger(self, instance)
-
-    def _take_back(self, instance: Instance) -> bool:
-        """Have a ready task decided anew, if what let it run has been cleared or marked while it waited to begin."""
-        if instance.resume:
-            return False
-        if self.verdict(instance) == _RUN and not self.past_obstacle(instance):
-            return False
-        self.move(instance, None, start_date=None, error=None)
-        return True
-
-    def _when_due(self, instance: Instance, state: str, due: float) -> None:
-        if self.find(instance.key) is instance and (instance.state, instance.due) == (state, due) and self.is_running:
-            if state == TaskState.DEFERRED:
-                self.wake(instance.key, error="The trigger did not fire in time.", timed_out=True)
-            else:
-                anew = {"queued_at": self.scheduler.clock()} if state == TaskState.UP_FOR_RETRY else {}
-                self.move(instance, TaskState.SCHEDULED, due=None, **anew)
-
-    @property
-    def is_running(self) -> bool:
-        return self.run.state == RunState.RUNNING and self.scheduler.active_runs.get(self.run_key) is self
-
-    def token(self, instance: Instance) -> str:
-        return f"{self.run.id} {instance.task_id} {instance.map_index} {instance.try_number} {instance.resume['count']}"
-
-    def wake(self, key: tuple[str, int], event: str | None = None, **failure: Json) -> None:
-        """End a deferral, with the trigger's encoded {"event": ...} or with its `error`."""
-        if (instance := self.find(key)) and instance.state == TaskState.DEFERRED:
-            data = self.store.encrypt(event or json.dumps(failure))
-            onward = {"data": [*instance.resume["data"], data]} if event else {"method": "__fail__", "data": [data]}
-            self.move(instance, TaskState.SCHEDULED, due=None, resume=instance.resume | onward)
-
-    def lose_trigger(self, key: tuple[str, int]) -> None:
-        if (instance := self.find(key)) and instance.state == TaskState.DEFERRED:
-            self._losses[token := self.token(instance)] += 1
-            if self._losses[token] > 10:
-                self.wake(key, error="The trigger process keeps dying while this trigger runs in it.")
-            else:
-                self.scheduler.watch_trigger(self, instance, self._losses[token])
-
-    def free(self, key: tuple[str, int]) -> None:
-        """Go on with a task that may have no process left: first the callbacks that it is owed, then its next try."""
-        if key in self.attempts or self.scheduler.passive:
-            return
-        if owed := self.owed.get(key):
-            if self._callback_deaths[key] < 3:
-                return Attempt(self, key, callback=owed[0]).submit()
-            log.error(
-                "Gave up on the %s callback of %s %s: its process keeps dying.", owed[0].kind, self.run.dag_id, key[0]
-            )
-            self.settle_callback(key)
-            return self.free(key)
-        if (instance := self.find(key)) and instance.state == TaskState.SCHEDULED:
-            node = instance.step.node
-            entry = (-node.priority, instance.step.position, instance.map_index, next(self.scheduler.serial), instance)
-            heapq.heappush(self.lanes.setdefault(self.claims(node), []), entry)
-        elif instance and instance.state == TaskState.RESTARTING:
-            self.move(instance, None)
-
-    def owe_callback(self, instance: Instance) -> bool:
-        """Record that the callback for an instance's new state is due, if it has one."""
-        if owed := (kind := _CALLBACKS.get(instance.state)) in instance.step.node.callbacks:
-            values = {"run": self.run.id, "task_id": instance.task_id, "map_index": instance.map_index, "kind": kind}
-            values |= {"try_number": instance.try_number, "reason": instance.error}
-            self.owed.setdefault(instance.key, []).append(
-                CallbackRecord(id=self.store.insert(CallbackRecord, **values), **values)
-            )
-        return owed
-
-    def lose_callback(self, callback: CallbackRecord) -> None:
-        """The process that was to deliver a callback is gone. It counts as a death if the callback is still owed."""
-        owed = self.owed.get(key := (callback.task_id, callback.map_index))
-        if owed and (owed[0].try_number, owed[0].kind) == (callback.try_number, callback.kind):
-            self._callback_deaths[key] += 1
-
-    def settle_callback(self, key: tuple[str, int]) -> None:
-        del self._callback_deaths[key]
-        if owed := self.owed.pop(key, None):
-            self.store.delete(CallbackRecord, id=owed[0].id)
-            self.owed.update({key: owed[1:]} if owed[1:] else {})
-
-    def recheck_held(self) -> None:
-        self.unsettled += [(instance.step, instance.map_index) for instance in self.held.values()]
-        self.held = {}
-        self.scheduler.touched[self] = None
-
-    def recheck_ready(self) -> None:
-        """Take back the tasks that wait for a slot, if an earlier run that they depend on has changed."""
-        for entry in [entry for lane in self.lanes.values() for entry in lane]:
-            instance = entry[-1]
-            if instance.step.node.depends_on_past and instance.state == TaskState.SCHEDULED:
-                self._take_back(instance)
-
-    def settle(self) -> None:
-        """Decide for each instance whose upstream tasks have changed."""
-        self._past: dict[ActiveTask, str | None] = {}  # The same for all instances of a task.
-        while self.unsettled:
-            step, index = self.unsettled.popleft()
-            if index is not None:
-                indexes = [index]
-            elif step.undecided and apply_trigger_rule(step.node.trigger_rule, step.upstream):
-                indexes = step.waiting()
-            else:
-                continue
-            for one in indexes:
-                if (instance := step.instances.get(one)) and instance.state is None:
-                    self._decide(instance)
-
-    def _decide(self, instance: Instance) -> None:
-        step, verdict, now = instance.step, self.parents_verdict(instance), self.scheduler.clock()
-        if verdict is None:
-            return  # A parent that finishes has it decided again.
-        if verdict == _RUN:
-            verdict = self.scope_verdict(instance)
-        if step.node.depends_on_past and step not in self._past:
-            self._past[step] = self.past_obstacle(instance)
-        if verdict in (_SKIP, _BLOCK):
-            self.move(instance, verdict, end_date=now)
-        elif verdict is None or self._past.get(step) or not (step.expanded or self._expand(instance)):
-            self.held[instance.key] = instance
-        elif step.instances.get(instance.map_index) is not instance or instance.state is not None:
-            return  # Expanding has replaced it.
-        elif step.node.instant:
-            self.move(instance, TaskState.SUCCESS, try_number=instance.try_number + 1, start_date=now, end_date=now)
-        else:
-            self._make_ready(instance)
-
-    def remember(self, key: tuple[str, int, str], text: str) -> None:
-        """Keep a few small XComs at hand: the next tries usually ask for the latest."""
-        if len(self.recent) >= 256:
-            self.recent.clear()
-        self._elements.pop((key[0], key[2]), None)
-        self.recent[key] = [(*key, text)] if len(text) < 4096 else None
-
-    def input(self, task_id: str, map_index: int, key: str) -> list[Any]:
-        rows = self.recent.get((task_id, map_index, key))
-        return rows or self.store.xcoms(self.run_key, task_id=task_id, key=key, map_index=map_index)
-
-    def _length(self, task_id: str, key: str) -> int | None:
-        lengths = self.store.values(XComRecord, "length", run=self.run.id, task_id=task_id, key=key)
-        return len(lengths) if self.graph.nodes[task_id].size is not None else lengths[0][0] if lengths else None
-
-    def elements(self, task_id: str, key: str) -> list[str]:
-        """The encoded elements of a result that is expanded over, read once for all instances."""
-        if (task_id, key) not in self._elements:
-            rows = sorted(self.store.xcoms(self.run.id, task_id=task_id, key=key))
-            mapped = self.graph.nodes[task_id].size is not None
-            self._elements[task_id, key] = [row[3] for row in rows] if mapped else Codec.elements(rows[0][3])
-        return self._elements[task_id, key]
-
-    def _expand(self, instance: Instance) -> bool:
-        """Give a mapped task, or all tasks of its mapped group, their instances. False if it is too early to know."""
-        step, now, limit = (
-            instance.step,
-            self.scheduler.clock(),
-            self.store.settings.getint("core", "max_mapped_instances"),
-        )
-        if any(self.steps[task_id].pending for task_id, _ in _sources(step.node.size)):
-            return False
-        width = _measure(step.node.size, self._length)
-        if width is None:
-            sources = Tally(state for task_id, _ in _sources(step.node.size) for state in self.steps[task_id].states())
-            state = _SKIP if sources.skipped and not sources.broken else _BLOCK
-            self.move(
-                instance, state, end_date=now, error="The list to expand over is missing." if state == _BLOCK else None
-            )
-        elif width > limit:
-            error = f"It expands to {width:,} instances, and the limit, [core] max_mapped_instances, is {limit:,}."
-            self.move(instance, TaskState.FAILED, end_date=now, error=error)
-        else:
-            for member in (
-                [one for one in self.steps.values() if one.beside(step)] if step.node.mapped_group else [step]
-            ):
-                if member.instances and (member is step or member.pending):
-                    self._resize(member, width)
-        return True
-
-    def _resize(self, step: ActiveTask, width: int) -> None:
-        step.expanded = True
-        for index in range(width) or [-1]:
-            if not (instance := step.instances.get(index)):
-                self.scheduler.runs.add_task(self.run.id, step.node, index)
-                self.add(
-                    instance := Instance(step, (step.node.task_id, index, None, 0, step.node.retries, *[None] * 6))
-                )
-                self._follow_up(instance)
-            elif instance.state == TaskState.REMOVED:
-                self.move(instance, None, max_tries=instance.try_number + step.node.retries, **_NO_TRY)
-            if not width and instance.state is None:
-                self.move(instance, _SKIP, end_date=self.scheduler.clock())
-        for instance in [one for index, one in step.instances.items() if index >= width or (index < 0 and width)]:
-            self.store.delete(XComRecord, run=self.run.id, task_id=instance.task_id, map_index=instance.map_index)
-            self.recent.clear()
-            if instance.map_index < 0 and not instance.try_number:
-                self.store.delete(TaskRecord, run=self.run.id, task_id=instance.task_id, map_index=-1)
-                self.add(instance, -1)
-                self._finished(instance)
-            elif instance.state != TaskState.REMOVED:
-                self.store.keep_try(self.run_key, *instance.key)
-                self.move(instance, TaskState.REMOVED)
-                if attempt := self.attempts.get(instance.key):
-                    attempt.reconcile()
-
-    def outcome(self) -> tuple[RunState, str]:
-        """How a run whose tasks have all finished has ended, and why."""
-        if self.run.reason:
-            return _state_after_stop(self.run.reason), self.run.reason
-        if not self.halted and any(instance.was_stopped for instance in self.instances()):
-            return RunState.FAILED, "some of its tasks were stopped earlier, and have not been cleared"
-        leaves = Tally(state for task_id in self.graph.leaves for state in self.steps[task_id].states())
-        if leaves.broken or self.halted:
-            return RunState.FAILED, "task_failure"
-        return RunState.SUCCESS, "success"
-
-
-def _fits(value: Any, shape: Any) -> bool:
-    """Whether JSON from a task's process has a shape: a type, a list of items, a tuple of fields or a dict of keys."""
-    if isinstance(shape, dict):  # The key "*" stands for any key. Any key may be left out.
-        return type(value) is dict and all(
-            _fits(key, str) and _fits(part, shape.get(key, shape.get("*", ()))) for key, part in value.items()
-        )
-    if isinstance(shape, list | tuple):
-        shapes = shape if isinstance(shape, tuple) else shape * len(value) if isinstance(value, list) else ()
-        return isinstance(value, list | tuple) and len(value) == len(shapes) and all(map(_fits, value, shapes))
-    if not isinstance(value, shape):
-        return False
-    if isinstance(value, str):
-        return shape is object or value.isascii() or not re.search("[\ud800-\udfff]", value)
-    return shape is object or not isinstance(value, int | float) or -1e11 < value < 2e11
-
-
-_XCOMS = {"*": (str, int | None)}
-_OUTCOME = {
-    "state": str,
-    "error": object,
-    "xcoms": _XCOMS,
-    "rendered": {"*": object},
-    "skips": [str],
-    "called_back": bool,
-}
-_OUTCOME |= {
-    "due": int | float,
-    "retry_delay": int | float,
-    "wait": int | float | None,
-    "resume": {"method": str, "data": [str], "trigger": str},
-}
-_OUTCOME |= {"events": [{"uri": str, "name": str, "through": str | None, "extra": object}]}
-
-
-def _is_outcome(outcome: Json) -> bool:
-    """User code shares its process with our side of the protocol, so what comes from there is checked."""
-    if not _fits(outcome, _OUTCOME) or any(
-        len(event) < 4 or event["extra"] is None for event in outcome.get("events", ())
-    ):
-        return False
-    state, given = outcome.get("state"), outcome.get("resume", {}).keys() | outcome.keys() & {"due"}
-    if state in (TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE):
-        return bool(given == {"method", "data", "trigger" if state == TaskState.DEFERRED else "due"})
-    return "resume" not in outcome and (state in _CALLBACKS or state == TaskState.SCHEDULED)
-
-
-def _redacted(outcome: Json, redactor: Redactor) -> Json:
-    """An outcome that is fit to store. Text is cut short only once it is masked, or half a secret would be left."""
-    error = outcome.get("error")
-    return outcome | {
-        "error": error and redactor.text(str(error))[-8000:],
-        "rendered": {name: redactor.text(str(text))[:4000] for name, text in outcome.get("rendered", {}).items()},
-        "events": [redactor.fields(event, ("uri", "name", "through")) for event in outcome.get("events", ())],
-    }
-
-
-class Attempt:
-    """A try, or a delivery of callbacks, from when it gets its slots until its last process is gone."""
-
-    def __init__(self, active_run: ActiveRun, key: tuple[str, int], callback: CallbackRecord | None = None) -> None:
-        self.active_run, self.key, self.callback = active_run, key, callback
-        self.scheduler, self.store = active_run.scheduler, active_run.store
-        self.node = active_run.graph.nodes.get(key[0])
-        self.executor_name = self.scheduler.executor_for(active_run, self.node)
-        self.claims = (
-            active_run.claims(self.node)
-            if self.node and not callback
-            else (self.scheduler.capacity(self.executor_name),)
-        )
-        self.worker: Worker | None = None
-        self._log: TryLog | None = None
-        self.try_number = callback.try_number if callback else 0
-        self.finished = self.succeeded = self.over = self.waits = self._warned = False
-        self.has_socket = True  # It has not had to fall back on asking through files.
-        self._why_stopped, self._superseded = "", False
-        self._deadlines = 0  # How many have been set. Only the last one counts.
-        self._time_given: float | None = None
-        active_run.attempts[key] = self
-        self.scheduler.slots.take(self.claims)
-        self.scheduler.active += 1
-
-    @property
-    def instance(self) -> Instance | None:
-        """Its task instance, for as long as the stored state is this job's to change."""
-        instance = None if self.callback or self.finished else self.active_run.find(self.key)
-        if instance and self.worker:
-            return instance if (instance.state, instance.try_number) == (TaskState.RUNNING, self.try_number) else None
-        return instance if instance and instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) else None
-
-    def submit(self) -> None:
-        if self.scheduler.strays and self._take_up_stray():
-            return
-        try:
-            self.scheduler.executor(self.executor_name).submit(self)
-        except Exception as error:  # The executor that the task names is missing, broken or not set up.
-            if isinstance(error, StorageError | sqlite3.Error | OSError) or self.worker:
-                raise
-            if instance := self.instance:
-                self.active_run.move(instance, TaskState.FAILED, end_date=self.scheduler.clock(), error=str(error))
-            if self.callback:
-                self.active_run.lose_callback(self.callback)
-            return self._close()
-        if not self.worker and (instance := self.instance):
-            self.active_run.move(instance, TaskState.QUEUED)
-
-    def _take_up_stray(self) -> bool:
-        """Adopt the try that ran this task before the database was restored, in place of starting a second."""
-        run, instance = self.active_run.run, self.instance
-        stray = instance and self.scheduler.strays.pop((run.dag_id, run.run_id, *self.key), None)
-        if not (instance and stray):
-            return False
-        worker = {"executor": "local", "spool": stray.spool, "handle": str(stray.pid)}
-        start = {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
-        self.active_run.move(instance, TaskState.RUNNING, try_number=stray.try_number, **worker, **start)
-        self.adopt(stray.try_number, *worker.values())
-        if stray.fingerprint != self.active_run.fingerprint:  # It does other work, so it is ended and done afresh.
-            self.active_run.move(instance, TaskState.RESTARTING, max_tries=instance.max_tries + 1)
-            self.reconcile()
-        return True
-
-    @property
-    def log(self) -> TryLog:
-        assert self.worker
-        if not self._log:
-            self._log = TryLog(self.store, self.worker.spool, **self._row, try_number=self.try_number)
-        return self._log
-
-    def start(self, worker: Worker, extras: Json) -> None:
-        """Record that the try is running on this worker, and once that is on disk, send it its order."""
-        if instance := self.instance:
-            self.try_number = instance.try_number + (not instance.resume)
-            changes = {
-                "try_number": self.try_number,
-                "executor": self.executor_name,
-                "spool": worker.spool.name,
-                "handle": worker.handle,
-            }
-            if not instance.resume:
-                changes |= {"start_date": self.scheduler.clock(), "end_date": None, "error": None}
-                if instance.try_number:
-                    self.active_run.recent.clear()
-                    for key in {key for (key,) in self.store.values(XComRecord, "key", **self._row)} - {STATE_KEY}:
-                        self.store.delete(XComRecord, **self._row, key=key)
-            self.active_run.move(instance, TaskState.RUNNING, **changes)
-        self.worker = worker
-        try:
-            order = self._order(instance or self.active_run.find(self.key))
-            self._time_given = order["time_left"]
-            self.scheduler.loop.after_commit(worker.begin, order | extras)
-        except TinyflowError as error:  # What it needs is sealed, and the key is gone.
-            if isinstance(error, StorageError):
-                raise
-            self.finish({"state": TaskState.FAILED, "error": str(error)})
-        if "code" in extras and self._time_given is not None:  # Its import has a time limit of its own.
-            seconds = self.scheduler.settings.getfloat("core", "dagbag_import_timeout")
-            self._set_deadline(self._time_given + (seconds if seconds > 0 else 1e9))
-        else:
-            self._set_deadline()
-
-    def note_imported(self) -> None:
-        self._set_deadline(self._time_given)
-
-    def adopt(self, try_number: int, executor: str, name: str, handle: str) -> None:
-        self.executor_name = executor
-        self.try_number, self.has_socket = try_number, False
-        spool = Spool(self.scheduler.settings, name)
-        if self.store.is_copied(name):
-            self.worker = _Process.adopt(self, spool, handle, unknown=_COPIED)
-        else:
-            self.worker = self._adopt_through_executor(spool, handle)
-        self._set_deadline()
-
-    def _adopt_through_executor(self, spool: Spool, handle: str) -> Worker:
-        try:
-            return self.scheduler.executor(self.executor_name).adopt(self, spool, handle)
-        except (StorageError, sqlite3.Error):
-            raise
-        except Exception as error:
-            if self.scheduler.passive:  # A scheduler may have the plugin, although this command has not.
-                idle = Worker()
-                idle.spool = spool
-                return idle
-            return _Process.adopt(self, spool, handle, unknown=f"This try's executor cannot be used: {error}")
-
-    def _time_left(self) -> float | None:
-        if self.callback or self.finished:
-            return self.scheduler.settings.getfloat("core", "callback_timeout")  # type: ignore[no-any-return]
-        if not (self.node and (limit := self.node.execution_timeout) and (instance := self.instance)):
-            return None
-        counts_wait = instance.start_date and not (instance.resume and "trigger" not in instance.resume)
-        return limit - (self.scheduler.clock() - instance.start_date if counts_wait and instance.start_date else 0)
-
-    def _set_deadline(self, seconds: float | None = None) -> None:
-        """The try raises at its time limit. If that does not end it, we do, from outside."""
-        self._deadlines += 1
-        seconds = self._time_left() if seconds is None else seconds
-        if seconds is not None:
-            seconds += self.scheduler.settings.getfloat("core", "killed_task_cleanup_time")
-            self.scheduler.loop.later(seconds, functools.partial(Attempt._expire, weakref.ref(self), self._deadlines))
-
-    @staticmethod
-    def _expire(reference: weakref.ref[Attempt], deadline: int) -> None:
-        if (attempt := reference()) and attempt.worker and not attempt.over and deadline == attempt._deadlines:
-            attempt._why_stopped = "The task ran past its execution_timeout, and had to be killed."
-            attempt.worker.stop()
-
-    def _order(self, instance: Instance | None) -> Json:
-        step, resume = instance and instance.step, instance and instance.resume
-        facts, secrets = self.active_run.facts
-        order: dict[str, Json] = {
-            "run": facts,
-            "secrets": secrets,
-            "task_id": self.key[0],
-            "map_index": self.key[1],
-            "try_number": self.try_number,
-            "max_tries": instance.max_tries if instance else 0,
-            "start_date": instance and instance.start_date,
-            "resume": resume and resume | {"data": list(map(self.store.decrypt, resume["data"]))},
-            "width": len(step.instances) if step and self.key[1] >= 0 else None,
-            "priority": step.node.priority if step else 1,
-            "feeds": step.node.feeds if step else (),
-            "callbacks": step.node.callbacks if step else (),
-            "inputs": self._inputs(step) if step and not self.callback else [],
-            "time_left": None if self.callback else self._time_left(),
-        }
-        if self.callback:
-            state = next(state for state, kind in _CALLBACKS.items() if kind == self.callback.kind)
-            order |= {"state": state, "callback": _as_json(self.callback, "task_id", "kind", "reason")}
-        return order
-
-    def _inputs(self, step: ActiveTask) -> list[Any]:
-        rows = []
-        for task_id, key in step.node.inputs:
-            source = self.active_run.steps[task_id]
-            index = self.key[1] if source.beside(step) else -1
-            if index >= 0 or source.node.size is None:
-                rows += self.active_run.input(task_id, index, key)
-        return rows
-
-    def store_xcoms(self, values: Mapping[str, tuple[str, int | None]]) -> None:
-        if self._superseded or not (self.instance or (self.key[0] and (self.callback or self.finished))):
-            raise AirflowException("This try has been stopped, so it can no longer push XComs.")
-        for key, (text, length) in values.items():
-            self.store.put_xcom(self.active_run.run_key, *self.key, key, text, length)
-            self.active_run.remember((*self.key, key), text)
-
-    def step_aside(self) -> bool:
-        """Let a sensor wait without its slots, so that it cannot starve the tasks that it waits for."""
-        scheduler = self.scheduler
-        if isinstance(self.worker, _Caller):
-            return not scheduler.has_other_work(self)
-        if not self.waits:
-            is_full = scheduler.waiting >= scheduler.settings.getint("core", "max_waiting_sensors")
-            if is_full or not scheduler.descriptors.are_plenty():
-                return False
-            shared = [claim for claim in self.claims if claim.is_shared]
-            scheduler.slots.take(shared, -1)
-            self.claims, self.waits = tuple(claim for claim in self.claims if claim not in shared), True
-            scheduler.waiting += 1
-            where = {
-                "run": self.active_run.run_key,
-                "task_id": self.key[0],
-                "map_index": self.key[1],
-                "state": TaskState.RUNNING,
-            }
-            self.store.update(
-                TaskRecord, where, due=scheduler.clock()
-            )  # So that other schedulers do not count it either.
-        if self.node and self.node.pool != "default_pool" and not self._warned:
-            self._name_deadlock(self.node.pool)
-        return True
-
-    def _name_deadlock(self, pool: str) -> None:
-        """A sensor keeps the slots of a pool that its author chose. Say so if only waiting sensors stand in the way."""
-        active_runs, key = self.scheduler.active_runs.values(), ("pool", pool)
-        holders = (
-            attempt
-            for active_run in active_runs
-            for attempt in active_run.attempts.values()
-            if any(one.key == key for one in attempt.claims)
-        )
-        wanted = (one for active_run in active_runs for claims in active_run.lanes for one in claims if one.key == key)
-        if self.worker and self.scheduler.slots.obstacle(wanted) and all(attempt.waits for attempt in holders):
-            self._warned = True
-            text = (
-                f"Possible deadlock: waiting sensors fill the pool {pool}, and other tasks need it. "
-                'Give the sensors mode="reschedule" or another pool, or the pool more slots.'
-            )
-            log.warning("%s.%s: %s", self.active_run.run.dag_id, self.key[0], text)
-            self.worker.spool.append(text + "\n")
-
-    def finish(self, outcome: Json) -> None:
-        """Record how the try ended. The outcome of a try that has been stopped or superseded is dropped."""
-        assert self.worker
-        is_our_own = type(self.worker) is _Caller and outcome["state"] == TaskState.SUCCESS
-        if not (is_our_own or _is_outcome(outcome)):
-            outcome = {"state": TaskState.FAILED, "error": "The task's process sent a result that makes no sense."}
-        state, owed = outcome["state"], False
-        if instance := self.instance:
-            if outcome.get("error") or outcome.get("rendered") or outcome.get("events"):
-                outcome = _redacted(outcome, self.worker.spool.redactor())
-            self.store_xcoms(outcome.get("xcoms", {}))
-            if state == TaskState.UP_FOR_RETRY:
-                state = outcome["state"] = _after_failure(self.try_number, instance.max_tries)
-            self.succeeded = state not in (TaskState.FAILED, TaskState.UP_FOR_RETRY)
-            is_over = self.succeeded and _CALLBACKS.get(state) not in instance.step.node.callbacks
-            changes = self._changes(instance, outcome)
-            if stored := is_over and (self.worker.is_clean or self.log.move(final=True)):
-                changes |= _NO_WORKER
-            if state == TaskState.UP_FOR_RETRY:
-                self.store.update(TaskRecord, self._row, **{k: changes[k] for k in ("end_date", "error", "rendered")})
-                self.store.keep_try(self.active_run.run_key, *self.key, state=TaskState.FAILED)
-            for event in outcome.get("events", ()):
-                self.store.insert(AssetEventRecord, **self._row, **event, timestamp=self.scheduler.clock())
-                self.scheduler.planner.dirty = True
-            self.finished = True
-            self.active_run.move(instance, state, **changes)
-            owed = not is_over and self.active_run.owe_callback(instance)
-            if stored:
-                self._close()
-        self.finished = True
-        self.scheduler.loop.after_commit(self.worker.acknowledge, owed)
-        if not self.over:
-            self._set_deadline()
-
-    @property
-    def _row(self) -> dict[str, Any]:
-        return {"run": self.active_run.run_key, "task_id": self.key[0], "map_index": self.key[1]}
-
-    def _changes(self, instance: Instance, outcome: Json) -> dict[str, Any]:
-        state, now = outcome["state"], self.scheduler.clock()
-        if state == TaskState.SCHEDULED:  # It never began.
-            return (
-                {"due": None}
-                if instance.resume
-                else {"try_number": self.try_number - 1, "start_date": None, "due": None}
-            )
-        changes: dict[str, Any] = {"error": outcome.get("error") or None, "rendered": outcome.get("rendered") or None}
-        if resume := outcome.get("resume"):
-            sealed = {
-                "data": list(map(self.store.encrypt, resume["data"])),
-                "count": (instance.resume or {}).get("count", 0) + 1,
-            }
-            sealed |= {"trigger": self.store.encrypt(resume["trigger"])} if "trigger" in resume else {}
-            due = outcome.get("due") if outcome.get("wait") is None else now + outcome["wait"]
-            return changes | {"resume": resume | sealed, "due": due}
-        due = (
-            now + min(outcome.get("retry_delay", instance.step.node.retry_after(self.try_number)), 1e10)
-            if state == TaskState.UP_FOR_RETRY
-            else None
-        )
-        return changes | {"end_date": now, "resume": None, "due": due, "skips": outcome.get("skips") or None}
-
-    def take_left(self, outcome: Json) -> None:
-        """Use what a try wrote beside its spool when it had no scheduler to tell."""
-        if "state" in outcome and not self.finished and not self.callback:
-            self.finish(outcome)
-        instance = self.active_run.find(self.key)
-        if outcome.get("called_back") and (not instance or outcome.get("state") in (None, instance.state)):
-            self.called_back()
-
-    def called_back(self) -> None:
-        if self.active_run.owed.get(self.key) and self.active_run.owed[self.key][0].try_number == self.try_number:
-            self.active_run.settle_callback(self.key)
-
-    def reconcile(self) -> None:
-        """Stop the try if its task has been cleared, marked or cancelled."""
-        if not (self.callback or self.finished or self.instance):
-            if not self.worker:
-                return self._close()
-            self.finished, self._superseded = True, self.has_socket or not self.active_run.owed.get(self.key)
-            if self.has_socket and (instance := self.active_run.find(self.key)) and instance.state == TaskState.FAILED:
-                self.active_run.owe_callback(instance)
-            if self._superseded:
-                self.scheduler.loop.after_commit(self.worker.stop)
-            self._set_deadline()
-
-    def end(self, cause: str, retry: bool = True) -> None:
-        """No process of the try is left. If it gave no outcome, it has failed for this cause."""
-        if self.over:
-            return
-        if self.worker:
-            if instance := self.instance:
-                self.worker.spool.append(f"\n{(cause := self._why_stopped or cause)}\n")
-                state = _after_failure(self.try_number, instance.max_tries) if retry else TaskState.FAILED
-                self.finish({"state": state, "error": cause})
-            if not self.log.move(final=True):
-                return self.scheduler.loop.later(0, lambda: self.end(cause))  # A long log takes several turns.
-            if self.callback:
-                self.active_run.lose_callback(self.callback)
-            else:
-                self.store.update(TaskRecord, self._row, **_NO_WORKER)
-        self._close()
-
-    def _close(self) -> None:
-        scheduler, self.over = self.scheduler, True
-        scheduler.slots.take(self.claims, -1)
-        scheduler.active -= 1
-        scheduler.waiting -= self.waits
-        scheduler.touched[self.active_run] = None
-        if self.active_run.held:  # A setup or teardown may have been waiting for this process to go.
-            scheduler.progressed.add(self.active_run.run.dag_id)
-        del self.active_run.attempts[self.key]
-        if self.worker and not self.worker.is_clean:
-            scheduler.loop.after_commit(self.worker.spool.remove)
-        self.active_run.free(self.key)
-
-
-class Planner:
-    """Makes the runs that are due, and starts those that may start. Each step is safe to repeat after a crash."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler, self.store, self.engine = scheduler, scheduler.store, scheduler.engine
-        self.dirty, self.next_look = True, math.inf
-        self._last_turn = math.inf
-        self._stepped_back = False
-        self._seen_events: dict[str, int] = {}
-
-    def read_clock(self, now: float) -> None:
-        """Notice that a slot has come due, or that the clock has gone back, as it may have before we began."""
-        self._stepped_back |= now < self._last_turn - 1
-        self._last_turn = now
-        self.dirty |= self._stepped_back or now >= self.next_look
-
-    def plan(self) -> None:
-        self.dirty, now = False, from_timestamp(self.scheduler.clock())
-        is_served = functools.reduce(operator.or_, map(DagRecord.has_origin, self.scheduler.serves), peewee.SQL("0"))
-        live = DagRecord.select().where(DagRecord.active, ~DagRecord.paused, is_served)
-        self.next_look, last_event = math.inf, _last_event(self.store)
-        stepped_back, self._stepped_back = self._stepped_back, False
-        if stepped_back:
-            self._rewind_runs(now)
-        if self.scheduler.serves:
-            if stepped_back:
-                self._rewind(now)
-            for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.next_run_after <= now))):
-                self._create_scheduled(dag, now)
-            for dag in filter(self._is_ours, self.store.select(live.where(DagRecord.asset_cursor < last_event))):
-                self._create_for_assets(dag, last_event, now)
-            soonest = live.where(DagRecord.next_run_after > now).order_by(DagRecord.next_run_after).limit(1)
-            self.next_look = min(
-                (dag.next_run_after.timestamp() for dag in self.store.select(soonest)), default=math.inf
-            )
-        for dag_id in {row[0] for row in self.store.values(RunRecord, "dag_id", state=RunState.QUEUED)}:
-            self._start_queued(dag_id, now)
-
-    def _rewind_runs(self, now: datetime) -> None:
-        """Bring back the waits that a wrong clock set: those of our own runs, and of runs that were asked for."""
-        for active_run in list(self.scheduler.active_runs.values()):
-            if active_run.is_running:
-                active_run.write_ready()
-                if self.scheduler.runs.rewind(active_run.run):
-                    self.scheduler.take(active_run.run)
-        early = RunRecord.select().where(RunRecord.state == RunState.QUEUED, RunRecord.queued_at > now + Schedule.GRACE)
-        for run in self.store.select(early.where(RunRecord.run_type != "scheduled")):
-            wait = max(run.run_after - run.queued_at, timedelta())
-            self.store.update(RunRecord, {"id": run.id}, queued_at=now, run_after=min(run.run_after, now + wait))
-
-    def _rewind(self, now: datetime) -> None:
-        """Bring back the schedules that a wrong clock took into the future. A slot that ran there keeps its one run."""
-        passed = MissedRecord.select(MissedRecord.dag_id).where(MissedRecord.until > now)
-        imported = FileRecord.select(FileRecord.path).where(FileRecord.parsed_at > now + Schedule.GRACE)
-        ahead = (DagRecord.last_end > now) | (DagRecord.first_seen > now)
-        ahead |= DagRecord.dag_id.in_(passed) | DagRecord.file.in_(imported)
-        for dag in self.store.select(DagRecord.select().where(DagRecord.active, ahead)):
-            schedule, where = Schedule(dag), {"dag_id": dag.dag_id}
-            if not schedule.timetable and not schedule.limits.catchup:  # Its next import finds the present slot.
-                self.store.update(DagRecord, where, last_start=None, last_end=None, **_slot_columns(None))
-                self.engine.discovery.expire(dag.file)
-            elif rewound := schedule.rewound(now):
-                last, slot = rewound
-                cursor = {"last_start": last.start, "last_end": last.end} if last and dag.last_end else {}
-                cursor["first_seen"] = min(dag.first_seen, now)
-                self.store.update(DagRecord, where, **cursor, **_slot_columns(slot))
-                for missed in self.store.all(MissedRecord, dag_id=dag.dag_id):
-                    if missed.first >= slot.run_after:
-                        self.store.delete(MissedRecord, id=missed.id)
-                    elif missed.until > slot.run_after:
-                        self.store.update(MissedRecord, {"id": missed.id}, until=slot.run_after)
-
-    def _is_ours(self, dag: DagRecord) -> bool:
-        """Whether we can run this DAG's present code. If its file has changed, that is imported first."""
-        if not dag.file:
-            return dag.dag_id in self.scheduler.dag_objects
-        if not (current := self.engine.discovery.is_current(dag.file, environment=DAG_FOLDER in self.scheduler.serves)):
-            self.scheduler.imports.request(*(([dag.file], []) if os.path.exists(dag.file) else ([], [dag.file])))
-        return current
-
-    def _room(self, dag: DagRecord, *states: RunState) -> int:
-        where = {"dag_id": dag.dag_id, **dag.origin.columns()}
-        taken = sum(len(self.store.values(RunRecord, "id", state=state, **where)) for state in states)
-        return int(dag.details["max_active_runs"]) - taken
-
-    def _create_scheduled(self, dag: DagRecord, now: datetime) -> None:
-        schedule, room = Schedule(dag), self._room(dag, RunState.RUNNING)
-        queued = self.store.values(RunRecord, "run_type run_after", state="queued", dag_id=dag.dag_id)
-        room -= sum(kind == "scheduled" and due <= now.timestamp() for kind, due in queued)
-        if room <= 0:
-            return
-        slot = schedule.next(now)
-        began = schedule.last or dag.details["missed_runs"] or dag.next_run_after > dag.first_seen
-        if slot != schedule.stored and began and dag.details["schedule"] != "@continuous":
-            self.store.insert(
-                MissedRecord, dag_id=dag.dag_id, first=dag.next_run_after, until=slot.run_after if slot else now
-            )
-        last = schedule.last
-        while slot and slot.run_after <= now and room > 0:
-            last, following = slot.data_interval, schedule.after(slot.data_interval, now)
+    def tell(self, event: Callable[[Watcher], None]) -> None:
+        for watcher in self.all:
             try:
-                self.scheduler.runs.create(dag, "scheduled", slot)
-                room -= 1
-            except DagRunAlreadyExists:
-                self._note_if_uncovered(dag, slot, following)
-            slot = following
-        cursor = {"last_start": last.start, "last_end": last.end} if last else {}
-        self.store.update(DagRecord, {"dag_id": dag.dag_id}, **cursor, **_slot_columns(slot))
-        if not schedule.timetable:
-            self.engine.discovery.expire(dag.file)
-            self._is_ours(dag)
+                event(watcher)
+            except Exception:
+                log.exception("%s failed.", type(watcher).__name__)
 
-    def _note_if_uncovered(self, dag: DagRecord, slot: DagRunInfo, following: DagRunInfo | None) -> None:
-        """Another run has this slot's date. If it covered other data, or came too early, the slot is missed."""
-        twin = self.store.get(RunRecord, dag_id=dag.dag_id, logical_date=slot.logical_date)
-        if twin and twin.run_type != "scheduled":
-            covered = twin.data_interval_start or twin.logical_date, twin.data_interval_end or twin.logical_date
-            if covered != slot.data_interval or twin.queued_at < slot.data_interval.end:
-                until = following.run_after if following else slot.run_after + timedelta(seconds=1)
-                self.store.insert(MissedRecord, dag_id=dag.dag_id, first=slot.run_after, until=until)
-                log.warning(
-                    "%s passes over its slot for %s: %s has that date.", dag.dag_id, slot.logical_date, twin.run_id
-                )
 
-    def _create_for_assets(self, dag: DagRecord, last_event: int, now: datetime) -> None:
-        @functools.cache
-        def events(asset: str) -> list[int]:
-            query = AssetEventRecord.select(AssetEventRecord.id).where(AssetEventRecord.id > dag.asset_cursor)
-            return [event.id for event in self.store.select(query.where(_events_of(json.loads(asset))))]
+# The messages that children send, each with the types of its arguments.
+_MESSAGES: dict[str, tuple[Any, ...]] = {
+    "started": (int,),
+    "loaded": (object, [str], dict, [object]),
+    "exited": (str, int),
+    "parsed": (dict,),
+    "ask": (str, dict),
+    "finish": (object,),
+    "called_back": (),
+}
 
-        condition = dag.details["assets"]
-        if self._seen_events.get(dag.dag_id) == last_event or self._room(dag, RunState.RUNNING, RunState.QUEUED) <= 0:
-            return
-        self._seen_events[dag.dag_id] = last_event
-        if _is_met(condition, lambda asset: bool(events(json.dumps(asset)))):
-            cause = {"events": sorted({one for asset in asset_leaves(condition) for one in events(json.dumps(asset))})}
-            dialect = dag.details["dialect"]
-            kind = "dataset_triggered" if dialect == "airflow2" else "asset_triggered"
-            with suppress(DagRunAlreadyExists):
-                self.scheduler.runs.create(
-                    dag, kind, None if dialect == "airflow3" else DagRunInfo.exact(now), cause=cause, run_after=now
-                )
-                self.store.update(DagRecord, {"dag_id": dag.dag_id}, asset_cursor=last_event)
 
-    def _start_queued(self, dag_id: str, now: datetime) -> None:
-        scheduler, dag = self.scheduler, self.store.get(DagRecord, dag_id=dag_id)
-        served = dag and dag.origin in scheduler.serves and dag.active and not dag.paused
-        room = self._room(dag, RunState.RUNNING) if dag else 0
-        may_make_way = True
-        for queued in self._queued_runs(dag_id, dag):
-            ours = queued.id in scheduler.foreground
-            shares_limit = dag and queued[2:5] == dag.origin
-            if not (ours or (served and shares_limit)) or queued.owner not in (None, scheduler.name):
-                continue
-            if queued.run_after > now.timestamp() and not ours:
-                self.next_look = min(self.next_look, queued.run_after)
-                continue
-            while dag and shares_limit and room <= 0 and may_make_way:
-                may_make_way = self._make_way(dag, queued)  # If none does for this run, none will for those behind it.
-                room += may_make_way
-            if shares_limit and room <= 0:
-                continue
-            (run,) = self.store.all(RunRecord, id=queued.id)
-            # A run that made way or was stopped goes on as it was. Any other starts on today's code.
-            goes_on = run.reason or run.made_way
-            if dag and shares_limit and not ours and not goes_on:
-                if not self._is_ours(dag):
-                    return
-                if not (run.revision and self._adds_work(dag, run)):
-                    scheduler.runs.use_code(run, dag)
-            room -= bool(shares_limit)
-            start_date = run.start_date if goes_on else now
-            self.store.move_run(run, RunState.RUNNING, start_date=start_date, owner=scheduler.name, made_way=None)
-            scheduler.take(run)
+class _ForkRequest(NamedTuple):
+    """What a fork server needs in order to start a child. If it is dropped, its files close."""
 
-    def _adds_work(self, dag: DagRecord, run: RunRecord) -> bool:
-        """Whether a run that was cleared would, on an edit made since, do more than the clear's preview listed."""
-        if dag.graph == run.graph:
+    role: Role
+    files: list[socket.socket | Lock]
+
+
+class _Peer:
+    """A child process as the loop sees it. Each of its `_MESSAGES` calls a method here. Sending never blocks."""
+
+    def __init__(self, processes: _Processes) -> None:
+        self.processes = processes
+        self.loop = processes.loop
+        self.name = processes.new_name()
+        self.channel: Channel | None = None
+        self.parent: _Peer | None = None  # The process that it is forked from, which reports how it ends.
+        self.pid = 0
+        self.status = 0
+        self.is_backed_up = False  # Messages wait here for it, and with them the descriptors that they carry.
+        self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
+
+    def connect(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.channel = Channel(sock)
+        self.loop.selector.register(sock, selectors.EVENT_READ, self._on_ready)
+        self.processes.peers[self.name] = self
+
+    def fork_request(self, kind: str, files: Sequence[Lock] = ()) -> _ForkRequest:
+        ours, theirs = socket.socketpair()
+        self.connect(ours)
+        role = Role(kind=kind, name=self.name, exec=not FORK_IS_SAFE, fds=1 + len(files))
+        return _ForkRequest(role, [theirs, *files])
+
+    def fork(self, children: Sequence[_ForkRequest]) -> None:
+        """Have this process start children. It copies fewer of its pages if it forks several in a row."""
+        for first in range(0, len(children), _MOST_FORKS):
+            batch = children[first : first + _MOST_FORKS]
+            self._queue([child.role for child in batch], [file.detach() for child in batch for file in child.files])
+
+    def send(self, message: Json, fds: Sequence[int] = ()) -> None:
+        """Send a message, and hand over these descriptors with it."""
+        self._queue([message], fds)
+
+    def _queue(self, parts: list[Json], fds: Sequence[int]) -> None:
+        self._unsent.append((memoryview(json.dumps(parts).encode() + b"\n"), fds))
+        self._flush()
+
+    def _flush(self) -> None:
+        while self._unsent:
+            data, fds = self._unsent[0]
+            try:
+                sent = self._send_some(data, fds)
+            except BlockingIOError:
+                break
+            for fd in fds:
+                os.close(fd)
+            if sent == len(data):
+                self._unsent.popleft()
+            else:
+                self._unsent[0] = data[sent:], ()
+        if self.channel and self.is_backed_up != bool(self._unsent):
+            self.is_backed_up = bool(self._unsent)
+            events = selectors.EVENT_READ | selectors.EVENT_WRITE if self._unsent else selectors.EVENT_READ
+            self.loop.selector.modify(self.channel.socket, events, self._on_ready)
+
+    def _send_some(self, data: memoryview, fds: Sequence[int]) -> int:
+        """How many bytes are dealt with. All are if the child is gone, which reading will tell us."""
+        if not self.channel:
+            return len(data)
+        try:
+            if fds:
+                return socket.send_fds(self.channel.socket, [data], fds)
+            return self.channel.socket.send(data)
+        except BlockingIOError:
+            raise
+        except OSError:
+            return len(data)
+
+    def _on_ready(self, events: int) -> None:
+        if events & selectors.EVENT_WRITE:
+            self._flush()
+        if self.channel and events & selectors.EVENT_READ and not self._read(self.channel):
+            self.close()
+            self.loop.post(self.on_close)
+
+    def _read(self, channel: Channel) -> bool:
+        """False if the child is gone, or if user code has written to its socket."""
+        try:
+            is_alive = channel.fill()
+            while channel.messages:
+                kind, *arguments = channel.messages.popleft()
+                if not _fits(arguments, _MESSAGES[kind]):
+                    return False
+                self.loop.post(getattr(self, f"on_{kind}"), *arguments)
+        except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
             return False
-        now, then = self.store.graph(dag.graph), self.store.graph(run.graph)
-        return bool(now.new_since(then)) or now.scopes != then.scopes
+        return is_alive
 
-    def _queued_runs(self, dag_id: str, dag: DagRecord | None) -> list[_QueuedRun]:
-        """In the order in which they should start: as they were queued, or by date if they depend on each other."""
-        rows = self.store.values(RunRecord, " ".join(_QueuedRun._fields), state="queued", dag_id=dag_id)
-        runs = sorted(map(_QueuedRun._make, rows))
-        if len(runs) > 1 and dag and self.store.graph(dag.graph).depends_on_past:
-            runs.sort(key=lambda run: run.place)
-        return runs
+    def close(self) -> None:
+        channel = self.channel
+        if channel:
+            self.channel = None
+            self.loop.selector.unregister(channel.socket)
+            channel.socket.close()
+            self._flush()
 
-    def _make_way(self, dag: DagRecord, queued: _QueuedRun) -> bool:
-        """Put a later run back in the queue, if it holds a place under `max_active_runs` only to wait for the past."""
-        where = {"state": RunState.RUNNING, "dag_id": dag.dag_id, **dag.origin.columns()}
-        rows = self.store.values(RunRecord, "logical_date id graph", **where)
-        later = sorted((row for row in rows if row[0] is not None and row[0] > queued.place), reverse=True)
-        for _, key, graph in later:
-            if not self.store.graph(graph).depends_on_past:
-                continue
-            (run,) = self.store.all(RunRecord, id=key)
-            active_run = self.scheduler.active_runs.get(key)
-            if (active_run or RunView(self.store, run)).is_stalled():
-                with self.store.edit():
-                    self.store.move_run(run, RunState.QUEUED, made_way=True)
-                    self.scheduler.runs.revise(run)
-                if active_run:
-                    active_run.reload(run)
-                    self.scheduler.report(run)
-                return True
-        return False
+    def forget(self) -> bool:
+        """Close it, and stop counting it. False if that was done before."""
+        self.close()
+        return self.processes.peers.pop(self.name, None) is not None
+
+    def abandon(self) -> None:
+        """The scheduler is stopping."""
+        self.close()
+
+    def on_started(self, pid: int) -> None:
+        self.pid = pid
+
+    def on_ask(self, name: str, arguments: Json) -> None:
+        self.loop.after_commit(self.send, self.processes.answer(name, arguments))
+
+    def on_exited(self, name: str, status: int) -> None:
+        child = self.processes.peers.get(name)
+        if child:
+            child.status = status
+            child.close()
+            child.on_close()
+
+    def on_close(self) -> None:
+        """It has closed its socket or died. This may be called more than once."""
 
 
-class _QueuedRun(NamedTuple):
-    queued_at: float
-    id: int
-    origin_kind: OriginKind
-    origin_program: str
-    is_test: bool
-    owner: str | None
-    run_after: float
-    logical_date: float | None
-    reason: str | None
+class _ForkServer(_Peer):
+    """A clean, single-threaded process to fork from, whatever threads and connections the engine's process has."""
 
-    @property
-    def place(self) -> float:
-        """Its place among runs that depend on the past. One that has only teardowns left goes first."""
-        if self.reason:
-            return -math.inf
-        return math.inf if self.logical_date is None else self.logical_date
+    def __init__(self, processes: _Processes) -> None:
+        super().__init__(processes)
+        self._process, sock = start_fork_server(processes.settings, lean=processes.wants_lean_server())
+        self.connect(sock)
+
+    def kill(self) -> None:
+        """Its children go on."""
+        self.forget()
+        self._process.kill()
+        self._process.wait()
+
+    def on_close(self) -> None:
+        status = self._process.wait()
+        if status > 0:
+            raise TinyflowError(
+                f"Cannot start task processes: {sys.executable} exited with status {status}; see above."
+            )
+
+
+class _LibraryServer(_Peer):
+    """A fork server that keeps a DAG's third-party libraries imported, so that importing the DAG again is cheap."""
+
+    IDLE_SECONDS = 30
+    MOST_SECONDS = 600  # What a library has learnt of the machine may change, so it is not kept for ever.
+
+    def __init__(self, processes: _Processes, libraries: tuple[str, ...]) -> None:
+        super().__init__(processes)
+        self.is_offered = True  # To new runs.
+        self._born = self._last_use = time.monotonic()
+        request = self.fork_request("libraries")
+        request.role["libraries"] = libraries
+        processes.fork_server().fork([request])
+        self.loop.later(1, self._expire)
+
+    def fork(self, children: Sequence[_ForkRequest]) -> None:
+        self._last_use = time.monotonic()
+        super().fork(children)
+
+    def on_close(self) -> None:
+        """A library has crashed or hung it. Until it expires, the DAG's own processes find that out and report it."""
+        self.forget()
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        is_idle = now - self._last_use >= self.IDLE_SECONDS
+        if now - self._born >= self.MOST_SECONDS:
+            self.is_offered = False
+        if (is_idle or not self.is_offered) and not self._has_children():
+            self.is_offered = False
+            self.forget()
+        else:
+            self.loop.later(3, self._expire)
+
+    def _has_children(self) -> bool:
+        return any(peer.parent is self for peer in self.processes.peers.values())
 
 
 class _JournalEntry(NamedTuple):
@@ -8261,48 +7778,41 @@ class _JournalEntry(NamedTuple):
 class _Journal:
     """Which try each task process was given. It lies beside the spools, where restoring a backup does not undo it."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._size = path, 0
+    SUFFIX = ".tries"
+
+    def __init__(self, folder: Path, scheduler_name: str) -> None:
+        self._folder = folder
+        self._path = folder / f"{scheduler_name}{self.SUFFIX}"
         self._file: Lock | None = None
+        self._growth = 0  # Bytes since it was last rewritten.
         self._lines: weakref.WeakKeyDictionary[Attempt, bytes] = weakref.WeakKeyDictionary()
 
-    def add(self, attempt: Attempt, pid: int, resume: Json) -> None:
-        assert attempt.worker
-        run, pauses = attempt.active_run.run, resume["count"] if resume else 0
-        entry = (
-            attempt.worker.spool.name,
-            pid,
-            run.dag_id,
-            run.run_id,
-            *attempt.key,
-            attempt.try_number,
-            pauses,
-            attempt.active_run.fingerprint,
-        )
+    def add(self, attempt: Attempt, entry: _JournalEntry) -> None:
         line = self._lines[attempt] = json.dumps(entry).encode() + b"\n"
         with suppress(OSError):  # A full disk must not keep a recorded try from starting.
             self._file = self._file or Lock(self._path)
-            if self._size > 1 << 16:
+            if self._growth > 1 << 16:
                 os.ftruncate(self._file.fd, 0)
-                self._size = -os.write(self._file.fd, b"".join(self._live_lines()))
+                os.write(self._file.fd, b"".join(self._live_lines()))
+                self._growth = 0
             else:
-                self._size += os.write(self._file.fd, line)
+                self._growth += os.write(self._file.fd, line)
 
     def _live_lines(self) -> list[bytes]:
-        return [line for attempt, line in self._lines.items() if not attempt.over]
+        return [line for attempt, line in self._lines.items() if not attempt.is_over]
 
     def close(self) -> None:
         """Remove ours if no try goes on, and those of earlier schedulers that have left no other file."""
         if self._file:
             self._file.close()
             if not self._live_lines():
-                Path(self._path).unlink(missing_ok=True)
+                self._path.unlink(missing_ok=True)
         with suppress(OSError):
-            names = os.listdir(folder := Path(self._path).parent)
-            files_of = Counter(name.partition(".")[0] for name in names)
+            names = os.listdir(self._folder)
+            files_of = Counter(map(Presence.owner_of, names))
             for name in names:
-                if name.endswith(".tries") and files_of[name.partition(".")[0]] == 1:
-                    (folder / name).unlink(missing_ok=True)
+                if name.endswith(self.SUFFIX) and files_of[Presence.owner_of(name)] == 1:
+                    (self._folder / name).unlink(missing_ok=True)
 
     @staticmethod
     def read(path: Path) -> Iterator[_JournalEntry]:
@@ -8312,134 +7822,3712 @@ class _Journal:
                     yield _JournalEntry(*json.loads(line))
 
 
-class _Recovery:
-    """Picks up what dead schedulers left: their runs, their tries' questions and their files."""
+class _Processes:
+    """A scheduler's child processes, and the servers that it forks them from."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler, self.store, self.settings = scheduler, scheduler.store, scheduler.settings
+    MOST_LIBRARY_SERVERS = 4  # Each can hold some hundred megabytes.
+    RESERVED_DESCRIPTORS = 24  # For the database, the locks and whatever else is opened for a moment.
+
+    def __init__(
+        self,
+        name: str,
+        store: Store,
+        loop: Loop,
+        answer: Callable[[str, Json], Answer],
+        wants_lean_server: Callable[[], bool],
+    ) -> None:
+        self.store = store
+        self.settings = store.settings
+        self.loop = loop
+        self.answer = answer  # For the requests of children that run no try.
+        self.wants_lean_server = wants_lean_server
+        self.peers: dict[str, _Peer] = {}
+        self.journal = _Journal(self.settings.run_folder, name)
+        self.generation = 0  # Raised by an install, which no earlier import may outlive.
+        self._names = (f"{name}.{number}" for number in itertools.count())
+        self._fork_server: _ForkServer | None = None
+        self._library_servers: dict[tuple[str, ...], _LibraryServer] = {}  # The one used longest ago comes first.
+
+    def new_name(self) -> str:
+        return next(self._names)
+
+    def new_spool(self) -> Spool:
+        return Spool(self.settings, self.new_name())
+
+    def fork_server(self, libraries: tuple[str, ...] = ()) -> _Peer:
+        """A process to fork from: if it can be had, one that has these libraries imported."""
+        if libraries and FORK_IS_SAFE:
+            server = self._library_server(libraries)
+            if server and server.channel:
+                return server
+        if not (self._fork_server and self._fork_server.channel):
+            self._fork_server = _ForkServer(self)
+        return self._fork_server
+
+    def _library_server(self, libraries: tuple[str, ...]) -> _LibraryServer | None:
+        server = self._library_servers.pop(libraries, None)
+        if not (server and server.is_offered):
+            if not self.has_descriptors_to_spare():
+                return None
+            server = _LibraryServer(self, libraries)
+        self._library_servers[libraries] = server
+        if len(self._library_servers) > self.MOST_LIBRARY_SERVERS:
+            self._library_servers.pop(next(iter(self._library_servers))).is_offered = False
+        return server
+
+    def renew(self) -> None:
+        """Packages have been installed or removed, which an interpreter that is running may not see."""
+        self.generation += 1
+        while self._library_servers:
+            self._library_servers.popitem()[1].is_offered = False
+        if self._fork_server:
+            self._fork_server.kill()
+            self._fork_server = None
+
+    @functools.cached_property
+    def _descriptor_budget(self) -> int:
+        limit = os.sysconf("SC_OPEN_MAX")
+        if limit <= 0:  # There is none.
+            return 1 << 20
+        return max(8, limit - len(os.listdir("/dev/fd")) - self.RESERVED_DESCRIPTORS)
+
+    def room(self) -> int:
+        """How many children the limit on open files lets start at once. Each takes one, and three more to start."""
+        return max(0, self._descriptor_budget - len(self.peers)) // 4
+
+    def has_descriptors_to_spare(self) -> bool:
+        """Whether there are enough for processes that only save time, or that only wait."""
+        return len(self.peers) < self._descriptor_budget // 2
+
+    def close(self) -> None:
+        for peer in list(self.peers.values()):
+            peer.abandon()
+        if self._fork_server:
+            self._fork_server.kill()
+        self.journal.close()
+
+
+class Worker:
+    """The place where one try runs. It reports to its attempt with `finish`, `called_back` and last `end`."""
+
+    spool: Spool
+    handle = ""  # Stored with the try, for `Executor.adopt`.
+    is_clean = False  # The try has left its spool empty, and another will use it.
+    is_in_callers_process = False
+
+    def begin(self, request: TaskRequest) -> None:
+        """Carry out the request. The try is on record by now."""
+
+    def acknowledge(self, call_back: bool) -> None:
+        """The result is on record. If `call_back`, run the task's callbacks."""
+
+    def stop(self) -> None:
+        """End the try and all of its processes."""
+
+    def check(self) -> None:
+        """Called once a second, to notice a death that nothing reported."""
+
+
+class ExecutorContext(NamedTuple):
+    """All that an executor gets of its scheduler."""
+
+    name: str  # The scheduler's own.
+    engine: Engine
+    loop: Loop
+    is_passive: bool  # The scheduler only records what became of earlier tries, and starts nothing.
+    default_executor: str
+    executor: Callable[[str], Executor]  # Another executor, by its name.
+    code_of: Callable[[Attempt], DagCode]
+    wake_up: Callable[[], None]  # After `loop.post` from another thread.
+    processes: _Processes
+    watchers: _Watchers
+
+    @property
+    def settings(self) -> Settings:
+        return self.engine.settings
+
+    def new_spool(self) -> Spool:
+        return self.processes.new_spool()
+
+
+class Executor:
+    """Finds workers for attempts. Its methods are called inside the scheduler's transaction, and must not block."""
+
+    capacity = math.inf
+
+    def __init__(self, context: ExecutorContext) -> None:
+        self.context = context
+
+    def submit(self, attempt: Attempt) -> None:
+        """Call `attempt.start(worker)`, now or from a later action of the loop, unless `attempt.is_over` by then."""
+        raise NotImplementedError
+
+    def adopt(self, attempt: Attempt, spool: Spool, handle: str) -> Worker:
+        """The worker of a try that another scheduler started."""
+        return _AdoptedProcess(self.context.processes, attempt, spool, handle)
+
+    def release(self, run: int) -> None:
+        """The run with this id needs no more workers, or is about to be read afresh."""
+
+    def close(self) -> None:
+        """The scheduler is stopping. Tries that are running go on."""
+
+
+class _LocalProcess(_Peer, Worker):
+    """A task process. Its lock, not its socket, says whether it is alive."""
+
+    def __init__(self, processes: _Processes, spool: Spool | None = None) -> None:
+        super().__init__(processes)
+        self.spool = spool or Spool(processes.settings, self.name)
+        self.attempt: Attempt | None = None
+        self._is_polling = False
+        self._pauses = iter((0.001, 0.005))  # A process that exits closes its socket a moment before its lock.
+        self._kill_at: float | None = None
+
+    def check(self) -> None:
+        if not self._is_polling and not self.spool.is_locked():
+            self.on_close()
+
+    def on_close(self) -> None:
+        if not self.attempt or self.attempt.is_over:
+            self._on_gone()
+        elif not self._is_polling:
+            self._is_polling = True
+            self._poll()
+
+    def _on_gone(self) -> None:
+        """Nothing more is expected of it."""
+
+    def _poll(self) -> None:
+        """Follow a process that we have no socket to, until it and all that it leaves behind are gone."""
+        attempt = self.attempt
+        if not attempt or attempt.is_over:
+            return self.on_close()
+        is_alive = self._is_alive()
+        left = self.spool.left_result()
+        if left:
+            attempt.take_left(left)
+        if is_alive or attempt.is_over:
+            self.loop.later(next(self._pauses, 0.05), self._poll)
+        else:
+            self._after_death(attempt)
+
+    def _is_alive(self) -> bool:
+        return self.spool.is_locked()
+
+    def _after_death(self, attempt: Attempt) -> None:
+        if not attempt.has_succeeded and self._signal_all():
+            return self.loop.later(0.02, self._poll)
+        self.close()
+        attempt.end(self._cause_of_death())
+        self.loop.post(self._poll)
+
+    def _cause_of_death(self) -> str:
+        return f"The task's process {cause_of_death(self.status)}."
+
+    def stop(self) -> None:
+        if self.attempt and not self.attempt.is_over and self._signal_all():
+            self.loop.later(0.2, self.stop)
+
+    def _pids(self) -> list[int]:
+        return processes_of(self.spool, self.pid) if self.pid else []
+
+    def _signal_all(self) -> bool:
+        """TERM the first time, and KILL once the grace period is over. False if there is nothing left."""
+        pids = self._pids()
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + self.processes.settings.getfloat("core", "killed_task_cleanup_time")
+            signal_each(pids, signal.SIGTERM)
+        elif time.monotonic() > self._kill_at:
+            signal_each(pids, signal.SIGKILL)
+        return bool(pids)
+
+
+_COPIED = "This try was started in another home, of which this one is a copy or a backup, or .run/ was lost."
+
+
+class _AdoptedProcess(_LocalProcess):
+    """A task process that an earlier scheduler started."""
+
+    def __init__(
+        self, processes: _Processes, attempt: Attempt, spool: Spool, handle: str, foreign: str | None = None
+    ) -> None:
+        super().__init__(processes, spool)
+        self.attempt = attempt
+        self.pid = int(handle) if handle.isdecimal() else 0
+        self._foreign = foreign  # Why it is not ours to signal, and its end cannot be learnt.
+        self._was_seen_alive = False  # Until then, its pid may be a stranger's.
+        self.loop.post(self.on_close)
+
+    def _is_alive(self) -> bool:
+        is_alive = super()._is_alive()
+        self._was_seen_alive |= is_alive
+        return is_alive
+
+    def _is_alive_elsewhere(self) -> bool:
+        is_alive = bool(self.pid) and _runs_in_another_home(self.spool, self.pid)
+        if is_alive:
+            self._foreign = _COPIED
+        return is_alive
+
+    def _pids(self) -> list[int]:
+        is_ours = self._is_alive() or not (self._is_alive_elsewhere() or self._foreign)
+        if not (self.pid and is_ours):
+            return []
+        return processes_of(self.spool, self.pid if self._was_seen_alive else 0)
+
+    def _after_death(self, attempt: Attempt) -> None:
+        """One that holds no lock here may be alive elsewhere. It is then neither signalled nor repeated."""
+        is_alive = not attempt.has_succeeded and self._is_alive_elsewhere()
+        if attempt.has_succeeded or not self._foreign:
+            super()._after_death(attempt)
+        elif is_alive or processes_of(self.spool, 0):
+            self.loop.later(0.5, self._poll)
+        else:
+            advice = "How it ended is not known, so it is not retried: clear it or mark it."
+            attempt.end(f"{self._foreign} {advice}", retry=False)
+            self.loop.post(self._poll)
+
+    def _cause_of_death(self) -> str:
+        return "The task's process is gone."
+
+
+class _ForkedProcess(_LocalProcess):
+    """A task process that this scheduler has forked, and has a socket to."""
+
+    def __init__(self, pool: _WorkerPool, parent: _Peer) -> None:
+        super().__init__(parent.processes)
+        self.parent = parent
+        self._pool = pool
+        self._looks_for_status = 30
+
+    def request(self) -> _ForkRequest:
+        """Its lock is taken here and travels to it, so that it is held for as long as the process can exist."""
+        return self.fork_request("worker", self.spool.open())
+
+    def on_started(self, pid: int) -> None:
+        if not self.pid:
+            self.pid = pid
+            self.handle = str(pid)
+            self._pool.offer(self)
+
+    def begin(self, request: TaskRequest) -> None:
+        if self.attempt and not request.callback:
+            run = request.run
+            pauses = request.resume.get("count", 0) if request.resume else 0
+            task = (run.dag_id, run.run_id, request.task_id, request.map_index)
+            fingerprint = self.attempt.active_run.fingerprint
+            entry = _JournalEntry(self.spool.name, self.pid, *task, request.try_number, pauses, fingerprint)
+            self.processes.journal.add(self.attempt, entry)
+        self.send(request)
+
+    def acknowledge(self, call_back: bool) -> None:
+        self.loop.after_commit(self.send, call_back)  # Last of all, as its exit would hold up the next try's start.
+
+    def on_ask(self, name: str, arguments: Json) -> None:
+        answer = self.attempt.answer if self.attempt else self.processes.answer
+        self.loop.after_commit(self.send, answer(name, arguments))
+
+    def on_exited(self, name: str, status: int) -> None:
+        """A task has no say on other processes."""
+
+    def on_finish(self, message: Json) -> None:
+        if self.attempt:
+            result = TaskResult.from_json(message)
+            if result.state == TaskState.SCHEDULED:  # A process that talks has begun, and cannot claim otherwise.
+                result = TaskResult.from_json(None)
+            self.attempt.finish(result)
+
+    def on_called_back(self) -> None:
+        if self.attempt:
+            self.attempt.called_back()
+            self.loop.after_commit(self.send, True)
+
+    def _after_death(self, attempt: Attempt) -> None:
+        needs_status = not (attempt.is_finished or attempt.callback or self.status)
+        if needs_status and self._looks_for_status:  # Its parent is about to tell us how it died.
+            self._looks_for_status -= 1
+            self.loop.later(0.01, self._poll)
+        else:
+            super()._after_death(attempt)
+
+    def _on_gone(self) -> None:
+        if self.forget():
+            if not self.attempt:
+                self.spool.remove()
+            self._pool.forget(self)
+
+    def abandon(self) -> None:
+        if not self.attempt:
+            self.spool.remove()  # With no spool, it has nothing to leave behind.
+        super().abandon()
+
+
+class _Host(_Peer):
+    """One run's import of its DAG, which that run's tries are forked from."""
+
+    def __init__(self, processes: _Processes, code: DagCode, libraries: tuple[str, ...], on_change: Callable[[], None]):
+        super().__init__(processes)
+        self.findings: ImportFindings | None = None
+        self.is_loaded = False
+        self._on_change = on_change
+        self._generation = processes.generation
+        self._secrets: dict[tuple[str, str], list[str]] = {}  # Those that the import read, as they were stored.
+        self._has_asked_more = False
+        self.parent = processes.fork_server(libraries)
+        self.parent.fork([self.fork_request("host")])
+        self.send(code)
+
+    def on_started(self, pid: int) -> None:
+        self.pid = pid
+        timeout = self.processes.settings.getfloat("core", "dagbag_import_timeout")
+        if timeout > 0:
+            self.loop.later(timeout + 1, self._kill_if_importing)
+
+    def _kill_if_importing(self) -> None:
+        if self.channel and not self.is_loaded:
+            _kill_group(self.pid)
+
+    def _stored_secret(self, kind: str, key: str) -> list[str]:
+        return self.processes.store.secrets.column("value", kind=kind, key=key)
+
+    def on_ask(self, name: str, arguments: Json) -> None:
+        if name == "secret_get":
+            secret = str(arguments.get("kind")), str(arguments.get("key"))
+            self._secrets.setdefault(secret, self._stored_secret(*secret))
+        else:
+            self._has_asked_more = True
+        super().on_ask(name, arguments)
+
+    def on_loaded(self, *findings: Any) -> None:
+        self.findings = ImportFindings(*findings)
+        self.is_loaded = not (self.findings.doubt or self._has_asked_more)
+        if not self.is_loaded:
+            self.forget()
+        self._on_change()
+
+    def on_close(self) -> None:
+        self.forget()
+        self._on_change()
+
+    def is_outdated(self) -> bool:
+        """Whether a fresh import would read anything other than this one did."""
+        if not (self.is_loaded and self.findings):
+            return False
+        if self._generation != self.processes.generation:
+            return True
+        for path, signature in self.findings.files.items():
+            if file_signature(path) != signature:
+                return True
+        for secret, stored in self._secrets.items():
+            if self._stored_secret(*secret) != stored:
+                return True
+        return not all(map(os.path.isdir, self.findings.folders))
+
+    def end(self) -> None:
+        self._kill_if_importing()
+        self.forget()
+
+
+class _WorkerPool:
+    """The task processes of one run, forked ahead of need: from its host, or else to import the DAG themselves."""
+
+    FEWEST_SPARES = 2
+    MOST_SPARES = 6
+    IDLE_SECONDS = 3
+
+    def __init__(self, context: ExecutorContext, first: Attempt, may_share: bool, wants_spares: bool = True) -> None:
+        self.is_retired = False
+        self._processes = context.processes
+        self._loop = context.loop
+        self._run = first.active_run
+        self._code = context.code_of(first)
+        self._wants_spares = wants_spares
+        self._attempts: deque[Attempt] = deque()  # Those that wait for a process.
+        self._coming: set[_ForkedProcess] = set()
+        self._idle: deque[_ForkedProcess] = deque()
+        self._working: set[_ForkedProcess] = set()
+        self._served = 0  # By the present host.
+        self._last_use = time.monotonic()
+        self._will_try_again = False
+        self._host = self._new_host() if may_share else None
+        self._loop.later(self.IDLE_SECONDS, self._expire)
+
+    def _new_host(self) -> _Host | None:
+        """None if each try had better import the DAG for itself."""
+        is_possible = FORK_IS_SAFE and not self._run.graph.import_doubt and self._processes.has_descriptors_to_spare()
+        if is_possible and self._run.unfinished > 1:
+            return _Host(self._processes, self._code, self._run.graph.libraries, self._match)
+        return None
+
+    @property
+    def _live_host(self) -> _Host | None:
+        """Once a host is gone, each try imports the DAG, and if that fails, it fails with the reason in its log."""
+        return self._host if self._host and self._host.channel else None
+
+    def add(self, attempt: Attempt) -> None:
+        self._attempts.append(attempt)
+        self._match()
+
+    def offer(self, worker: _ForkedProcess) -> None:
+        if worker in self._coming:
+            self._coming.remove(worker)
+            self._idle.append(worker)
+            self._match()
+        else:  # It was asked for before its host was replaced, or its run ended.
+            worker.send(False)
+
+    def forget(self, worker: _ForkedProcess) -> None:
+        self._working.discard(worker)
+        if worker in self._coming:
+            self._coming.remove(worker)
+        elif worker in self._idle:
+            self._idle.remove(worker)
+        else:
+            return
+        self._loop.later(0.05, self._match)
+
+    def _match(self) -> None:
+        """Give waiting attempts to idle processes. Once they are under way, ask for as many more as will be needed."""
+        if self.is_retired:
+            return
+        if self._idle and self._attempts and self._host and self._host.is_outdated():
+            self._replace_host()
+        while self._idle and self._attempts:
+            attempt = self._attempts.popleft()
+            if not attempt.is_over:
+                self._start(attempt, self._idle.popleft())
+        self._loop.after_commit(self._replenish)
+
+    def _start(self, attempt: Attempt, worker: _ForkedProcess) -> None:
+        self._last_use = time.monotonic()
+        self._served += 1
+        self._working.add(worker)
+        worker.attempt = attempt
+        attempt.start(worker, None if worker.parent is self._host else self._code)
+
+    def _dismiss_spares(self) -> None:
+        self._coming.clear()
+        while self._idle:
+            self._idle.popleft().send(False)
+        if self._host:
+            self._host.end()
+
+    def _replace_host(self) -> None:
+        """Something that the import read has changed. A new one is shared, unless the last one did not pay."""
+        self._dismiss_spares()
+        self._host = self._new_host() if self._served > 1 else None
+        self._served = 0
+
+    def _spares_wanted(self, spare: int) -> int:
+        board = self._run.board
+        unstarted = self._run.unfinished - len(self._run.attempts)
+        if not self._wants_spares or spare >= min(self.FEWEST_SPARES, unstarted):
+            return 0
+        runs = max(len(board.runs), 1)
+        if runs > 1 and not board.slots.has_room():
+            return 0  # While every slot is taken, a run among many is far from its next turn.
+        if not self._processes.has_descriptors_to_spare():
+            return 0
+        return min(max(self.FEWEST_SPARES, self.MOST_SPARES // runs), unstarted)
+
+    def _parent(self) -> _Peer:
+        if self._live_host:
+            return self._live_host
+        libraries = self._run.graph.libraries
+        if not libraries and self._host and self._host.findings:  # The graph of a script's DAG names none.
+            libraries = tuple(self._host.findings.libraries)
+        return self._processes.fork_server(libraries)
+
+    def _replenish(self) -> None:
+        if self.is_retired or (self._live_host and not self._live_host.is_loaded):
+            return
+        spare = len(self._idle) + len(self._coming) - len(self._attempts)
+        wanted = self._spares_wanted(spare) - spare
+        while wanted > 0:
+            with self._processes.store.errors():
+                parent = self._parent()
+                count = min(wanted, _MOST_FORKS, self._processes.room())
+                if parent.is_backed_up or not count:
+                    return self._try_again_soon()
+                workers = [_ForkedProcess(self, parent) for _ in range(count)]
+                self._coming.update(workers)
+                parent.fork([worker.request() for worker in workers])
+            wanted -= count
+
+    def _try_again_soon(self) -> None:
+        def again() -> None:
+            self._will_try_again = False
+            self._match()
+
+        if not self._will_try_again:
+            self._will_try_again = True
+            self._loop.later(0.02, again)
+
+    def _expire(self) -> None:
+        if self.is_retired:
+            return
+        if self._attempts or self._working or time.monotonic() - self._last_use < self.IDLE_SECONDS:
+            self._loop.later(self.IDLE_SECONDS, self._expire)
+        else:
+            self.retire()
+
+    def retire(self) -> None:
+        self.is_retired = True
+        self._dismiss_spares()
+
+
+class LocalExecutor(Executor):
+    """Each try in a process of its own."""
+
+    def __init__(self, context: ExecutorContext) -> None:
+        super().__init__(context)
+        self._pools: dict[tuple[int, bool], _WorkerPool] = {}  # By run, and by whether it is for retries.
+
+    def submit(self, attempt: Attempt) -> None:
+        """No import serves two runs, and a retry has one of its own."""
+        is_retry = attempt.is_retry
+        key = attempt.active_run.run_key, is_retry
+        pool = self._pools.get(key)
+        if not pool or pool.is_retired:
+            pool = _WorkerPool(self.context, attempt, may_share=not is_retry, wants_spares=not is_retry)
+            self._pools[key] = pool
+        pool.add(attempt)
+
+    def release(self, run: int) -> None:
+        for is_retry in (False, True):
+            pool = self._pools.pop((run, is_retry), None)
+            if pool:
+                pool.retire()
+
+    def close(self) -> None:
+        while self._pools:
+            self._pools.popitem()[1].retire()
+
+
+class _ExportedVariables:
+    """A try's variables in our own environment, which are taken out again at the end."""
+
+    def __init__(self) -> None:
+        self._original = dict(os.environ)
+        self._exported: dict[str, str] = {}
+
+    def set(self, variables: dict[str, str]) -> None:
+        if not on_main_thread():  # The environment belongs to a program whose other threads go on.
+            return
+        variables.pop(_MARKER, None)  # It would mark the program's later children too.
+        for name, value in variables.items():
+            if self._exported.pop(name, None) != value:
+                os.environ[name] = value
+        for name in self._exported:
+            if name in self._original:
+                os.environ[name] = self._original[name]
+            else:
+                os.environ.pop(name, None)
+        self._exported = variables
+
+
+class SequentialExecutor(LocalExecutor):
+    """One try at a time. A DAG object runs in the caller's process; a DAG file gets one local slot."""
+
+    capacity = 1
+
+    def __init__(self, context: ExecutorContext) -> None:
+        super().__init__(context)
+        self.variables = _ExportedVariables()
+        self.paused: dict[tuple[int, TaskKey, int], BaseOperator] = {}  # Sensors that made way for other work.
+        self.is_in_user_code = False
+        self._last: _InProcessWorker | None = None
+
+    def submit(self, attempt: Attempt) -> None:
+        dag = attempt.active_run.dag
+        if not dag:
+            return super().submit(attempt)
+        last = self._last
+        if last and last.attempt.is_over and last.is_clean:  # Most tries print nothing, and so can share a spool.
+            spool, files = last.spool, last.files
+        else:
+            if last:
+                last.close()
+            spool = self.context.new_spool()
+            files = spool.open()
+        self._last = _InProcessWorker(self, attempt, dag, spool, files)
+        attempt.start(self._last)
+
+    def close(self) -> None:
+        super().close()
+        self.variables.set({})
+        if self._last and self._last.attempt.is_over:
+            self._last.spool.remove()
+            self._last.close()
+
+
+class _InProcessWorker(Worker):
+    """A try in the scheduler's own thread."""
+
+    is_in_callers_process = True
+
+    def __init__(
+        self, executor: SequentialExecutor, attempt: Attempt, dag: DAG, spool: Spool, files: tuple[Lock, Lock]
+    ) -> None:
+        self.attempt = attempt
+        self.spool = spool
+        self.files = files
+        self._executor = executor
+        self._context = executor.context
+        self._dag = dag
+
+    def begin(self, request: TaskRequest) -> None:
+        attempt = self.attempt
+        task = _task_for(self._dag, request)
+        if attempt.active_run.graph.timeout and not task.is_teardown:
+            request = self._within_run_timeout(request, attempt.active_run.graph.timeout)
+        self._runner = runner = TaskRunner(task, request, EngineClient(self.spool.settings, attempt.answer, self.spool))
+        if request.callback:
+            return self.acknowledge(call_back=True)
+        key = request.run.id, attempt.key, request.try_number
+        if key in self._executor.paused:
+            runner.task = self._executor.paused.pop(key)
+            runner.prepared = True
+        result = self._call(runner.run)
+        if isinstance(runner.error, AirflowRescheduleException) and runner.error.keep_operator:
+            self._executor.paused[key] = runner.task
+        if result.state != TaskState.SUCCESS:  # It can hold what user code has put there, such as a date.
+            result = TaskResult.from_json(result.to_json())
+        self._context.loop.post(attempt.finish, result)
+
+    def _within_run_timeout(self, request: TaskRequest, timeout: float) -> TaskRequest:
+        """The loop cannot stop this try, so the try must stop itself."""
+        left = self.attempt.run.start_date.timestamp() + timeout - self._context.engine.clock()
+        if request.time_left is not None and request.time_left <= left:
+            return request
+        return request._replace(
+            time_left=left, time_limit_name=f"its DAG's dagrun_timeout of {self._dag.dagrun_timeout}"
+        )
+
+    def _call(self, action: Callable[[], T]) -> T:
+        watchers = self._context.watchers
+        show = functools.partial(watchers.show_output, self.attempt) if watchers.all else None
+        output = self.files[1].fd
+        self._executor.variables.set(self._runner.environment())
+        with self.spool.settings.plugins.hook.tinyflow_capture(spool=self.spool, output=output, show=show):
+            try:
+                self._executor.is_in_user_code = True
+                value = action()
+            finally:
+                self._executor.is_in_user_code = False
+        self.is_clean = not self._runner.client.secrets and not os.fstat(output).st_size
+        return value
+
+    def acknowledge(self, call_back: bool) -> None:
+        if call_back:
+            self._context.watchers.flush()
+            self._call(self._runner.call_back)
+            self._context.loop.post(self.attempt.called_back)
+        if not self.attempt.is_over:
+            self._context.loop.post(self.attempt.end, "")
+
+    def close(self) -> None:
+        if self.attempt.is_over:
+            for file in self.files:
+                file.close()
+
+
+class _BuiltInExecutors:
+    """The two executors of the engine, offered through the same hook as any other."""
+
+    @hookimpl
+    def tinyflow_executors(self) -> Mapping[str, Callable[[ExecutorContext], Executor]]:
+        return {"local": LocalExecutor, "sequential": SequentialExecutor}
+
+
+def _short_name(given: str) -> str:
+    first = given.partition(",")[0].strip()
+    name = first.rpartition(".")[2].lower().removesuffix("executor")
+    return "sequential" if name == "debug" else name
+
+
+def executor_name(given: str, settings: Settings) -> str:
+    """The name that an executor is registered under: "local" for "LocalExecutor". Of a list, the first."""
+    name = _short_name(given)
+    known = settings.merge("tinyflow_executors")
+    if name not in known:
+        raise TinyflowError(f"There is no executor called {given!r}. Use one of: {', '.join(sorted(known))}.")
+    return name
+
+
+class _Deferral(NamedTuple):
+    """One wait of a try for its trigger."""
+
+    run: int
+    task_id: str
+    map_index: int
+    try_number: int
+    pauses: int
+
+    @property
+    def token(self) -> str:
+        """What the trigger process knows it by."""
+        return " ".join(map(str, self))
+
+
+class _TriggerProcess(_Peer):
+    """The process, or for a DAG in the caller's process the thread, where the triggers of deferred tasks wait."""
+
+    IDLE_SECONDS = 3
+
+    def __init__(self, processes: _Processes, is_thread: bool) -> None:
+        super().__init__(processes)
+        self.waiting: dict[str, tuple[ActiveRun, TaskKey]] = {}  # By token.
+        self._orders = _Peer(processes)
+        ours, orders = socket.socketpair()
+        self._orders.connect(ours)
+        if is_thread:
+            ours, requests = socket.socketpair()
+            self.connect(ours)
+            threading.Thread(target=self._serve, args=(orders, requests), name="tinyflow-triggers", daemon=True).start()
+        else:
+            processes.fork_server().fork([self.fork_request("triggers")])
+            self.send(None, [orders.detach()])
+
+    def _serve(self, orders: socket.socket, requests: socket.socket) -> None:
+        client = _SocketClient(self.processes.settings, Channel(requests))
+        with orders, requests, client.current():
+            client.settings.plugins.hook.tinyflow_serve_triggers(orders=Channel(orders), client=client)
+
+    def watch(self, token: str, active_run: ActiveRun, instance: Instance, trigger: str) -> None:
+        self.waiting[token] = active_run, instance.key
+        task = {
+            "dag_id": active_run.run.dag_id,
+            "run_id": active_run.run.run_id,
+            "task_id": instance.task_id,
+            "map_index": instance.map_index,
+            "try_number": instance.try_number,
+        }
+        self.loop.after_commit(self._orders.send, {"start": token, "trigger": trigger, "task": task})
+
+    def drop(self, token: str) -> None:
+        if self.waiting.pop(token, None):
+            self.loop.after_commit(self._orders.send, {"cancel": token})
+            self.loop.later(self.IDLE_SECONDS, self._expire)
+
+    def on_ask(self, name: str, arguments: Json) -> None:
+        if name == "log":
+            self.loop.after_commit(self.send, Answer(value=self._log(**arguments)))
+        elif name == "fired":
+            self._on_fired(**arguments)
+            self.loop.after_commit(self.send, Answer(value=None))
+        else:
+            super().on_ask(name, arguments)
+
+    def _on_fired(self, token: str, event: str | None = None, error: str | None = None) -> None:
+        if token in self.waiting:
+            active_run, key = self.waiting.pop(token)
+            active_run.end_deferral(key, event, error)
+            self.loop.later(self.IDLE_SECONDS, self._expire)
+
+    def _log(self, token: str, text: str) -> bool:
+        """Add a trigger's lines to its task's log. False if the task's own output is still being stored."""
+        if token not in self.waiting:
+            return True
+        active_run, key = self.waiting[token]
+        if key in active_run.attempts:
+            return False
+        instance = active_run.find(key)
+        if instance:
+            TryLog(self.processes.store, None, active_run.run_key, key, instance.try_number).append(text.encode())
+        return True
+
+    def _expire(self) -> None:
+        if not self.waiting:
+            self.on_close()
+
+    def on_close(self) -> None:
+        self.forget()
+        self._orders.forget()
+        lost = list(self.waiting.values())
+        self.waiting = {}
+        for active_run, key in lost:
+            active_run.lose_trigger(key)
+
+
+class _Triggers:
+    """All of a scheduler's trigger processes."""
+
+    def __init__(self, processes: _Processes) -> None:
+        self._processes = processes
+        self._by_place: dict[tuple[bool, int, int], _TriggerProcess] = {}
+
+    def is_watched(self, deferral: _Deferral) -> bool:
+        return any(deferral.token in process.waiting for process in self._by_place.values())
+
+    def watch(self, deferral: _Deferral, active_run: ActiveRun, instance: Instance, trigger: str, losses: int) -> None:
+        """After each death the waiters are dealt anew among a few processes, so that only the culprit keeps dying."""
+        is_thread = active_run.dag is not None
+        share = hash((deferral.token, losses)) % 4 if losses else 0
+        process = self._by_place.get((is_thread, losses, share))
+        if not (process and process.channel):
+            process = self._by_place[is_thread, losses, share] = _TriggerProcess(self._processes, is_thread)
+        process.watch(deferral.token, active_run, instance, trigger)
+
+    def drop(self, deferral: _Deferral) -> None:
+        for process in self._by_place.values():
+            process.drop(deferral.token)
+
+
+# ══ Discovery ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+# From the files in the DAG folder to stored DAGs, and from a stored DAG to its next slot.
+
+_NEVER_SEARCHED = {"__pycache__", ".git", ".run", ".ipynb_checkpoints", "node_modules"}
+_PathParts = tuple[str, ...]
+
+
+class _IgnoreRule:
+    """One line of an `.airflowignore` in the folder `base`. With no `syntax`, the line's own looks decide."""
+
+    def __init__(self, line: str, base: _PathParts, syntax: str | None) -> None:
+        self.text = line
+        self.base = base
+        self.has_matched = False
+        self._regexp = None
+        looks_like_regexp = re.search(r"[\^$\\+(|]|\.\*", line) and line[0] not in "!/" and line != ".*"
+        if syntax == "regexp" or (not syntax and looks_like_regexp):
+            with suppress(re.error, OverflowError, RecursionError):
+                self._regexp = re.compile(line)
+        self._is_glob = not self._regexp and syntax != "regexp"
+        self.is_word = self._is_glob and not syntax and not re.search(r"[*?\[]|^[!/]", line)
+        glob = line.removeprefix("!")
+        # fnmatch has no backslash, and spells a negated set with "!".
+        self._segments = re.sub(r"\\(.)", r"[\1]", glob.strip("/").replace("[^", "[!")).split("/")
+        if "/" not in glob.rstrip("/"):
+            self._segments.insert(0, "**")
+
+    def verdict(self, parts: _PathParts, is_folder: bool) -> bool | None:
+        """Whether the path is ignored, or None if this rule does not speak of it."""
+        if self._regexp:
+            return True if self._regexp.search("/".join(parts)) else None
+        if not self._is_glob or (self.text.endswith("/") and not is_folder):
+            return None
+        if not self._matches(parts[len(self.base) :]):
+            return None
+        self.has_matched = True
+        return not self.text.startswith("!")
+
+    def _matches(self, parts: _PathParts) -> bool:
+        reached = {0}  # How many parts the segments so far can have used up.
+        for number, segment in enumerate(self._segments, 1):
+            if not reached:
+                return False
+            if segment == "**":
+                least = 1 if number == len(self._segments) else 0  # At the end, it stands for what is inside a folder.
+                reached = set(range(min(reached) + least, len(parts) + 1))
+            else:
+                reached = {at + 1 for at in reached if at < len(parts) and fnmatch.fnmatchcase(parts[at], segment)}
+        return len(parts) in reached
+
+    def is_part_of(self, parts: _PathParts) -> bool:
+        depth = len(self.base)
+        return parts[:depth] == self.base and self.text in "/".join(parts[depth:])
+
+
+def _is_ignored(parts: _PathParts, is_folder: bool, rules: list[_IgnoreRule]) -> bool:
+    """The last rule that speaks of a path decides."""
+    is_ignored = False
+    for rule in rules:
+        verdict = rule.verdict(parts, is_folder)
+        if verdict is not None:
+            is_ignored = verdict
+    return is_ignored
+
+
+class _FolderWalk:
+    """A search for Python files and zips, breadth first, which follows links and obeys `.airflowignore`."""
+
+    def __init__(self, top: Path, way: _PathParts, syntax: str | None, on_read: Callable[[str], object]) -> None:
+        self._top = str(top)
+        self._way = way  # From `top` to the folder to search. Above that, only ignore files count.
+        self._syntax = syntax
+        self._on_read = on_read
+        self._pending: deque[tuple[_PathParts, list[_IgnoreRule]]] = deque([((), [])])
+        self._visited: set[tuple[int, int]] = set()
+        self._words: list[_IgnoreRule] = []
+        self._found: list[_PathParts] = []
+
+    def run(self) -> list[str]:
+        while self._pending:
+            with suppress(OSError):
+                self._visit(*self._pending.popleft())
+        found = self._found
+        for (
+            word
+        ) in self._words:  # Airflow 2 read a plain word as part of a name. We do so if it is nobody's whole name.
+            if not word.has_matched:
+                found = [parts for parts in found if not word.is_part_of(parts)]
+        paths = ["/".join((self._top, *parts)) for parts in found]
+        # A name that is not valid text can be neither stored nor shown.
+        return [path for path in paths if path.isascii() or not re.search("[\udc80-\udcff]", path)]
+
+    def _visit(self, base: _PathParts, rules: list[_IgnoreRule]) -> None:
+        path = os.path.join(self._top, *base)
+        self._on_read(path)
+        status = os.stat(path)
+        if (status.st_dev, status.st_ino) in self._visited:
+            return
+        self._visited.add((status.st_dev, status.st_ino))
+        entries = {entry.name: entry for entry in os.scandir(path)}
+        if ".airflowignore" in entries:
+            rules = rules + self._read_rules(os.path.join(path, ".airflowignore"), base)
+        if "pyvenv.cfg" in entries:
+            return
+        names = entries.keys() - _NEVER_SEARCHED
+        if len(base) < len(self._way):
+            names = entries.keys() & {self._way[len(base)]}
+        for name in sorted(names):
+            self._take(entries[name], (*base, name), rules)
+
+    def _take(self, entry: os.DirEntry[str], parts: _PathParts, rules: list[_IgnoreRule]) -> None:
+        is_link = entry.is_symlink()  # An entry's own methods raise on a loop of links.
+        is_folder = os.path.isdir(entry) if is_link else entry.is_dir()
+        if rules and _is_ignored(parts, is_folder, rules):
+            return
+        if is_folder:
+            self._pending.append((parts, rules))
+        elif entry.name.endswith((".py", ".zip")) and (os.path.isfile(entry) if is_link else entry.is_file()):
+            self._found.append(parts)
+
+    def _read_rules(self, path: str, base: _PathParts) -> list[_IgnoreRule]:
+        self._on_read(path)
+        rules = []
+        for line in Path(path).read_text("utf-8-sig", "surrogateescape").splitlines():
+            text = re.sub(r"(?<!\\)#.*", "", line).strip()
+            if text:
+                rules.append(_IgnoreRule(text, base, self._syntax))
+        self._words += [rule for rule in rules if rule.is_word]
+        return rules
+
+
+def list_files(
+    folder: Path, settings: Settings, top: Path | None = None, reading: Callable[[str], object] = str
+) -> list[str]:
+    """The Python files and zips in a folder that no `.airflowignore` in it, or from `top` down to it, leaves out.
+
+    `reading` is told of each folder and ignore file, just before it is read.
+    """
+    syntax = settings.get("core", "dag_ignore_file_syntax", "").lower() or None
+    if syntax not in (None, "glob", "regexp"):
+        raise TinyflowError(f"[core] dag_ignore_file_syntax is {syntax!r}. Set it to glob or regexp, or leave it out.")
+    top = top or folder
+    return _FolderWalk(top, folder.relative_to(top).parts, syntax, reading).run()
+
+
+@functools.lru_cache(2048)
+def _built_in_timetable(described: str) -> Timetable:
+    module, name, arguments = json.loads(described)
+    try:
+        timetable: Timetable = getattr(importlib.import_module(module), name)(*arguments.pop("*", ()), **arguments)
+    except Exception as error:  # Its plugin or its time zone is gone. The file's next import reports that.
+        log.warning("Cannot make the timetable %s.%s, so it has no slots: %s", module, name, error)
+        return Timetable()
+    return timetable
+
+
+class Schedule:
+    """The slots of a stored DAG. `timetable` is None for a custom one, whose next slot comes with each import."""
+
+    GRACE = timedelta(minutes=1)  # How late a slot can be before it counts as missed.
+
+    def __init__(self, dag: DagRecord) -> None:
+        self.dag = dag
+        self._details: DagDetails = dag.details
+        details = self._details
+        self.limits = TimeRestriction(_moment(details["start_date"]), _moment(details["end_date"]), details["catchup"])
+        self.timetable = _built_in_timetable(json.dumps(details["timetable"])) if details["timetable"] else None
+        self.last = DataInterval(dag.last_start, dag.last_end) if dag.last_start else None
+        self.stored: DagRunInfo | None = None  # The next slot, as it is on record.
+        if dag.next_run_after:
+            self.stored = DagRunInfo(dag.next_run_after, DataInterval(dag.next_start, dag.next_end))
+
+    def after(self, last: DataInterval | None, now: datetime, catchup: bool = True) -> DagRunInfo | None:
+        if self.timetable:
+            with suppress(ValueError, OverflowError):  # A cron with a year field, or the calendar itself, has run out.
+                return self.timetable.plan(last, self.limits._replace(catchup=catchup), now)
+        return None
+
+    def first(self, now: datetime) -> DagRunInfo | None:
+        """The next slot of a schedule that is new or has changed."""
+        if not self.timetable:
+            return None
+        if self.limits.earliest or self.last or self._details["dialect"] != "tinyflow":
+            slot = self.after(self.last, now, self.limits.catchup)
+            return self.upcoming(slot, now) if self._details["missed_runs"] == "none" else slot
+        # With no start date, a tinyflow DAG starts when it is first seen: a cron's first run is at the next tick.
+        seen = self.dag.first_seen
+        if isinstance(self.timetable, TickTimetable) and isinstance(self.timetable.ticks, Cron):
+            return self.upcoming(self.after(None, seen, catchup=False), seen)
+        return self.timetable.plan(None, self.limits._replace(earliest=seen), now)
+
+    def upcoming(self, slot: DagRunInfo | None, now: datetime) -> DagRunInfo | None:
+        """The first slot from this one on that is not in the past."""
+        for catchup in (False, True, True):  # One jump to the latest that is due, and at most two steps from there.
+            if slot and slot.run_after < now:
+                slot = self.after(slot.data_interval, now, catchup)
+        return slot
+
+    def next(self, now: datetime) -> DagRunInfo | None:
+        """The slot to run next: the stored one, unless it was missed and the DAG does not catch up."""
+        slot = self.stored
+        if not slot or slot.run_after > now or self.limits.catchup or not self.timetable:
+            return slot
+        following = self.after(slot.data_interval, now)
+        if following and following.run_after <= now:
+            slot = self.after(self.last, now, catchup=False)
+        if slot and self._details["missed_runs"] == "none" and slot.run_after < now - self.GRACE:
+            return self.upcoming(slot, now)
+        return slot
+
+    def manual_interval(self, date: datetime, was_chosen: bool) -> DataInterval | None:
+        """What a manual run with this logical date covers. A custom timetable is asked by the run's own tries."""
+        if not self.timetable:
+            return None
+        # A date has one run. So in our dialect, a run that takes a slot's date does that slot's work.
+        takes_slot = was_chosen and self._details["dialect"] == "tinyflow"
+        if takes_slot and isinstance(self.timetable, _DataIntervalTimetable):
+            ticks = self.timetable.ticks
+            if self._is_tick(ticks, date):
+                return DataInterval(date, ticks.after(date))
+        return self.timetable.infer_manual_data_interval(run_after=date)
+
+    def _is_tick(self, ticks: Ticks, date: datetime) -> bool:
+        if isinstance(ticks, Cron):
+            return ticks.floor(date) == date
+        anchors = [self.limits.earliest, self.stored.logical_date if self.stored else None]
+        return any(ticks.latest(date, anchor) == date for anchor in anchors if anchor)
+
+    def rewound(self, now: datetime) -> tuple[DataInterval | None, DagRunInfo] | None:
+        """The last interval and the next slot as of `now`, if the clock went back over slots that may not have run."""
+        if not self.timetable or (self.limits.catchup and self.last):
+            return None
+        last = self._last_as_of(now)
+        slot = self.after(last, now)
+        if slot and (not self.stored or slot.run_after < self.stored.run_after):
+            return last, slot
+        return None
+
+    def _last_as_of(self, now: datetime) -> DataInterval | None:
+        if isinstance(self.timetable, OnceTimetable):
+            return self.last
+        if not isinstance(self.timetable, TickTimetable):
+            return DataInterval.exact(now)
+        anchor = self.stored.run_after if self.stored else self.dag.last_end
+        tick = self.timetable.ticks.latest(now, anchor)
+        return DataInterval(self.timetable.ticks.before(tick), tick)
+
+    def backlog(self, now: datetime, most: int) -> int:
+        """How many slots are due, counting up to `most`."""
+        count = 0
+        slot = self.next(now)
+        while slot and slot.run_after <= now and count < most:
+            count += 1
+            slot = self.after(slot.data_interval, now)
+        return count
+
+
+def _next_columns(slot: DagRunInfo | None) -> dict[str, datetime | None]:
+    """The columns of a DAG's row that hold its next slot."""
+    if not slot:
+        return {"next_start": None, "next_end": None, "next_run_after": None}
+    return {
+        "next_start": slot.data_interval.start,
+        "next_end": slot.data_interval.end,
+        "next_run_after": slot.run_after,
+    }
+
+
+def _last_columns(last: DataInterval | None) -> dict[str, datetime]:
+    return {"last_start": last.start, "last_end": last.end} if last else {}
+
+
+class _Location(NamedTuple):
+    """Where a DAG's code is."""
+
+    origin: Origin
+    file: str | None  # In the DAG folder.
+    fileloc: str
+    source: str | None  # The digest of its stored source.
+
+
+def _standing(origin: Origin) -> int:
+    """Of two DAGs with one id, the one with the higher standing keeps it."""
+    if origin == DAG_FOLDER:
+        return 2
+    return 1 if origin.is_served else 0
+
+
+def _register(store: Store, parsed: ParsedDag, location: _Location, now: datetime, is_unchanged: bool) -> DagRecord:
+    """Store a described DAG, keeping what its earlier self had: its pause switch and its place in the schedule."""
+    description = parsed["description"]
+    details = description["details"]
+    old = store.dags.first(dag_id=description["dag_id"])
+    values = dict(old.__data__) if old else {"first_seen": now, "paused": bool(details["paused_at_creation"])}
+    values |= location.origin.columns()
+    values |= {"file": location.file, "fileloc": location.fileloc, "source": location.source}
+    values |= {"dag_id": description["dag_id"], "active": True, "details": details}
+    dag = DagRecord(**values)
+    dag.graph = store.blobs.put(json.dumps(description["graph"], default=str).encode())
+    if old and old.active and _standing(old.origin) > _standing(dag.origin):
+        return dag  # A script may run a DAG under the id of a scheduled DAG, but does not replace it.
+    # A script may have run it before. It is new to the schedule all the same.
+    is_new = dag.origin.is_served and not (old and (old.origin.is_served or old.last_end))
+    if is_new:
+        dag.first_seen = now
+        dag.asset_cursor = None
+    _plan_next_slot(dag, old, parsed, now, is_unchanged)
+    if is_new and not dag.paused:
+        wish = details["paused_at_creation"]
+        dag.paused = Schedule(dag).backlog(now, 2) > 1 if wish is None else wish
+    if not details["assets"]:
+        dag.asset_cursor = None
+    elif dag.asset_cursor is None:
+        dag.asset_cursor = store.asset_events.last_id()
+    store.dags.replace(**{name: getattr(dag, name) for name in DagRecord._meta.fields})
+    if old:
+        _drop_unused_blobs(store, old)
+    return dag
+
+
+_SHAPES_SCHEDULE = ("timetable", "start_date", "end_date", "catchup", "missed_runs")
+
+
+def _plan_next_slot(
+    dag: DagRecord, old: DagRecord | None, parsed: ParsedDag, now: datetime, is_unchanged: bool
+) -> None:
+    details = dag.details
+    has_moved = old and details["start_date"] != old.details["start_date"]
+    if is_unchanged and has_moved and old and old.next_start and not old.paused:
+        # A start date such as now() moves at each import, and would keep its first slot from ever coming.
+        details["start_date"] = min(details["start_date"] or math.inf, old.next_start.timestamp())
+    elif details["timetable"] is None:
+        cursor = [dag.last_start.timestamp(), dag.last_end.timestamp()] if dag.last_start else None
+        is_current = parsed["slots"] and parsed["cursor"] == cursor  # Or a run was made while it was imported.
+        dag.__data__.update(_next_columns(_stored_slot(parsed["slots"][0]) if is_current else None))
+    elif not old or old.origin != dag.origin or any(old.details[name] != details[name] for name in _SHAPES_SCHEDULE):
+        dag.__data__.update(_next_columns(Schedule(dag).first(now)))
+
+
+def _drop_unused_blobs(store: Store, old: DagRecord) -> None:
+    if old.source and not store.dags.column("dag_id", source=old.source):
+        store.blobs.delete(digest=old.source, pinned=False)
+    if not store.dags.column("dag_id", graph=old.graph):
+        store.blobs.delete(digest=old.graph, pinned=False)
+
+
+class _Scan(NamedTuple):
+    stale: list[str]  # The files that need importing.
+    gone: list[str]
+    signatures: dict[str, Signature]  # Of every file and folder that this rests on.
+    until: float  # When the oldest import becomes too old.
+
+
+class _LastImport(NamedTuple):
+    path: str
+    signatures: str  # As JSON.
+    environment: str | None
+    parsed_at: float
+
+
+class Discovery:
+    """Knows which files in the DAG folder need importing, and stores what their import found."""
+
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self._store = store
+        self._settings = store.settings
+        self._clock = clock
+        is_ours = re.compile("(AIRFLOW|TINYFLOW)(__|_VAR_|_CONN_)").match
+        # These are read once by a process, so they count as they were then.
+        self._fixed = (
+            sorted(item for item in os.environ.items() if is_ours(item[0])),
+            [file_signature(str(self._settings.home / name)) for name in ("tinyflow.cfg", "airflow.cfg")],
+            file_signature(__file__),
+        )
+        self._look_at_packages()
+
+    def _look_at_packages(self) -> dict[str, Signature]:
+        """The signatures of the folders that an install changes. `environment` sums up all that imports rest on."""
+        signatures = {folder: file_signature(folder) for folder in sys.path if folder.endswith("-packages")}
+        self.environment = hashlib.sha256(repr((self._fixed, list(signatures.values()))).encode()).hexdigest()[:16]
+        return signatures
+
+    def is_current(self, path: str, in_this_environment: bool = True) -> bool:
+        for signatures, environment in self._store.files.rows(("signatures", "environment"), path=path):
+            if self._holds_here(environment, in_this_environment):
+                return all(file_signature(name) == known for name, known in json.loads(signatures).items())
+        return False
+
+    def _holds_here(self, environment: str | None, in_this_environment: bool) -> bool:
+        return environment == self.environment if in_this_environment else environment is not None
+
+    def scan(
+        self, max_age: float = math.inf, in_this_environment: bool = True, only: Collection[str] | None = None
+    ) -> _Scan:
+        folder = self._settings.folder("dags_folder")
+        if not folder:
+            return _Scan([], [], {}, math.inf)
+        signatures = self._look_at_packages()
+        files = list_files(folder, self._settings, reading=lambda path: signatures.update({path: file_signature(path)}))
+        imports = list(map(_LastImport._make, self._store.files.rows(_LastImport._fields)))
+        if only is not None:
+            files = [path for path in files if path in only]
+            imports = [last for last in imports if last.path in only]
+        known = json.loads(f"[{','.join(last.signatures for last in imports)}]")  # All at once is quicker.
+        signatures |= {path: file_signature(path) for path in set().union(*known) - signatures.keys()}
+        now = self._clock()
+        current = set()
+        for last, then in zip(imports, known, strict=True):
+            is_recent = now - max_age < last.parsed_at < now + 60
+            if (
+                is_recent
+                and self._holds_here(last.environment, in_this_environment)
+                and then.items() <= signatures.items()
+            ):
+                current.add(last.path)
+        stale = [path for path in files if path not in current]
+        gone = list({last.path for last in imports}.difference(files))
+        oldest = min((last.parsed_at for last in imports), default=math.inf)
+        return _Scan(stale, gone, signatures, oldest + max_age)
+
+    def forget(self, path: str) -> None:
+        self._store.files.delete(path=path)
+        self._store.dags.update({"file": path}, active=False)
+
+    def expire(self, path: str | None) -> None:
+        """Have a file imported again, although it has not changed."""
+        self._store.files.update({"path": path}, environment=None)
+
+    def expire_readers_of(self, key: str) -> None:
+        """A Variable or a Connection has changed."""
+        for path, keys in self._store.files.rows(("path", "variables")):
+            if key in json.loads(keys):
+                self.expire(path)
+
+    def needs_process(self, path: str) -> bool:
+        """False for a file that safe mode plainly passes over, so that no process is spent on it."""
+        if path.endswith(".py") and not self._settings.get("core", "might_contain_dag_callable"):
+            with suppress(OSError):
+                return os.path.getsize(path) > 1 << 20 or any(dag_sources(path, self._settings))
+        return True
+
+    def record(self, path: str, signature: Signature, report: ParseReport) -> None:
+        """Store what the import of a file found. `signature` is the one that the file had when that began."""
+        now = from_timestamp(self._clock())
+        is_unchanged = self.is_current(path)
+        signatures = report["signatures"] | {path: signature}
+        errors = [report["error"]] if report["error"] else []
+        wanted = self._without_duplicates(path, report["dags"], signatures, errors)
+        self._store.dags.update({"file": path}, active=False)
+        environment: str | None = self.environment
+        for parsed in wanted:
+            parsed["description"]["details"]["borrowed"] = parsed["borrowed"]
+            source = self._store.blobs.put(report["sources"][parsed["fileloc"]].encode("latin-1"))
+            location = _Location(DAG_FOLDER, path, parsed["fileloc"], source)
+            dag = _register(self._store, parsed, location, now, is_unchanged)
+            if parsed["slots"] and not dag.next_run_after:
+                environment = None  # Its custom timetable was asked too early, so ask it again.
+        self._store.files.replace(
+            path=path,
+            signatures=signatures,
+            variables=report["variables"],
+            environment=environment,
+            error="\n".join(errors) or None,
+            parsed_at=now,
+        )
+
+    def _without_duplicates(
+        self, path: str, dags: list[ParsedDag], signatures: dict[str, Signature], errors: list[str]
+    ) -> list[ParsedDag]:
+        """The DAGs whose ids are free. An id goes to whichever file had it first, unless that one only borrowed it."""
+        wanted: dict[str, ParsedDag] = {}
+        for parsed in sorted(dags, key=lambda one: one["borrowed"]):
+            dag_id = parsed["description"]["dag_id"]
+            holder = wanted[dag_id]["fileloc"] if dag_id in wanted else None  # Another member of its zip.
+            other = self._store.dags.first(dag_id=dag_id, active=True)
+            rival = self._store.files.first(path=other.file) if other and other.file != path else None
+            if other and rival:
+                signatures[rival.path] = rival.signatures[rival.path]  # When that changes, look again.
+                if parsed["borrowed"] or not other.details.get("borrowed"):
+                    holder = other.fileloc
+            if not holder:
+                wanted[dag_id] = parsed
+            elif not parsed["borrowed"]:
+                errors.append(f"The DAG id {dag_id!r} is already used by {holder}. Rename one of the two DAGs.")
+        return list(wanted.values())
+
+
+class _Parser(_Peer):
+    """The import of one file, in a process that can raise, exit or hang without harming any other."""
+
+    def __init__(
+        self, processes: _Processes, request: ParseRequest, done: Callable[[ParseReport | None], None]
+    ) -> None:
+        """`done` gets None if the fork server died, which is no fault of the file."""
+        super().__init__(processes)
+        self._done: Callable[[ParseReport | None], None] | None = done
+        self._variables: set[str] = set()
+        self.request = self.fork_request("parser")
+        self.send(request)
+
+    def on_started(self, pid: int) -> None:
+        self.pid = pid
+        timeout = self.processes.settings.getfloat("core", "dagbag_import_timeout")
+        if timeout > 0:
+            advice = "Move slow work into tasks, or raise [core] dagbag_import_timeout."
+            self.loop.later(timeout, lambda: self._fail(f"Importing the file took over {timeout:g} s. {advice}"))
+
+    def on_ask(self, name: str, arguments: Json) -> None:
+        if name == "secret_get":
+            self._variables.add(arguments["key"])
+        super().on_ask(name, arguments)
+
+    def on_parsed(self, report: ParseReport) -> None:
+        report["variables"] = sorted(self._variables)
+        self._finish(report)
+
+    def _finish(self, report: ParseReport | None) -> None:
+        done = self._done
+        self._done = None
+        self.forget()
+        if done:
+            done(report)
+
+    def _fail(self, error: str) -> None:
+        if self._done:
+            self.abandon()
+            self.on_parsed(_empty_report(error))
+
+    def abandon(self) -> None:
+        if self.channel:
+            _kill_group(self.pid)
+        super().abandon()
+
+    def on_close(self) -> None:
+        if not self.pid:
+            return self._finish(None)
+        patience = 0 if self.status else 0.2  # Its parent is about to tell us how it died.
+        self.loop.later(patience, lambda: self._fail(f"The file's import {cause_of_death(self.status)}."))
+
+    def is_computing(self) -> bool:
+        """Whether it is using a core, or is about to."""
+        import psutil
+
+        with suppress(psutil.Error):
+            return not self.pid or psutil.Process(self.pid).status() == psutil.STATUS_RUNNING
+        return False
+
+
+class _Imports:
+    """Imports changed files, a few at a time. One that takes long frees its place, so that it holds up no other."""
+
+    def __init__(
+        self, discovery: Discovery, processes: _Processes, clock: Callable[[], float], on_import: Callable[[], None]
+    ) -> None:
+        self.pending: set[str] = set()
+        self._discovery = discovery
+        self._processes = processes
+        self._loop = processes.loop
+        self._clock = clock
+        self._on_import = on_import
+        self._queue: deque[str] = deque()
+        self._fresh: dict[str, _Parser] = {}  # In their first second.
+        self._computing: dict[str, _Parser] = {}
+        self._quiet: tuple[object, _Scan] | None = None  # The store's epoch and the last scan, if that found nothing.
+        self._looks = itertools.count()
 
     def look(self) -> None:
-        names = os.listdir(self.settings.run_folder)
-        alive = {
-            name[:-5] for name in names if name.endswith(".lock") and Lock.is_held(self.settings.run_folder / name)
-        }
-        self._adopt(alive)
-        self._sweep(names, alive)
-        if (letters := [name for name in names if name.endswith(".ask")]) and not self.scheduler.passive:
-            self._answer(letters)
-
-    def _adopt(self, alive: set[str]) -> None:
-        rows = "SELECT id, dag_id, owner, origin_kind, origin_program, is_test FROM run WHERE owner > '' AND owner != ?"
-        for key, dag_id, owner, *parts in self.store.connection.execute(rows, [self.scheduler.name]).fetchall():
-            origin = Origin(*parts)
-            served = origin in self.scheduler.serves and (origin == DAG_FOLDER or dag_id in self.scheduler.dag_objects)
-            if self.store.is_copied(owner) and not self.scheduler.adopts_copied:
-                continue
-            if owner not in alive and (run := self.store.get(RunRecord, id=key)):
-                if served or key in self.scheduler.foreground or self.scheduler.passive:
-                    self.scheduler.runs.rewind(run)
-                    self.scheduler.take(run)
-                elif self.scheduler.serves and not origin.is_served:
-                    self.scheduler.loop.after_commit(self.scheduler.engine.recover_orphans, True)
-
-    def _sweep(self, names: list[str], alive: set[str]) -> None:
-        """Remove the files of dead schedulers that no try needs."""
-        dead = [name for name in names if re.match(r"\d+-\w+\.", name) and name.partition(".")[0] not in alive]
-        if not dead:
-            self.scheduler.strays = {}
+        """Request what has changed. While no signature has, the folders are listed only now and then, to be sure."""
+        epoch = self._processes.store.epoch()
+        if next(self._looks) % 10 and self._is_still_quiet(epoch):
             return
-        rows = "SELECT spool FROM task WHERE spool IS NOT NULL"
-        needed = {spool for (spool,) in self.store.connection.execute(rows)}
-        needed |= self._find_strays(dead, needed)
-        needed |= {f"{name.partition('.')[0]}.tries" for name in needed}
-        for name in dead:
-            spool = self.settings.run_folder / ".".join(name.split(".")[:2])
-            if spool.name not in needed and (name.endswith(".wake") or not Lock.is_held(spool)):
-                (self.settings.run_folder / name).unlink(missing_ok=True)
+        began = time.time_ns()
+        environment = self._discovery.environment
+        scan = self._discovery.scan(self._processes.settings.getfloat("scheduler", "min_file_process_interval"))
+        if self._discovery.environment != environment:
+            self._processes.renew()
+        # A folder that has just changed may change again without getting another time.
+        is_settled = not any(one and abs(one[0] - began) < 2e9 for one in scan.signatures.values())
+        self._quiet = (epoch, scan) if is_settled and not (scan.stale or scan.gone) else None
+        self._loop.post(self.request, scan.stale, scan.gone)
 
-    def _find_strays(self, dead: list[str], on_record: set[str]) -> set[str]:
+    def _is_still_quiet(self, epoch: object) -> bool:
+        if not self._quiet:
+            return False
+        then, scan = self._quiet
+        if then != epoch or self._clock() >= scan.until:
+            return False
+        return list(map(file_signature, scan.signatures)) == list(scan.signatures.values())
+
+    def request(self, stale: Iterable[str], gone: Iterable[str] = ()) -> None:
+        for path in gone:
+            self._discovery.forget(path)
+        new = [path for path in stale if path not in self.pending]
+        self.pending.update(new)
+        self._queue.extendleft(reversed(new))  # An edit goes before a backlog, and has room kept for it.
+        self._start_more(use_reserve=bool(new and self._computing))
+
+    def _start_more(self, use_reserve: bool = False) -> None:
+        cores = os.cpu_count() or 1
+        if len(self._fresh) > cores:
+            return  # Several are forked at once, which costs less.
+        most = (4 if use_reserve else 3) * cores
+        room = min(most - len(self._fresh) - len(self._computing), max(1, self._processes.room() // 2))
+        requests: list[_ForkRequest] = []
+        while self._queue and len(requests) < room:
+            path = self._queue.popleft()
+            done = functools.partial(self._record, path, file_signature(path))
+            if self._discovery.needs_process(path):
+                parser = self._fresh[path] = _Parser(self._processes, ParseRequest(path), done)
+                requests.append(parser.request)
+                self._loop.later(1, functools.partial(self._free_place, path, parser.name, 10))
+            else:
+                self._loop.post(done, _empty_report())
+        if requests:
+            self._processes.fork_server().fork(requests)
+
+    def _free_place(self, path: str, name: str, patience: int) -> None:
+        """One that waits frees its place at once. One that computes does not, or ever more would share the cores."""
+        parser = self._fresh.get(path) or self._computing.get(path)
+        if not parser or parser.name != name:
+            return
+        self._stop_counting(path)
+        if patience and parser.is_computing():
+            self._computing[path] = parser
+            self._loop.later(1, functools.partial(self._free_place, path, name, patience - 1))
+        self._start_more()
+
+    def _stop_counting(self, path: str) -> None:
+        self._fresh.pop(path, None)
+        self._computing.pop(path, None)
+
+    def _record(self, path: str, signature: Signature, report: ParseReport | None) -> None:
+        self.pending.remove(path)
+        self._stop_counting(path)
+        self._quiet = None
+        if report is None:
+            self.request([path])
+        else:
+            self._discovery.record(path, signature, report)
+            self._on_import()
+        self._start_more()
+
+
+# ══ Runs in progress ══════════════════════════════════════════════════════════════════════════════════════════════════
+# A run's tasks in memory: which may go on, the slots that they take, and each try from its start to its end.
+
+
+class _TaskRow(NamedTuple):
+    """The columns of a task instance that decisions rest on, as SQLite holds them."""
+
+    task_id: str
+    map_index: int
+    state: str | None = None
+    try_number: int = 0
+    max_tries: int = 0
+    due: float | None = None
+    resume: str | None = None
+    skips: str | None = None
+    start_date: float | None = None
+    error: str | None = None
+    end_date: float | None = None
+
+
+class Instance:
+    """A task instance of a run in progress, as its row has it."""
+
+    FIELDS = frozenset(_TaskRow._fields) - {"end_date"}
+    __slots__ = (*FIELDS, "is_withheld", "key", "task")
+
+    def __init__(self, task: ActiveTask, row: _TaskRow) -> None:
+        self.task = task
+        self.task_id = task.spec.task_id
+        self.map_index = row.map_index
+        self.key: TaskKey = self.task_id, self.map_index
+        self.try_number = row.try_number
+        self.max_tries = row.max_tries
+        self.due = row.due
+        self.resume: Resume | None = json.loads(row.resume) if row.resume else None
+        self.skips: list[str] | None = json.loads(row.skips) if row.skips else None
+        self.start_date = row.start_date
+        self.error = row.error
+        self.is_withheld = row.state is None and row.end_date is not None
+        # One that is withheld has no state on record. To the tasks below it, it is one that could not run.
+        self.state: str | None = TaskState.UPSTREAM_FAILED if self.is_withheld else row.state
+
+    @property
+    def next_try_number(self) -> int:
+        """That of the try that is about to begin or go on."""
+        return self.try_number if self.resume else self.try_number + 1
+
+    @property
+    def is_retry(self) -> bool:
+        """Whether that try follows a failure. A clear starts the count anew."""
+        return self.next_try_number > self.max_tries - self.task.spec.retries + 1
+
+    @property
+    def pauses(self) -> int:
+        """How often its try has been deferred or rescheduled."""
+        return self.resume.get("count", 0) if self.resume else 0
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether its work was left undone because its run was stopped."""
+        return self.is_withheld or (self.state == TaskState.SKIPPED and self.error not in (None, _MARKED_SKIPPED))
+
+
+class ActiveTask:
+    """A task of a run in progress: its instances, and a running count of the states upstream of it."""
+
+    __slots__ = ("instances", "is_expanded", "pending", "position", "spec", "undecided", "upstream")
+
+    def __init__(self, spec: TaskSpec, position: int) -> None:
+        self.spec = spec
+        self.position = position  # In the graph's order.
+        self.instances: dict[int, Instance] = {}
+        self.upstream = Tally()
+        self.pending = 0  # How many instances have not finished.
+        self.undecided = 0  # How many have no state yet.
+        self.is_expanded = spec.size is None
+
+    def undecided_indexes(self) -> list[int]:
+        if not self.undecided:
+            return []
+        return [index for index, instance in self.instances.items() if instance.state is None]
+
+    def is_beside(self, other: ActiveTask) -> bool:
+        """Whether both are in one mapped group, where each instance depends only on those with its own index."""
+        return self.spec.mapped_group is not None and self.spec.mapped_group == other.spec.mapped_group
+
+    def at(self, map_index: int) -> Iterable[Instance]:
+        """Its instance at an index, or all of them if the index is -1 or it has none there."""
+        if map_index >= 0:
+            own = self.instances.get(map_index) or self.instances.get(-1)
+            if own:
+                return [own]
+        return self.instances.values()
+
+    def bearing_on(self, instance: Instance) -> Iterable[Instance]:
+        """Its instances that matter to another task's: in the same mapped group, only the one at that index."""
+        return self.at(instance.map_index if self.is_beside(instance.task) else -1)
+
+
+def _states(instances: Iterable[Instance]) -> list[str | None]:
+    """The states of one task's instances. A task that has none is outside its dates, and counts as skipped."""
+    return [instance.state for instance in instances] or [TaskState.SKIPPED]
+
+
+class RunView:
+    """A run's tasks in memory, and the verdict on each. It changes nothing, so it also explains why a task waits."""
+
+    def __init__(self, store: Store, run: RunRecord) -> None:
+        self.store = store
+        self.run = run
+        self.run_key: int = run.id  # A record's fields are slow to read.
+        self.read()
+
+    def read(self) -> None:
+        self.graph = self.store.graph(self.run.graph)
+        self.tasks = {spec.task_id: ActiveTask(spec, place) for place, spec in enumerate(self.graph.nodes.values())}
+        self.unfinished = 0
+        self._ruled_out: set[TaskKey] = set()  # What branches have chosen to skip. Index -1 stands for all.
+        for row in map(_TaskRow._make, self.store.tasks.rows(_TaskRow._fields, run=self.run_key)):
+            if row.task_id in self.tasks:
+                instance = Instance(self.tasks[row.task_id], row)
+                self.add(instance)
+                if instance.skips:
+                    self._note_skips(instance)
+        for task in self.tasks.values():
+            if not task.instances:
+                self._count(task, TaskState.SKIPPED, 1)
+
+    def instances(self) -> Iterator[Instance]:
+        for task in self.tasks.values():
+            yield from list(task.instances.values())
+
+    def find(self, key: TaskKey) -> Instance | None:
+        task = self.tasks.get(key[0])
+        return task.instances.get(key[1]) if task else None
+
+    def add(self, instance: Instance) -> None:
+        task = instance.task
+        task.instances[instance.map_index] = instance
+        if instance.state is None:
+            task.undecided += 1
+        self._count(task, instance.state, 1)
+
+    def _count(self, task: ActiveTask, state: str | None, count: int) -> None:
+        if state not in FINISHED:
+            task.pending += count
+            self.unfinished += count
+        for task_id in task.spec.downstream:
+            below = self.tasks[task_id]
+            if not task.is_beside(below):
+                below.upstream.add(state, count)
+
+    def _note_skips(self, instance: Instance) -> list[TaskKey]:
+        """Take in what a branch has chosen to skip. One instance of a mapped branch decides for its own index only."""
+        keys = []
+        for task_id in instance.skips or ():
+            if task_id in self.tasks and (instance.map_index < 0 or self.tasks[task_id].spec.size is not None):
+                keys.append((task_id, instance.map_index))
+        self._ruled_out.update(keys)
+        return keys
+
+    def _upstream_of(self, instance: Instance) -> Tally:
+        task = instance.task
+        if task.spec.mapped_group is None:
+            return task.upstream
+        tally = copy.copy(task.upstream)
+        for task_id in task.spec.upstream:
+            above = self.tasks[task_id]
+            if above.is_beside(task):
+                for state in _states(above.at(instance.map_index)):
+                    tally.add(state, 1)
+        return tally
+
+    def verdict(self, instance: Instance) -> TaskState | None:
+        """What the other tasks of its run make of an instance, or None if it must wait for them."""
+        verdict = self.parents_verdict(instance)
+        return self.scope_verdict(instance) if verdict == _RUN else verdict
+
+    def parents_verdict(self, instance: Instance) -> TaskState | None:
+        """What branches and its trigger rule make of an instance."""
+        spec = instance.task.spec
+        if self._ruled_out and (instance.key in self._ruled_out or (spec.task_id, -1) in self._ruled_out):
+            return _SKIP
+        if not spec.upstream:
+            return _RUN
+        return apply_trigger_rule(spec.trigger_rule, self._upstream_of(instance))
+
+    def scope_verdict(self, instance: Instance) -> TaskState | None:
+        """What setups and teardowns make of an instance that its parents let run."""
+        spec = instance.task.spec
+        if (spec.is_setup or spec.is_teardown) and self.scope_obstacles(instance):
+            return None
+        if spec.trigger_rule == TriggerRule.ALL_DONE_SETUP_SUCCESS:
+            setups = [task_id for task_id in spec.upstream if self.graph.nodes[task_id].is_setup]
+            return self._judge("one_success", setups, instance) if setups else _RUN
+        return self._judge("all_success", spec.setups, instance) if spec.setups else _RUN
+
+    def scope_obstacles(self, instance: Instance) -> list[Instance]:
+        """What a teardown waits for: work that is not over. What a setup waits for: teardowns and stopped tries."""
+        spec = instance.task.spec
+        if spec.is_teardown:
+            work = self._bearing_on(instance, self.graph.teardown_waits[spec.task_id])
+            return [other for other in work if other.state not in FINISHED or self.has_process(other)]
+        earlier = self._bearing_on(instance, self.graph.setup_waits.get(spec.task_id, ()))
+        alive = filter(self.has_process, earlier)
+        return [other for other in alive if other.task.spec.is_teardown or other.state != TaskState.RUNNING]
+
+    def has_process(self, instance: Instance) -> bool:
+        """Whether a process of one of its tries may be alive."""
+        return any(
+            self.store.tasks.column("spool", run=self.run_key, task_id=instance.task_id, map_index=instance.map_index)
+        )
+
+    def _bearing_on(self, instance: Instance, task_ids: Iterable[str]) -> Iterator[Instance]:
+        for task_id in task_ids:
+            yield from self.tasks[task_id].bearing_on(instance)
+
+    def _judge(self, rule: str, task_ids: Iterable[str], instance: Instance) -> TaskState | None:
+        states = []
+        for task_id in task_ids:
+            states += _states(self.tasks[task_id].bearing_on(instance))
+        return apply_trigger_rule(rule, Tally(states))
+
+    def tally(self, task_ids: Iterable[str]) -> Tally:
+        return Tally(state for task_id in task_ids for state in _states(self.tasks[task_id].instances.values()))
+
+    def is_stalled(self) -> bool:
+        """Whether nothing of the run can go on until an earlier run has."""
+        waits_for_past = False
+        for instance in self.instances():
+            if instance.state in FINISHED:
+                continue
+            if instance.state is not None:
+                return False
+            verdict = self.verdict(instance)
+            if verdict:
+                if verdict != _RUN or not self.past_obstacle(instance):
+                    return False
+                waits_for_past = True
+        return waits_for_past and not any(map(self.has_process, self.instances()))
+
+    def past_obstacle(self, instance: Instance) -> str | None:
+        """What `depends_on_past` or `wait_for_downstream` makes an instance wait for, if anything."""
+        spec = instance.task.spec
+        earlier = self._earlier_run() if spec.depends_on_past else None
+        if not earlier:
+            return None
+        for task_id in [spec.task_id, *(spec.downstream if spec.wait_for_downstream else ())]:
+            for state in self.store.tasks.column("state", run=earlier.id, task_id=task_id):
+                if state not in (TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED):
+                    return f"it depends on {task_id} of the earlier {earlier.run_id}, which is {state or 'not done'}"
+        return None
+
+    def _earlier_run(self) -> RunRecord | None:
+        """The run that this one depends on. A test depends on none, and nor do a stopped run's teardowns."""
+        run = self.run
+        if not run.logical_date or run.is_test or run.reason:
+            return None
+        dag = self.store.dags.first(dag_id=run.dag_id) if run.run_type == "scheduled" else None
+        return self.store.runs.before(run, manual_too=not (dag and dag.details["catchup"]))
+
+    def claims(self, spec: TaskSpec) -> tuple[Claim, ...]:
+        """The slots that a try of this task takes."""
+        return _claims(self.run, self.graph.max_active_tasks, spec)
+
+
+class Limit(NamedTuple):
+    """One limit on how many tries run at once."""
+
+    name: str  # "pool", or that of the setting or argument.
+    owner: Any  # The pool's name, or which executor, DAG or task it is on.
+
+
+_DEFAULT_POOL = Limit("pool", "default_pool")
+
+
+class Claim(NamedTuple):
+    limit: Limit
+    amount: int
+    size: float | None  # None for a pool, whose size can change.
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is on all tasks alike, and not the author's choice. A waiting sensor gives these up."""
+        return self.limit.name in ("parallelism", "max_active_tasks") or self.limit == _DEFAULT_POOL
+
+
+def _claims(run: RunRecord, max_active_tasks: int, spec: TaskSpec) -> tuple[Claim, ...]:
+    """The DAG's claim, then the pool's, then the task's own."""
+    claims = [Claim(Limit("max_active_tasks", run.dag_id), 1, max_active_tasks)]
+    if not run.is_test:
+        claims.append(Claim(Limit("pool", spec.pool), spec.pool_slots, None))
+    if spec.max_active_tis_per_dag:
+        limit = Limit("max_active_tis_per_dag", (run.dag_id, spec.task_id))
+        claims.append(Claim(limit, 1, spec.max_active_tis_per_dag))
+    if spec.max_active_tis_per_dagrun:
+        limit = Limit("max_active_tis_per_dagrun", (run.id, spec.task_id))
+        claims.append(Claim(limit, 1, spec.max_active_tis_per_dagrun))
+    return tuple(claims)
+
+
+class Slots:
+    """How much of each limit is in use, by our own tries and by those of other schedulers."""
+
+    def __init__(self, store: Store) -> None:
+        self.ours: defaultdict[Limit, int] = defaultdict(int)
+        self.capacities: dict[str, Claim] = {}  # What each try claims of its executor, by that one's name.
+        self._store = store
+        self._theirs: Counter[Limit] = Counter()
+        self._pools: dict[str, int] = {}
+
+    def refresh(self, owner: str | None) -> None:
+        """Read the pools, and count the tries of every scheduler but `owner`."""
+        store = self._store
+        self._pools = {"default_pool": store.settings.getint("core", "default_pool_task_slot_count")}
+        self._pools.update(store.pools.rows(("name", "slots")))
+        self._theirs = Counter()
+        find_run = functools.cache(lambda key: store.runs.first(id=key))
+        for live in store.tasks.live():
+            run = find_run(live.run)
+            if run and run.owner != owner:
+                self._count_theirs(run, live)
+
+    def _count_theirs(self, run: RunRecord, live: LiveTry) -> None:
+        graph = self._store.graph(run.graph)
+        if live.task_id in graph.nodes:
+            for claim in _claims(run, graph.max_active_tasks, graph.nodes[live.task_id]):
+                if not (live.is_waiting and claim.is_shared):
+                    self._theirs[claim.limit] += claim.amount
+
+    def obstacle(self, claims: Iterable[Claim]) -> str | None:
+        """The limit that keeps these claims from being met, in words, or None."""
+        for limit, amount, size in claims:
+            if size is None:
+                size = self._pools.get(limit.owner)
+            if size is None:
+                return f"its pool, {limit.owner}, does not exist; make it with: tinyflow pools set {limit.owner} SLOTS"
+            used = self.ours[limit] + self._theirs.get(limit, 0)
+            if used + amount > size >= 0:
+                name = f"pool {limit.owner}" if limit.name == "pool" else limit.name
+                return f"it needs {amount} of the {size} slots of {name}, and {used} are in use"
+        return None
+
+    def has_room(self) -> bool:
+        """Whether any executor could take another try."""
+        for limit, _, size in self.capacities.values():  # noqa: SIM110 (quicker than `any`)
+            if self.ours[limit] < (size or 0):
+                return True
+        return False
+
+    def take(self, claims: Iterable[Claim]) -> None:
+        for limit, amount, _ in claims:
+            self.ours[limit] += amount
+
+    def give_back(self, claims: Iterable[Claim]) -> None:
+        for limit, amount, _ in claims:
+            self.ours[limit] -= amount
+
+
+class _Executors:
+    """A scheduler's executors, each made when it is first needed."""
+
+    def __init__(self, context: Callable[[], ExecutorContext], settings: Settings, default: str, slots: Slots) -> None:
+        self.default = default
+        self.made: dict[str, Executor] = {}
+        self._context = context
+        self._settings = settings
+        self._slots = slots
+        self._parallelism = settings.getint("core", "parallelism") or math.inf
+
+    def get(self, name: str) -> Executor:
+        if name not in self.made:
+            make = self._settings.merge("tinyflow_executors")[executor_name(name, self._settings)]
+            self.made[name] = make(self._context())
+        return self.made[name]
+
+    def name_for(self, active_run: ActiveRun, spec: TaskSpec | None) -> str:
+        if spec and spec.executor and not (active_run.dag and self.default == "sequential"):
+            return _short_name(spec.executor)
+        return self.default
+
+    def capacity(self, name: str) -> Claim:
+        """Each has a `parallelism` of its own, so that a queue with no worker holds up no local task."""
+        capacities = self._slots.capacities
+        if name not in capacities:
+            most = self.get(name).capacity if name == self.default else math.inf
+            capacities[name] = Claim(Limit("parallelism", name), 1, min(self._parallelism, most))
+        return capacities[name]
+
+    def release(self, run: int) -> None:
+        for executor in self.made.values():
+            executor.release(run)
+
+
+_StrayKey = tuple[str, str, str, int]  # The ids of a DAG, a run and a task, and a map index.
+
+
+class _Board:
+    """What the parts of one scheduler share: the runs that it owns, and the work that is left in this turn."""
+
+    def __init__(self, engine: Engine, default_executor: str, is_passive: bool, wake_up: Callable[[], None]) -> None:
+        self.engine = engine
+        self.store = engine.store
+        self.settings = engine.settings
+        self.clock = engine.clock
+        self.mutations = engine._mutations
+        self.name = self.store.presence.new_name()
+        self.is_passive = is_passive  # It records what became of tries, and starts nothing.
+        self.loop = Loop()
+        self.slots = Slots(self.store)
+        self.watchers = _Watchers(self.clock)
+        self.processes = _Processes(
+            self.name, self.store, self.loop, TaskService(engine).answer, self._has_only_objects
+        )
+        self.triggers = _Triggers(self.processes)
+        self.executors = _Executors(self._executor_context, self.settings, default_executor, self.slots)
+        self._wake_up = wake_up
+
+        self.serves: list[Origin] = []
+        self.foreground: set[int] = set()  # The runs that a caller waits for.
+        self.dag_objects: dict[str, DAG] = {}
+        self.pickled: dict[str, bytes] = {}
+        self.runs: dict[int, ActiveRun] = {}
+        self.strays: dict[_StrayKey, _JournalEntry] = {}  # Tries that are alive, but not on record.
+        self.attempt_count = 0
+        self.waiting_sensors = 0
+
+        self.touched: dict[ActiveRun, None] = {}  # Those with something to decide, in order.
+        self.to_write: dict[ActiveRun, None] = {}  # Those with ready tasks that are not on record as such.
+        self.progressed: set[str] = set()  # The DAGs in which a task has finished.
+        self.needs_planning = True
+        self.epoch: object = None  # The store's, when we last caught up with what others have written.
+
+    def _has_only_objects(self) -> bool:
+        return bool(self.pickled) and not self.serves
+
+    def _executor_context(self) -> ExecutorContext:
+        return ExecutorContext(
+            name=self.name,
+            engine=self.engine,
+            loop=self.loop,
+            is_passive=self.is_passive,
+            default_executor=self.executors.default,
+            executor=self.executors.get,
+            code_of=self._code_of,
+            wake_up=self._wake_up,
+            processes=self.processes,
+            watchers=self.watchers,
+        )
+
+    def _code_of(self, attempt: Attempt) -> DagCode:
+        run = attempt.run
+        if attempt.active_run.dag:
+            sys_path = [os.path.abspath(folder) for folder in sys.path]
+            return DagCode(self.pickled[run.dag_id].decode("latin-1"), None, sys_path, list(EngineClient.read_outside))
+        return DagCode(self.store.blobs.read(run.source).decode("latin-1"), _path_here(run.fileloc, self.settings))
+
+    def attempts(self) -> list[Attempt]:
+        return [attempt for active_run in self.runs.values() for attempt in active_run.attempts.values()]
+
+    def take(self, run: RunRecord) -> None:
+        """Own a run from here on."""
+        self.store.runs.change(run, owner=self.name)
+        active_run = self.runs.get(run.id)
+        if active_run:
+            active_run.reload(run)
+        else:
+            active_run = self.runs[run.id] = ActiveRun(self, run)
+        if active_run.attempts:
+            self.epoch = None  # Its tries were counted as another scheduler's.
+        self.watchers.note_run(run)
+        if run.state == RunState.RUNNING and active_run.graph.timeout:
+            moment = run.start_date.timestamp() + active_run.graph.timeout
+            self.loop.at(moment, functools.partial(self._time_out, run.id, run.start_date))
+
+    def _time_out(self, run: int, started: datetime) -> None:
+        active_run = self.runs.get(run)
+        if active_run and active_run.is_running and active_run.run.start_date == started and not active_run.run.reason:
+            active_run.halt("timed_out", TaskState.SKIPPED)
+
+    def let_go(self, active_run: ActiveRun) -> None:
+        key = active_run.run_key
+        if self.runs.get(key) is active_run:
+            del self.runs[key]
+            if not (active_run.run.state == RunState.QUEUED and key in self.foreground):
+                self.store.runs.update({"id": key}, owner=None)
+            self.executors.release(key)
+            active_run.deferrals.drop_all()
+
+    def settle(self) -> None:
+        """Make every decision that the changes of this turn call for."""
+        while self.touched or self.progressed:
+            if not self.touched:
+                self._recheck_progressed()
+                continue
+            active_run = next(iter(self.touched))
+            if active_run.is_running:
+                active_run.settle()
+            del self.touched[active_run]
+            if active_run.run.state != RunState.RUNNING and not active_run.has_work_out:
+                self.let_go(active_run)
+
+    def _recheck_progressed(self) -> None:
+        progressed = self.progressed
+        self.progressed = set()
+        for active_run in self.runs.values():
+            if active_run.held and active_run.run.dag_id in progressed:
+                active_run.recheck_held()
+
+
+def _path_here(fileloc: str, settings: Settings) -> str:
+    """Where a run's file is in this home, if the run began before the home was moved or copied."""
+    folder = settings.folder("dags_folder")
+    path = Path(fileloc)
+    if not folder or path.is_relative_to(folder):
+        return fileloc
+    for start in range(1, len(path.parts)):
+        candidate = folder.joinpath(*path.parts[start:])
+        is_in_zip = any(above.is_file() for above in candidate.parents)
+        if candidate.exists() or is_in_zip:
+            return str(candidate)
+    return str(folder / path.name)
+
+
+class _OwedCallbacks:
+    """The callbacks that a run's tasks are owed, oldest first. Those of the DAG itself have the task id ""."""
+
+    MOST_DEATHS = 3
+
+    def __init__(self, store: Store, run: int) -> None:
+        self.by_task: dict[TaskKey, list[CallbackRecord]] = {}
+        self._store = store
+        self._run = run
+        self._deaths: Counter[TaskKey] = Counter()  # Of the processes that were to deliver each task's first.
+
+    def read(self) -> None:
+        self.by_task = {}
+        for callback in self._store.callbacks.find(run=self._run):
+            self.by_task.setdefault(callback.instance_key, []).append(callback)
+
+    def first(self, key: TaskKey) -> CallbackRecord | None:
+        return self.by_task[key][0] if key in self.by_task else None
+
+    def add(self, instance: Instance) -> bool:
+        """Record that the callback for an instance's new state is due. False if it has none."""
+        kind = _CALLBACKS.get(instance.state)
+        if kind not in instance.task.spec.callbacks:
+            return False
+        values = {
+            "run": self._run,
+            "task_id": instance.task_id,
+            "map_index": instance.map_index,
+            "try_number": instance.try_number,
+            "kind": kind,
+            "reason": instance.error,
+        }
+        callback = CallbackRecord(id=self._store.callbacks.insert(**values), **values)
+        self.by_task.setdefault(instance.key, []).append(callback)
+        return True
+
+    def note_lost(self, callback: CallbackRecord) -> None:
+        """The process that was to deliver a callback is gone. It counts as a death if the callback is still owed."""
+        first = self.first(callback.instance_key)
+        if first and (first.try_number, first.kind) == (callback.try_number, callback.kind):
+            self._deaths[callback.instance_key] += 1
+
+    def next_to_deliver(self, key: TaskKey, dag_id: str) -> CallbackRecord | None:
+        callback = self.first(key)
+        if callback and self._deaths[key] >= self.MOST_DEATHS:
+            log.error("Gave up on the %s callback of %s %s: its process keeps dying.", callback.kind, dag_id, key[0])
+            self.remove_first(key)
+            return self.first(key)
+        return callback
+
+    def remove_first(self, key: TaskKey) -> None:
+        del self._deaths[key]
+        self._store.callbacks.delete(id=self.by_task[key].pop(0).id)
+        if not self.by_task[key]:
+            del self.by_task[key]
+
+
+class _Deferrals:
+    """The tasks of one run that wait for their triggers."""
+
+    MOST_LOSSES = 10
+
+    def __init__(self, active_run: ActiveRun) -> None:
+        self.waiting: set[_Deferral] = set()
+        self._run = active_run
+        self._board = active_run.board
+        self._losses: Counter[_Deferral] = Counter()  # How often the process of each trigger has died.
+
+    def _of(self, instance: Instance) -> _Deferral:
+        return _Deferral(self._run.run_key, *instance.key, instance.try_number, instance.pauses)
+
+    def watch(self, instance: Instance) -> None:
+        deferral = self._of(instance)
+        self.waiting.add(deferral)
+        if self._board.is_passive or self._board.triggers.is_watched(deferral):
+            return
+        assert instance.resume
+        try:
+            trigger = self._board.store.cipher.decrypt(instance.resume["trigger"])
+        except TinyflowError as error:  # The key is gone.
+            return self._run.move(instance, TaskState.FAILED, end_date=self._board.clock(), error=str(error))
+        self._board.triggers.watch(deferral, self._run, instance, trigger, self._losses[deferral])
+
+    def drop(self, instance: Instance) -> None:
+        deferral = self._of(instance)
+        self.waiting.discard(deferral)
+        self._board.triggers.drop(deferral)
+
+    def drop_all(self) -> None:
+        while self.waiting:
+            self._board.triggers.drop(self.waiting.pop())
+
+    def keep_only(self, instances: Iterable[Instance]) -> None:
+        wanted = {self._of(instance) for instance in instances if instance.state == TaskState.DEFERRED}
+        for deferral in self.waiting - wanted:
+            self._board.triggers.drop(deferral)
+        self.waiting &= wanted
+
+    def fire(self, instance: Instance, event: str) -> None:
+        """Let the try go on, with the trigger's encoded {"event": ...} among its arguments."""
+        assert instance.resume
+        resume = instance.resume.copy()
+        resume["data"] = [*resume["data"], self._board.store.cipher.encrypt(event)]
+        self._run.move(instance, TaskState.SCHEDULED, due=None, resume=resume)
+
+    def fail(self, instance: Instance, error: str | None, timed_out: bool = False) -> None:
+        """Let the try go on, only to raise this error."""
+        assert instance.resume
+        resume = instance.resume.copy()
+        resume["method"] = "__fail__"
+        resume["data"] = [self._board.store.cipher.encrypt(json.dumps({"error": error, "timed_out": timed_out}))]
+        self._run.move(instance, TaskState.SCHEDULED, due=None, resume=resume)
+
+    def note_lost(self, instance: Instance) -> None:
+        deferral = self._of(instance)
+        self._losses[deferral] += 1
+        if self._losses[deferral] > self.MOST_LOSSES:
+            self.fail(instance, "The trigger process keeps dying while this trigger runs in it.")
+        else:
+            self.watch(instance)
+
+
+class _Results:
+    """The XComs of one run. A few small ones are kept at hand, since the next tries usually ask for the latest."""
+
+    def __init__(self, store: Store, run: int, graph: Graph) -> None:
+        self._xcoms = store.xcoms
+        self._run = run
+        self._graph = graph
+        self._recent: dict[tuple[str, int, str], str] = {}
+        self._elements: dict[tuple[str, str], list[str]] = {}
+
+    def put(self, task: TaskKey, key: str, text: str, length: int | None) -> None:
+        self._xcoms.put(self._run, task, key, text, length)
+        self._elements.pop((task[0], key), None)
+        if len(self._recent) >= 256:
+            self._recent.clear()
+        if len(text) < 4096:
+            self._recent[*task, key] = text
+        else:
+            self._recent.pop((*task, key), None)
+
+    def get(self, task_id: str, map_index: int, key: str) -> list[XComRow]:
+        text = self._recent.get((task_id, map_index, key))
+        if text is not None:
+            return [XComRow(task_id, map_index, key, text)]
+        return self._xcoms.read(self._run, task_id=task_id, key=key, map_index=map_index)
+
+    def delete(self, task: TaskKey, keep: Collection[str] = ()) -> None:
+        self._recent.clear()
+        where = {"run": self._run, "task_id": task[0], "map_index": task[1]}
+        for key in self._xcoms.column("key", **where):
+            if key not in keep:
+                self._xcoms.delete(**where, key=key)
+
+    def length(self, task_id: str, key: str) -> int | None:
+        """That of a result which is expanded over, or None if it is missing."""
+        lengths = self._xcoms.column("length", run=self._run, task_id=task_id, key=key)
+        if self._graph.nodes[task_id].size is not None:
+            return len(lengths)
+        return lengths[0] if lengths else None
+
+    def elements(self, task_id: str, key: str) -> list[str]:
+        """The encoded elements of a result that is expanded over, read once for all instances."""
+        if (task_id, key) not in self._elements:
+            texts = [row.text for row in sorted(self._xcoms.read(self._run, task_id=task_id, key=key))]
+            is_mapped = self._graph.nodes[task_id].size is not None
+            self._elements[task_id, key] = texts if is_mapped else Codec.elements(texts[0])
+        return self._elements[task_id, key]
+
+
+class _Expander:
+    """Gives a mapped task, or all tasks of its mapped group, their instances."""
+
+    def __init__(self, active_run: ActiveRun) -> None:
+        self._run = active_run
+        self._store = active_run.store
+        self._now = active_run.board.clock()
+
+    def expand(self, instance: Instance) -> bool:
+        """False if it is too early to know how many there are."""
+        run = self._run
+        size = instance.task.spec.size
+        assert size is not None
+        sources = [task_id for task_id, _ in _sources(size)]
+        if any(run.tasks[task_id].pending for task_id in sources):
+            return False
+        width = _measure(size, run.results.length)
+        limit = self._store.settings.getint("core", "max_mapped_instances")
+        if width is None:
+            self._give_up(instance, run.tally(sources))
+        elif width > limit:
+            error = f"It expands to {width:,} instances, and the limit, [core] max_mapped_instances, is {limit:,}."
+            run.move(instance, TaskState.FAILED, end_date=self._now, error=error)
+        else:
+            for task in self._members(instance.task):
+                self._resize(task, width)
+        return True
+
+    def _give_up(self, instance: Instance, sources: Tally) -> None:
+        if sources.skipped and not sources.broken:
+            self._run.move(instance, _SKIP, end_date=self._now, error=None)
+        else:
+            self._run.move(instance, _BLOCK, end_date=self._now, error="The list to expand over is missing.")
+
+    def _members(self, task: ActiveTask) -> Iterator[ActiveTask]:
+        if not task.spec.mapped_group:
+            yield task
+            return
+        for member in self._run.tasks.values():
+            if member.is_beside(task) and member.instances and (member is task or member.pending):
+                yield member
+
+    def _resize(self, task: ActiveTask, width: int) -> None:
+        task.is_expanded = True
+        for index in range(width):
+            self._provide(task, index)
+        if not width:
+            placeholder = self._provide(task, -1)
+            if placeholder.state is None:
+                self._run.move(placeholder, _SKIP, end_date=self._now)
+        for index, instance in list(task.instances.items()):
+            if index >= width or (index < 0 and width):
+                self._remove(instance)
+
+    def _provide(self, task: ActiveTask, index: int) -> Instance:
+        instance = task.instances.get(index)
+        if not instance:
+            return self._run.create_instance(task, index)
+        if instance.state == TaskState.REMOVED:
+            self._run.move(instance, None, max_tries=instance.try_number + task.spec.retries, **_NO_TRY)
+        return instance
+
+    def _remove(self, instance: Instance) -> None:
+        self._run.results.delete(instance.key)
+        if instance.map_index < 0 and not instance.try_number:
+            self._run.delete_instance(instance)
+        elif instance.state != TaskState.REMOVED:
+            self._store.tasks.keep_try(self._run.run_key, instance.key)
+            self._run.move(instance, TaskState.REMOVED)
+            self._run.reconcile(instance)
+
+
+class _Ready(NamedTuple):
+    """A task instance that waits for a slot. The least goes first."""
+
+    negative_priority: int
+    position: int
+    map_index: int
+    serial: int
+    instance: Instance
+
+
+_Lane = tuple[Claim, ...]  # The ready tasks that claim the same slots wait in one lane.
+_NEED_AN_ATTEMPT = frozenset((TaskState.RUNNING, TaskState.QUEUED, TaskState.RESTARTING))
+_serials = itertools.count()
+
+
+class ActiveRun(RunView):
+    """A run that this scheduler owns. A task that finishes costs work for its own edges only."""
+
+    def __init__(self, board: _Board, run: RunRecord) -> None:
+        self.board = board
+        is_object = run.id in board.foreground or run.origin != DAG_FOLDER
+        self.dag = board.dag_objects.get(run.dag_id) if is_object else None
+        self.attempts: dict[TaskKey, Attempt] = {}
+        self.callbacks = _OwedCallbacks(board.store, run.id)
+        self.deferrals = _Deferrals(self)
+        self.is_paused = False
+        self.served_at = board.clock()  # When it last got a slot.
+        super().__init__(board.store, run)
+        if run.start_date:
+            for live in self.store.tasks.live():
+                if live.run == self.run_key:
+                    Attempt(self, (live.task_id, live.map_index)).adopt(live.try_number, *live[-3:])
+        self._pick_up()
+
+    def read(self) -> None:
+        super().read()
+        self.results = _Results(self.store, self.run_key, self.graph)
+        self.lanes: dict[_Lane, list[_Ready]] = {}
+        self.held: dict[TaskKey, Instance] = {}  # Those that wait for something other than their parents.
+        self._unsettled: deque[tuple[ActiveTask, int | None]] = deque()  # With None, all of the task's instances.
+        self._unwritten: dict[Instance, None] = {}
+        self._lane_of: dict[object, _Lane] = {}
+        self._past: dict[ActiveTask, str | None] = {}
+        self.has_failed_fast = self.graph.fail_fast and any(one.state == TaskState.FAILED for one in self.instances())
+        for cached in ("facts", "fingerprint"):
+            vars(self).pop(cached, None)
+
+    def _pick_up(self) -> None:
+        """Go on from what is stored."""
+        self.callbacks.read()
+        for attempt in list(self.attempts.values()):
+            attempt.reconcile()
+        if self.deferrals.waiting:
+            self.deferrals.keep_only(self.instances())
+        for instance in self.instances():
+            self._follow_up(instance)
+        for key in list(self.callbacks.by_task):
+            self.go_on(key)
+        self.board.touched[self] = None
+
+    def reload(self, run: RunRecord | None = None) -> None:
+        if run:  # Someone has changed it. What runs from here on imports the DAG afresh.
+            self.run = run
+            self.withdraw_attempts()
+            self.board.executors.release(self.run_key)
+        self.read()
+        self._pick_up()
+
+    def withdraw_attempts(self) -> None:
+        """Give up those that still wait for a worker. `_pick_up` makes again those that are still wanted."""
+        self.callbacks.by_task = {}
+        for attempt in list(self.attempts.values()):
+            if not attempt.worker:
+                attempt.end("")
+
+    @functools.cached_property
+    def facts(self) -> tuple[RunFacts, list[str]]:
+        """Made when a try needs them, so that a lost key fails that try and not the scheduler."""
+        return _run_facts(self.store, self.run)
+
+    @functools.cached_property
+    def fingerprint(self) -> int:
+        return zlib.crc32(repr((self.run.conf, self.run.source)).encode(errors="replace"))
+
+    @property
+    def is_running(self) -> bool:
+        return self.run.state == RunState.RUNNING and self.board.runs.get(self.run_key) is self
+
+    @property
+    def has_work_out(self) -> bool:
+        return bool(self.attempts or self.callbacks.by_task)
+
+    def claims(self, spec: TaskSpec) -> _Lane:
+        has_own_limit = spec.max_active_tis_per_dag or spec.max_active_tis_per_dagrun
+        kind = spec if has_own_limit else (spec.pool, spec.pool_slots, spec.executor)  # Most tasks claim the same.
+        if kind not in self._lane_of:
+            executors = self.board.executors
+            self._lane_of[kind] = (*super().claims(spec), executors.capacity(executors.name_for(self, spec)))
+        return self._lane_of[kind]
+
+    def has_process(self, instance: Instance) -> bool:
+        attempt = self.attempts.get(instance.key)
+        return bool(attempt and attempt.worker)
+
+    def reconcile(self, instance: Instance) -> None:
+        """End the attempt of an instance whose state has been changed under it."""
+        attempt = self.attempts.get(instance.key)
+        if attempt:
+            attempt.reconcile()
+
+    # Changes of state
+
+    def move(self, instance: Instance, state: str | None, **changes: Any) -> None:
+        """Take an instance through the store's door, and line up whatever follows from its new state."""
+        before = instance.state
+        self._write(instance, state, changes)
+        if before == TaskState.DEFERRED:
+            self.deferrals.drop(instance)
+        instance.state = state
+        for name in Instance.FIELDS.intersection(changes):
+            setattr(instance, name, changes[name])
+        task = instance.task
+        task.undecided += (state is None) - (before is None)
+        if before in FINISHED or state in FINISHED:
+            self._count(task, before, -1)
+            self._count(task, state, 1)
+            self._tell_downstream(instance)
+        self.board.watchers.note_task(self.run, instance)
+        self._follow_up(instance)
+
+    def _write(self, instance: Instance, state: str | None, changes: dict[str, Any]) -> None:
+        """In memory, one that is withheld or newly ready has a state that its row has not."""
+        shown = instance.state
+        if instance.is_withheld:
+            instance.is_withheld = False
+            instance.state = None
+        if instance in self._unwritten:
+            del self._unwritten[instance]
+            instance.state = None
+            changes = changes | {"queued_at": self.board.clock()}
+        if not self.store.tasks.move(self.run_key, instance, state, **changes):
+            raise StorageError(f"Task {instance.task_id} of run {self.run.run_id} was changed by something else.")
+        instance.state = shown
+
+    def _make_ready(self, instance: Instance) -> None:
+        """Most tasks start in the turn in which they become ready, so `write_ready` writes only the others."""
+        instance.state = TaskState.SCHEDULED
+        instance.task.undecided -= 1
+        self._unwritten[instance] = None
+        self.board.to_write[self] = None
+        self.go_on(instance.key)
+
+    def write_ready(self) -> None:
+        for instance in list(self._unwritten):
+            self._write(instance, TaskState.SCHEDULED, {})
+            self.board.watchers.note_task(self.run, instance)
+
+    def create_instance(self, task: ActiveTask, map_index: int) -> Instance:
+        self.store.tasks.add(self.run_key, task.spec, map_index)
+        instance = Instance(task, _TaskRow(task.spec.task_id, map_index, max_tries=task.spec.retries))
+        self.add(instance)
+        self._follow_up(instance)
+        return instance
+
+    def delete_instance(self, instance: Instance) -> None:
+        task = instance.task
+        self.store.tasks.delete(run=self.run_key, task_id=instance.task_id, map_index=instance.map_index)
+        del task.instances[instance.map_index]
+        if instance.state is None:
+            task.undecided -= 1
+        self._count(task, instance.state, -1)
+        self._tell_downstream(instance)
+
+    def halt(self, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
+        self.write_ready()
+        self.board.mutations.halt(self.run, reason, task_state)
+        self.is_paused = False
+        self._after_end()
+
+    def _after_end(self) -> None:
+        if self.unfinished or self.graph.callbacks:
+            self.reload()
+        self.board.needs_planning = True
+        self.board.watchers.note_run(self.run)
+
+    def end_deferral(self, key: TaskKey, event: str | None, error: str | None) -> None:
+        instance = self.find(key)
+        if instance and instance.state == TaskState.DEFERRED:
+            if event:
+                self.deferrals.fire(instance, event)
+            else:
+                self.deferrals.fail(instance, error)
+
+    def lose_trigger(self, key: TaskKey) -> None:
+        instance = self.find(key)
+        if instance and instance.state == TaskState.DEFERRED:
+            self.deferrals.note_lost(instance)
+
+    # What follows from a change
+
+    def _tell_downstream(self, instance: Instance) -> None:
+        task = instance.task
+        if instance.skips:
+            for task_id, map_index in self._note_skips(instance):
+                for child in list(self.tasks[task_id].at(map_index)):
+                    self._reconsider(child)
+        for task_id in task.spec.downstream:
+            below = self.tasks[task_id]
+            if not task.is_beside(below):
+                self._unsettled.append((below, None))
+            elif instance.map_index >= 0:
+                self._unsettled += [(below, instance.map_index), (below, -1)]
+            else:
+                self._unsettled += [(below, index) for index in below.undecided_indexes()]
+        if instance.state == TaskState.FAILED and self.graph.fail_fast and not self.has_failed_fast:
+            self._fail_fast(instance)
+        self.board.touched[self] = None
+        self.board.progressed.add(self.run.dag_id)
+
+    def _reconsider(self, instance: Instance) -> None:
+        """A branch has ruled an instance out. It may be ready already, through another parent."""
+        if instance.state is None:
+            self._unsettled.append((instance.task, instance.map_index))
+        elif instance.state in (TaskState.SCHEDULED, TaskState.QUEUED) and self._take_back(instance):
+            self.reconcile(instance)
+
+    def _fail_fast(self, failed: Instance) -> None:
+        self.has_failed_fast = True
+        error = f"Stopped because {failed.task_id} failed (fail_fast)."
+        for other in self.instances():
+            if other.state not in FINISHED and not other.task.spec.is_teardown:
+                state = TaskState.FAILED if other.state == TaskState.RUNNING else TaskState.SKIPPED
+                self.move(other, state, end_date=self.board.clock(), error=error)
+                self.reconcile(other)
+
+    def _follow_up(self, instance: Instance) -> None:
+        state = instance.state
+        if state in FINISHED:
+            return
+        if state is None:
+            self._unsettled.append((instance.task, instance.map_index))
+            self.board.touched[self] = None
+        elif state in _NEED_AN_ATTEMPT:
+            if instance.key not in self.attempts:
+                self.move(instance, None if state == TaskState.RESTARTING else TaskState.SCHEDULED)
+        elif state == TaskState.SCHEDULED:
+            if not self._take_back(instance):
+                self.go_on(instance.key)
+        else:
+            if instance.due is not None:
+                self.board.loop.at(instance.due, functools.partial(self._when_due, instance, state, instance.due))
+            if state == TaskState.DEFERRED:
+                self.deferrals.watch(instance)
+
+    def _take_back(self, instance: Instance) -> bool:
+        """Have a ready task decided anew, if what let it run has been cleared or marked while it waited to begin."""
+        if instance.resume:
+            return False
+        if self.verdict(instance) == _RUN and not self.past_obstacle(instance):
+            return False
+        self.move(instance, None, start_date=None, error=None)
+        return True
+
+    def _when_due(self, instance: Instance, state: str, due: float) -> None:
+        is_unchanged = self.find(instance.key) is instance and (instance.state, instance.due) == (state, due)
+        if not (is_unchanged and self.is_running):
+            return
+        if state == TaskState.DEFERRED:
+            self.deferrals.fail(instance, "The trigger did not fire in time.", timed_out=True)
+        elif state == TaskState.UP_FOR_RETRY:
+            self.move(instance, TaskState.SCHEDULED, due=None, queued_at=self.board.clock())
+        else:
+            self.move(instance, TaskState.SCHEDULED, due=None)
+
+    def go_on(self, key: TaskKey) -> None:
+        """Go on with a task that may have no process left: first the callbacks that it is owed, then its next try."""
+        if key in self.attempts or self.board.is_passive:
+            return
+        callback = self.callbacks.next_to_deliver(key, self.run.dag_id) if self.callbacks.by_task else None
+        if callback:
+            return Attempt(self, key, callback).submit()
+        instance = self.find(key)
+        if instance and instance.state == TaskState.SCHEDULED:
+            task = instance.task
+            ready = _Ready(-task.spec.priority, task.position, instance.map_index, next(_serials), instance)
+            heapq.heappush(self.lanes.setdefault(self.claims(task.spec), []), ready)
+        elif instance and instance.state == TaskState.RESTARTING:
+            self.move(instance, None)
+
+    def recheck_held(self) -> None:
+        self._unsettled += [(instance.task, instance.map_index) for instance in self.held.values()]
+        self.held = {}
+        self.board.touched[self] = None
+
+    def recheck_ready(self) -> None:
+        """Take back the tasks that wait for a slot, if an earlier run that they depend on has changed."""
+        for instance in [ready.instance for lane in self.lanes.values() for ready in lane]:
+            if instance.task.spec.depends_on_past and instance.state == TaskState.SCHEDULED:
+                self._take_back(instance)
+
+    # Decisions
+
+    def settle(self) -> None:
+        """Decide for each instance whose upstream tasks have changed, and end the run if nothing is left."""
+        self._past.clear()
+        while self._unsettled:
+            task, index = self._unsettled.popleft()
+            if index is not None:
+                self._decide(task.instances.get(index))
+            elif task.undecided and apply_trigger_rule(task.spec.trigger_rule, task.upstream):
+                for undecided in task.undecided_indexes():
+                    self._decide(task.instances.get(undecided))
+        if not self.unfinished and not self.has_work_out:
+            self.board.mutations.end(self.run, *self._outcome())
+            self._after_end()
+        elif self.held and not self.attempts and not self.lanes:
+            self.board.needs_planning = True  # It may have to make way for the run that it waits for.
+
+    def _decide(self, instance: Instance | None) -> None:
+        if not instance or instance.state is not None:
+            return
+        verdict = self.parents_verdict(instance)
+        if verdict is None:
+            return  # A parent that finishes has it decided again.
+        if verdict == _RUN:
+            verdict = self.scope_verdict(instance)
+        if verdict in (_SKIP, _BLOCK):
+            self.move(instance, verdict, end_date=self.board.clock())
+        elif verdict is None or self._waits_for_past(instance):
+            self.held[instance.key] = instance
+        elif instance.task.is_expanded:
+            self._let_run(instance)
+        elif not _Expander(self).expand(instance):
+            self.held[instance.key] = instance
+        elif self.find(instance.key) is instance and instance.state is None:  # Expanding has not replaced it.
+            self._let_run(instance)
+
+    def _waits_for_past(self, instance: Instance) -> bool:
+        task = instance.task
+        if not task.spec.depends_on_past:
+            return False
+        if task not in self._past:  # It is the same for all of a task's instances.
+            self._past[task] = self.past_obstacle(instance)
+        return self._past[task] is not None
+
+    def _let_run(self, instance: Instance) -> None:
+        if instance.task.spec.instant:
+            now = self.board.clock()
+            self.move(instance, TaskState.SUCCESS, try_number=instance.try_number + 1, start_date=now, end_date=now)
+        else:
+            self._make_ready(instance)
+
+    def _outcome(self) -> tuple[RunState, str]:
+        """How a run whose tasks have all finished has ended, and why."""
+        if self.run.reason:
+            return _state_after_stop(self.run.reason), self.run.reason
+        if not self.has_failed_fast and any(instance.was_stopped for instance in self.instances()):
+            return RunState.FAILED, "some of its tasks were stopped earlier, and have not been cleared"
+        if self.has_failed_fast or self.tally(self.graph.leaves).broken:
+            return RunState.FAILED, "task_failure"
+        return RunState.SUCCESS, "success"
+
+
+class _Phase(StrEnum):
+    """How far an attempt has come."""
+
+    WAITING = "waiting"  # For a worker.
+    RUNNING = "running"
+    RECORDED = "recorded"  # Its result is on record. Its process may yet run callbacks.
+    STOPPED = "stopped"  # Its task was cleared, marked or cancelled, so nothing that it sends counts.
+    OVER = "over"  # No process of it is left, and its slots are free.
+
+
+_PHASE_MOVES = {
+    _Phase.WAITING: {_Phase.RUNNING, _Phase.OVER},
+    _Phase.RUNNING: {_Phase.RECORDED, _Phase.STOPPED, _Phase.OVER},
+    _Phase.RECORDED: {_Phase.OVER},
+    _Phase.STOPPED: {_Phase.OVER},
+    _Phase.OVER: set(),
+}
+_UNDECIDED_PHASES = (_Phase.WAITING, _Phase.RUNNING)
+
+
+def _request_for(attempt: Attempt, time_left: float | None, code: DagCode | None) -> TaskRequest:
+    active_run = attempt.active_run
+    facts, secrets = active_run.facts
+    owed = OwedCallback(attempt.callback.kind, attempt.callback.reason) if attempt.callback else None
+    instance = active_run.find(attempt.key)
+    if not instance:  # The callbacks of a DAG, or of a task that is gone.
+        return TaskRequest(
+            facts, *attempt.key, attempt.try_number, priority=1, secrets=secrets, callback=owed, code=code
+        )
+    resume = instance.resume
+    if resume:
+        resume = resume.copy()
+        resume["data"] = [active_run.store.cipher.decrypt(part) for part in resume["data"]]
+    task = instance.task
+    return TaskRequest(
+        run=facts,
+        task_id=instance.task_id,
+        map_index=instance.map_index,
+        try_number=attempt.try_number,
+        max_tries=instance.max_tries,
+        start_date=instance.start_date,
+        resume=resume,
+        width=len(task.instances) if instance.map_index >= 0 else None,
+        priority=task.spec.priority,
+        feeds=task.spec.feeds,
+        callbacks=task.spec.callbacks,
+        inputs=() if owed else _inputs_of(instance, active_run),
+        secrets=secrets,
+        time_left=time_left,
+        callback=owed,
+        code=code,
+    )
+
+
+def _inputs_of(instance: Instance, active_run: ActiveRun) -> list[XComRow]:
+    """The single results that a try will need. It asks for the lists of mapped tasks itself."""
+    rows = []
+    for task_id, key in instance.task.spec.inputs:
+        source = active_run.tasks[task_id]
+        index = instance.map_index if source.is_beside(instance.task) else -1
+        if index >= 0 or source.spec.size is None:
+            rows += active_run.results.get(task_id, index, key)
+    return rows
+
+
+def _columns_after(instance: Instance, result: TaskResult, now: float, encrypt: Callable[[str], str]) -> dict[str, Any]:
+    """What a try's result changes in its task's row, besides the state."""
+    if result.state == TaskState.SCHEDULED:  # It never began.
+        if instance.resume:
+            return {"due": None}
+        return {"try_number": instance.try_number - 1, "start_date": None, "due": None}
+    columns: dict[str, Any] = {"error": result.error or None, "rendered": result.rendered or None}
+    if result.resume:
+        resume = result.resume.copy()
+        resume["data"] = [encrypt(part) for part in resume["data"]]
+        resume["count"] = instance.pauses + 1
+        if "trigger" in resume:
+            resume["trigger"] = encrypt(resume["trigger"])
+        return columns | {"resume": resume, "due": result.due if result.wait is None else now + result.wait}
+    due = None
+    if result.state == TaskState.UP_FOR_RETRY:
+        delay = (
+            instance.task.spec.retry_after(instance.try_number) if result.retry_delay is None else result.retry_delay
+        )
+        due = now + min(delay, 1e10)
+    return columns | {"end_date": now, "resume": None, "due": due, "skips": result.skips or None}
+
+
+class Attempt:
+    """A try, or a delivery of callbacks, from when it gets its slots until its last process is gone."""
+
+    def __init__(self, active_run: ActiveRun, key: TaskKey, callback: CallbackRecord | None = None) -> None:
+        self.active_run = active_run
+        self.key = key
+        self.callback = callback
+        self.spec = active_run.graph.nodes.get(key[0])
+        self.try_number: int = callback.try_number if callback else 0
+        self.worker: Worker | None = None
+        self.has_succeeded = False  # Or has paused, or been skipped: what it leaves running is then not killed.
+        self.has_socket = True  # It has not had to fall back on asking through files.
+        self.is_waiting = False  # It is a sensor that has given up its shared slots.
+        self._board = board = active_run.board
+        self._phase = _Phase.WAITING
+        self._executor_name = board.executors.name_for(active_run, self.spec)
+        self._log: TryLog | None = None
+        self._time_given: float | None = None
+        self._deadlines = 0  # How many have been set. Only the last one counts.
+        self._why_stopped = ""
+        self._has_named_deadlock = False
+        if self.spec and not callback:
+            self.claims = active_run.claims(self.spec)
+        else:
+            self.claims = (board.executors.capacity(self._executor_name),)
+        active_run.attempts[key] = self
+        board.slots.take(self.claims)
+        board.attempt_count += 1
+
+    def _enter(self, phase: _Phase) -> None:
+        """The one door for its phase."""
+        assert phase in _PHASE_MOVES[self._phase], f"An attempt cannot go from {self._phase} to {phase}."
+        self._phase = phase
+
+    @property
+    def run(self) -> RunRecord:
+        return self.active_run.run
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its task's state no longer depends on it."""
+        return self._phase not in _UNDECIDED_PHASES
+
+    @property
+    def is_over(self) -> bool:
+        return self._phase is _Phase.OVER
+
+    @property
+    def is_retry(self) -> bool:
+        instance = self.instance
+        return bool(instance and instance.is_retry)
+
+    @property
+    def instance(self) -> Instance | None:
+        """Its task instance, for as long as the stored state is this attempt's to change."""
+        if self.callback or self._phase not in _UNDECIDED_PHASES:
+            return None
+        instance = self.active_run.find(self.key)
+        if not instance:
+            return None
+        if self.worker:
+            is_ours = instance.state == TaskState.RUNNING and instance.try_number == self.try_number
+        else:
+            is_ours = instance.state in (TaskState.SCHEDULED, TaskState.QUEUED)
+        return instance if is_ours else None
+
+    @property
+    def log(self) -> TryLog:
+        assert self.worker
+        if not self._log:
+            self._log = TryLog(self._board.store, self.worker.spool, self.active_run.run_key, self.key, self.try_number)
+        return self._log
+
+    @property
+    def _row(self) -> dict[str, Any]:
+        return {"run": self.active_run.run_key, "task_id": self.key[0], "map_index": self.key[1]}
+
+    # Its start
+
+    def submit(self) -> None:
+        if self._board.strays and self._take_up_stray():
+            return
+        try:
+            self._board.executors.get(self._executor_name).submit(self)
+        except Exception as error:  # The executor that the task names is missing, broken or not set up.
+            if isinstance(error, StorageError | sqlite3.Error | OSError) or self.worker:
+                raise
+            return self._fail_to_submit(error)
+        instance = None if self.worker else self.instance
+        if instance:
+            self.active_run.move(instance, TaskState.QUEUED)
+
+    def _fail_to_submit(self, error: Exception) -> None:
+        instance = self.instance
+        if instance:
+            self.active_run.move(instance, TaskState.FAILED, end_date=self._board.clock(), error=str(error))
+        if self.callback:
+            self.active_run.callbacks.note_lost(self.callback)
+        self._close()
+
+    def _record_start(self, instance: Instance, executor: str, spool: str, handle: str) -> None:
+        changes = {"try_number": self.try_number, "executor": executor, "spool": spool, "handle": handle}
+        if self.try_number != instance.try_number:
+            changes |= {"start_date": self._board.clock(), "end_date": None, "error": None}
+        self.active_run.move(instance, TaskState.RUNNING, **changes)
+
+    def start(self, worker: Worker, code: DagCode | None = None) -> None:
+        """Record that the try is running on this worker, and once that is on disk, send it its request."""
+        instance = self.instance
+        if instance:
+            self.try_number = instance.next_try_number
+            if instance.try_number and not instance.resume:
+                self.active_run.results.delete(self.key, keep=[STATE_KEY])
+            self._record_start(instance, self._executor_name, worker.spool.name, worker.handle)
+        self.worker = worker
+        self._enter(_Phase.RUNNING)
+        self._time_given = self._task_time_left()
+        try:
+            self._board.loop.after_commit(worker.begin, _request_for(self, self._time_given, code))
+        except StorageError:
+            raise
+        except TinyflowError as error:  # What it needs is encrypted, and the key is gone.
+            return self.finish(TaskResult(TaskState.FAILED, str(error)))
+        if self.callback:
+            self._set_callback_deadline()
+        elif self._time_given is not None:
+            self._set_deadline(self._time_given + (self._import_timeout() if code else 0))
+
+    def _take_up_stray(self) -> bool:
+        """Adopt the try that ran this task before the database was restored, in place of starting a second."""
+        instance = self.instance
+        stray = self._board.strays.pop((self.run.dag_id, self.run.run_id, *self.key), None) if instance else None
+        if not (instance and stray):
+            return False
+        self.try_number = stray.try_number
+        self._record_start(instance, "local", stray.spool, str(stray.pid))
+        self.adopt(stray.try_number, "local", stray.spool, str(stray.pid))
+        if stray.fingerprint != self.active_run.fingerprint:  # It does other work, so it is ended and done afresh.
+            self.active_run.move(instance, TaskState.RESTARTING, max_tries=instance.max_tries + 1)
+            self.reconcile()
+        return True
+
+    def adopt(self, try_number: int, executor: str, spool_name: str, handle: str) -> None:
+        """Follow a try that another scheduler started."""
+        self.try_number = try_number
+        self.has_socket = False
+        self._executor_name = executor
+        self._enter(_Phase.RUNNING)
+        self.worker = self._adopted_worker(Spool(self._board.settings, spool_name), handle)
+        self._set_deadline(self._task_time_left())
+
+    def _adopted_worker(self, spool: Spool, handle: str) -> Worker:
+        board = self._board
+        if board.store.presence.is_copied(spool.name):
+            return _AdoptedProcess(board.processes, self, spool, handle, foreign=_COPIED)
+        try:
+            return board.executors.get(self._executor_name).adopt(self, spool, handle)
+        except (StorageError, sqlite3.Error):
+            raise
+        except Exception as error:
+            if board.is_passive:  # A scheduler may have the plugin, although this command has not.
+                idle = Worker()
+                idle.spool = spool
+                return idle
+            return _AdoptedProcess(board.processes, self, spool, handle, f"This try's executor cannot be used: {error}")
+
+    # Its time limits
+
+    def _task_time_left(self) -> float | None:
+        limit = self.spec.execution_timeout if self.spec else None
+        instance = self.instance if limit else None
+        if not (limit and instance):
+            return None
+        is_rescheduled = instance.resume and "trigger" not in instance.resume  # Each poke has the whole limit.
+        if is_rescheduled or not instance.start_date:
+            return limit
+        return limit - (self._board.clock() - instance.start_date)
+
+    def _import_timeout(self) -> float:
+        seconds: float = self._board.settings.getfloat("core", "dagbag_import_timeout")
+        return seconds if seconds > 0 else 1e9
+
+    def note_imported(self) -> None:
+        """It has imported its DAG, and its own time limit starts now."""
+        if not self.is_finished:
+            self._set_deadline(self._time_given)
+
+    def _set_callback_deadline(self) -> None:
+        self._set_deadline(self._board.settings.getfloat("core", "callback_timeout"))
+
+    def _set_deadline(self, seconds: float | None) -> None:
+        """The try raises at its time limit. If that does not end it, we do, from outside."""
+        self._deadlines += 1
+        if seconds is not None:
+            seconds += self._board.settings.getfloat("core", "killed_task_cleanup_time")
+            self._board.loop.later(seconds, functools.partial(Attempt._expire, weakref.ref(self), self._deadlines))
+
+    @staticmethod
+    def _expire(reference: weakref.ref[Attempt], deadline: int) -> None:
+        attempt = reference()
+        if attempt and attempt.worker and not attempt.is_over and deadline == attempt._deadlines:
+            attempt._why_stopped = "The task ran past its execution_timeout, and had to be killed."
+            attempt.worker.stop()
+
+    # What it asks for
+
+    def answer(self, name: str, arguments: Json) -> Answer:
+        """The reply to a request from its code."""
+        return TaskService(self._board.engine, self).answer(name, arguments)
+
+    def store_xcoms(self, values: EncodedXComs) -> None:
+        is_calling_back = self.key[0] and (self._phase is _Phase.RECORDED or (self.callback and not self.is_over))
+        if not (is_calling_back or self.instance):
+            raise AirflowException("This try has been stopped, so it can no longer push XComs.")
+        for key, (text, length) in values.items():
+            self.active_run.results.put(self.key, key, text, length)
+
+    def step_aside(self) -> bool:
+        """Let a sensor wait without its slots, so that it cannot starve the tasks that it waits for."""
+        board = self._board
+        if self.worker and self.worker.is_in_callers_process:
+            return not _has_other_work(board, self.active_run)
+        if not self.is_waiting:
+            is_full = board.waiting_sensors >= board.settings.getint("core", "max_waiting_sensors")
+            if is_full or not board.processes.has_descriptors_to_spare():
+                return False
+            self._give_up_shared_slots()
+        if self.spec and self.spec.pool != "default_pool" and not self._has_named_deadlock:
+            self._name_deadlock(self.spec.pool)
+        return True
+
+    def _give_up_shared_slots(self) -> None:
+        board = self._board
+        board.slots.give_back(claim for claim in self.claims if claim.is_shared)
+        self.claims = tuple(claim for claim in self.claims if not claim.is_shared)
+        self.is_waiting = True
+        board.waiting_sensors += 1
+        # So that other schedulers do not count it either.
+        board.store.tasks.update(self._row | {"state": TaskState.RUNNING}, due=board.clock())
+
+    def _name_deadlock(self, pool: str) -> None:
+        if self.worker and _sensors_block(self._board, Limit("pool", pool)):
+            self._has_named_deadlock = True
+            text = (
+                f"Possible deadlock: waiting sensors fill the pool {pool}, and other tasks need it. "
+                'Give the sensors mode="reschedule" or another pool, or the pool more slots.'
+            )
+            log.warning("%s.%s: %s", self.run.dag_id, self.key[0], text)
+            self.worker.spool.append(text + "\n")
+
+    def follow(self, run: RunRecord) -> None:
+        """See a run that this try has started through as well, if no scheduler is there to do it."""
+        board = self._board
+        if board.foreground and not board.engine.dag(run.dag_id).paused and not board.engine.scheduler_is_alive():
+            board.foreground.add(run.id)
+
+    # Its end
+
+    def finish(self, result: TaskResult) -> None:
+        """Record how the try ended. The result of a try that has been stopped is dropped."""
+        assert self.worker
+        instance = self.instance
+        owes_callback = False
+        if instance:
+            owes_callback = self._record(instance, self._to_store(instance, result, self.worker), self.worker)
+        elif self._phase is _Phase.RUNNING:
+            self._enter(_Phase.RECORDED)
+        self._board.loop.after_commit(self.worker.acknowledge, owes_callback)
+        if not self.is_over:
+            self._set_callback_deadline()
+
+    def _to_store(self, instance: Instance, result: TaskResult, worker: Worker) -> TaskResult:
+        if result.error or result.rendered or result.events:
+            result = result.redacted(worker.spool.redactor())
+        if result.state == TaskState.UP_FOR_RETRY:  # Whether a try is left is not the task's to say.
+            result = result._replace(state=_after_failure(self.try_number, instance.max_tries))
+        return result
+
+    def _record(self, instance: Instance, result: TaskResult, worker: Worker) -> bool:
+        """True if callbacks are owed."""
+        board = self._board
+        self.store_xcoms(result.xcoms)
+        self.has_succeeded = result.state not in _FAILURES
+        needs_process = not self.has_succeeded or _CALLBACKS.get(result.state) in instance.task.spec.callbacks
+        is_over = not needs_process and (worker.is_clean or self.log.store_more(is_final=True))
+        changes = _columns_after(instance, result, board.clock(), board.store.cipher.encrypt)
+        if is_over:
+            changes |= _NO_WORKER
+        if result.state == TaskState.UP_FOR_RETRY:
+            board.store.tasks.update(self._row, **{name: changes[name] for name in ("end_date", "error", "rendered")})
+            board.store.tasks.keep_try(self.active_run.run_key, self.key, TaskState.FAILED)
+        for event in result.events:
+            board.store.asset_events.insert(**self._row, **event, timestamp=board.clock())
+            board.needs_planning = True
+        self._enter(_Phase.RECORDED)
+        self.active_run.move(instance, result.state, **changes)
+        if is_over:
+            self._close()
+        return needs_process and self.active_run.callbacks.add(instance)
+
+    def take_left(self, left: Json) -> None:
+        """Use what a try wrote beside its spool when it had no scheduler to tell."""
+        if "state" in left and not self.is_finished and not self.callback:
+            self.finish(TaskResult.from_json(left))
+        instance = self.active_run.find(self.key)
+        if left.get("called_back") and (not instance or left.get("state") in (None, instance.state)):
+            self.called_back()
+
+    def called_back(self) -> None:
+        callback = self.active_run.callbacks.first(self.key)
+        if callback and callback.try_number == self.try_number:
+            self.active_run.callbacks.remove_first(self.key)
+
+    def reconcile(self) -> None:
+        """Stop the try if its task has been cleared, marked or cancelled."""
+        if self.callback or self.is_finished or self.instance:
+            return
+        if not self.worker:
+            return self._close()
+        callbacks = self.active_run.callbacks
+        if not self.has_socket and callbacks.first(self.key):  # An earlier scheduler has recorded its result.
+            self._enter(_Phase.RECORDED)
+        else:
+            self._enter(_Phase.STOPPED)
+            self._board.loop.after_commit(self.worker.stop)
+        instance = self.active_run.find(self.key)
+        if self.has_socket and instance and instance.state == TaskState.FAILED:
+            callbacks.add(instance)
+        self._set_callback_deadline()
+
+    def end(self, cause: str, retry: bool = True) -> None:
+        """No process of the try is left. If it gave no result, it has failed for this cause."""
+        if self.is_over:
+            return
+        if not self.worker:
+            return self._close()
+        if self.instance:
+            cause = self._why_stopped or cause
+            self.worker.spool.append(f"\n{cause}\n")
+            self.finish(TaskResult(TaskState.UP_FOR_RETRY if retry else TaskState.FAILED, cause))
+        if not self.log.store_more(is_final=True):
+            return self._board.loop.later(0, lambda: self.end(cause))  # A long log takes several turns.
+        if self.callback:
+            self.active_run.callbacks.note_lost(self.callback)
+        else:
+            self._board.store.tasks.update(self._row, **_NO_WORKER)
+        self._close()
+
+    def _close(self) -> None:
+        board = self._board
+        active_run = self.active_run
+        self._enter(_Phase.OVER)
+        board.slots.give_back(self.claims)
+        board.attempt_count -= 1
+        if self.is_waiting:
+            board.waiting_sensors -= 1
+        board.touched[active_run] = None
+        if active_run.held:  # A setup or teardown may have been waiting for this process to go.
+            board.progressed.add(self.run.dag_id)
+        del active_run.attempts[self.key]
+        if self.worker and not self.worker.is_clean:
+            board.loop.after_commit(self.worker.spool.remove)
+        active_run.go_on(self.key)
+
+
+def _has_other_work(board: _Board, active_run: ActiveRun) -> bool:
+    """Whether anything but the one try of this run could run before long."""
+    if board.serves or len(board.foreground) > 1 or board.loop.next_alarm < math.inf:
+        return True
+    return any(other.lanes or other.deferrals.waiting or other is not active_run for other in board.runs.values())
+
+
+def _sensors_block(board: _Board, pool: Limit) -> bool:
+    """A sensor keeps the slots of a pool that its author chose. True if only waiting sensors hold up other tasks."""
+    lanes = [lane for active_run in board.runs.values() for lane in active_run.lanes]
+    if not board.slots.obstacle(claim for lane in lanes for claim in lane if claim.limit == pool):
+        return False
+    holders = [attempt for attempt in board.attempts() if any(claim.limit == pool for claim in attempt.claims)]
+    return all(attempt.is_waiting for attempt in holders)
+
+
+# ══ Requests from tasks ═══════════════════════════════════════════════════════════════════════════════════════════════
+# The engine's side of `EngineClient.request`. Plugins add requests of their own with `tinyflow_requests`.
+
+
+class TaskService:
+    """Answers one caller's requests. Each is a function of this service and the request's JSON arguments."""
+
+    def __init__(
+        self, engine: Engine, attempt: Attempt | None = None, overrides: Mapping[str, Callable[..., Json]] = _NOTHING
+    ) -> None:
+        self.engine = engine
+        self.attempt = attempt  # None outside a recorded try, as in the import of a DAG file.
+        self._overrides = overrides
+        self._revealed: list[str] = []
+
+    def answer(self, name: str, arguments: Json) -> Answer:
+        """Errors go back to the caller, except one that has spoilt the scheduler's transaction."""
+        self._revealed = []
+        try:
+            value = self._handler(name)(self, **arguments)
+        except Exception as error:
+            if (
+                isinstance(error, StorageError | sqlite3.OperationalError)
+                and self.engine.store.connection.in_transaction
+            ):
+                raise
+            return Answer(error=type(error).__name__, message=str(error))
+        return Answer(value=value, secrets=self._revealed) if self._revealed else Answer(value=value)
+
+    def _handler(self, name: str) -> Callable[..., Json]:
+        handler = self._overrides.get(name) or _REQUESTS.get(name) or self.engine._plugin_requests.get(name)
+        if not handler:
+            raise AirflowException(f"No plugin answers the request {name!r}. Install it where the scheduler runs.")
+        return handler
+
+    def own_attempt(self) -> Attempt:
+        if not self.attempt:
+            raise AirflowException("This works only inside a task of a recorded run.")
+        return self.attempt
+
+    def describe_run(self, run: Run) -> dict[str, Json]:
+        """A run's facts for the caller, which is also told to mask the secrets in its conf."""
+        facts, secrets = _run_facts(self.engine.store, run.record)
+        self._revealed += secrets
+        return facts._asdict()
+
+
+def _xcom_set(service: TaskService, values: EncodedXComs) -> None:
+    if not _fits(values, _XCOMS_SHAPE):
+        raise AirflowException("These are not XComs.")
+    with service.engine.store.write():
+        service.own_attempt().store_xcoms(values)
+
+
+def _xcom_get(service: TaskService, dag_id: str, run_id: str, prior: int = 0, **where: Any) -> list[XComRow]:
+    """The XComs of a run; or of the last `prior` runs up to it that have any."""
+    store = service.engine.store
+    own = service.attempt.active_run if service.attempt else None
+    is_own = own and (own.run.dag_id, own.run.run_id) == (dag_id, run_id)
+    run = own.run if own and is_own else store.runs.first(dag_id=dag_id, run_id=run_id)
+    if prior:
+        run = run or (own.run if own else None)
+        until = (run.logical_date or run.run_after).timestamp() if run else math.inf
+        return [
+            row for key in store.runs.with_xcoms(dag_id, until, prior, where) for row in store.xcoms.read(key, **where)
+        ]
+    rows = store.xcoms.read(run.id, **where) if run else []
+    if own and is_own:
+        return [row for row in rows if row.task_id in own.tasks]  # Not those of tasks that an edit has removed.
+    return rows
+
+
+def _xcom_element(service: TaskService, task_id: str, key: str, index: int | None) -> list[Json]:
+    """The length of a result that is expanded over, and one encoded element of it."""
+    elements = service.own_attempt().active_run.results.elements(task_id, key)
+    return [len(elements), None if index is None else elements[index]]
+
+
+def _trigger(service: TaskService, dag_id: str, reset: bool = False, **options: Any) -> dict[str, Json]:
+    """Start a run, with the options of `Engine.trigger`. With `reset`, one that exists is cleared instead."""
+    engine = service.engine
+    attempt = service.attempt
+    cause = {"run": attempt.run.id, "task": task_label(*attempt.key), "try": attempt.try_number} if attempt else None
+    if options.get("logical_date"):
+        options["logical_date"] = from_timestamp(options["logical_date"])
+    with engine.transaction():
+        try:
+            run = engine.trigger(dag_id, cause=cause, **options)
+        except DagRunAlreadyExists:
+            twins = engine.runs(dag_id, run_id=options.get("run_id") or "")
+            run = (twins or engine.runs(dag_id, logical_dates=[options["logical_date"]]))[0]
+            # A try asks again if its scheduler died before it could answer.
+            is_asking_again = attempt and not attempt.has_socket and run.record.cause == cause
+            if reset:
+                engine.clear(run)
+            elif not is_asking_again:
+                raise
+    if attempt:
+        attempt.follow(run.record)
+    return service.describe_run(run)
+
+
+def _cursor(service: TaskService, dag_id: str) -> list[float] | None:
+    """The data interval of a DAG's last slot."""
+    for start, end in service.engine.store.dags.rows(("last_start", "last_end"), dag_id=dag_id):
+        if start is not None:
+            return [start, end]
+    return None
+
+
+_REQUESTS: dict[str, Callable[..., Json]] = {
+    "xcom_set": _xcom_set,
+    "xcom_get": _xcom_get,
+    "xcom_element": _xcom_element,
+    "secret_get": lambda service, kind, key: service.engine.get_secret(kind, key),
+    "secret_set": lambda service, kind, key, value: service.engine.set_secret(kind, key, value),
+    "trigger": _trigger,
+    "cursor": _cursor,
+    "imported": lambda service: service.own_attempt().note_imported(),
+    # A sensor is about to sleep between pokes. False if it must reschedule itself instead, to make way.
+    "wait": lambda service: service.own_attempt().step_aside(),
+}
+
+
+def _answer_from_home(settings: Settings, name: str, arguments: Json) -> Answer:
+    with Engine(settings) as engine:
+        return TaskService(engine).answer(name, arguments)
+
+
+# ══ The scheduler ═════════════════════════════════════════════════════════════════════════════════════════════════════
+# One loop. Each turn is one transaction: take in what happened, decide, record, and only then start anything.
+
+
+class _Planner:
+    """Makes the runs that are due, and starts those that may start. Each step is safe to repeat after a crash."""
+
+    def __init__(self, board: _Board, discovery: Discovery, imports: _Imports) -> None:
+        self.next_look = math.inf
+        self._board = board
+        self._store = board.store
+        self._discovery = discovery
+        self._imports = imports
+        self._last_turn = math.inf
+        self._has_stepped_back = False
+        self._seen_events: dict[str, int] = {}
+
+    def read_clock(self, now: float) -> None:
+        """Notice that a slot has come due, or that the clock has gone back, as it may have before we began."""
+        if now < self._last_turn - 1:
+            self._has_stepped_back = True
+        self._last_turn = now
+        if self._has_stepped_back or now >= self.next_look:
+            self._board.needs_planning = True
+
+    def plan(self) -> None:
+        board = self._board
+        board.needs_planning = False
+        now = from_timestamp(board.clock())
+        self.next_look = math.inf
+        if self._has_stepped_back:
+            self._has_stepped_back = False
+            _ClockRewind(board, self._discovery, now).apply()
+        if board.serves:
+            self._create_runs(now)
+        for dag_id in set(self._store.runs.column("dag_id", state=RunState.QUEUED)):
+            queue = _RunQueue(board, dag_id, now, self._is_runnable)
+            self.next_look = min(self.next_look, queue.start_runs())
+
+    def _create_runs(self, now: datetime) -> None:
+        last_event = self._store.asset_events.last_id()
+        for dag in self._store.dags.with_work(self._board.serves, now, last_event):
+            if not self._is_runnable(dag):
+                continue
+            if dag.next_run_after and dag.next_run_after <= now:
+                self._create_scheduled(dag, now)
+            if dag.asset_cursor is not None and dag.asset_cursor < last_event:
+                self._create_for_assets(dag, last_event, now)
+        self.next_look = self._store.dags.next_due(self._board.serves, now)
+
+    def _is_runnable(self, dag: DagRecord) -> bool:
+        """Whether we can run this DAG's present code. If its file has changed, that is imported first."""
+        if not dag.file:
+            return dag.dag_id in self._board.dag_objects
+        if self._discovery.is_current(dag.file, in_this_environment=DAG_FOLDER in self._board.serves):
+            return True
+        if os.path.exists(dag.file):
+            self._imports.request([dag.file])
+        else:
+            self._imports.request([], gone=[dag.file])
+        return False
+
+    def _room_for_slots(self, dag: DagRecord, now: datetime) -> int:
+        queued = self._store.runs.rows(("run_type", "run_after"), state=RunState.QUEUED, dag_id=dag.dag_id)
+        due = sum(run_type == "scheduled" and run_after <= now.timestamp() for run_type, run_after in queued)
+        return int(dag.details["max_active_runs"] - self._store.runs.count(dag, RunState.RUNNING) - due)
+
+    def _create_scheduled(self, dag: DagRecord, now: datetime) -> None:
+        room = self._room_for_slots(dag, now)
+        if room <= 0:
+            return
+        schedule = Schedule(dag)
+        slot = schedule.next(now)
+        has_begun = schedule.last or dag.details["missed_runs"] or dag.next_run_after > dag.first_seen
+        if slot != schedule.stored and has_begun and dag.details["schedule"] != "@continuous":
+            self._store.missed.insert(
+                dag_id=dag.dag_id, first=dag.next_run_after, until=slot.run_after if slot else now
+            )
+        last = schedule.last
+        while slot and slot.run_after <= now and room > 0:
+            last = slot.data_interval
+            following = schedule.after(last, now)
+            try:
+                self._board.mutations.create(dag, "scheduled", slot)
+                room -= 1
+            except DagRunAlreadyExists:
+                self._note_if_uncovered(dag, slot, following)
+            slot = following
+        self._store.dags.update({"dag_id": dag.dag_id}, **_last_columns(last), **_next_columns(slot))
+        if not schedule.timetable:  # Only an import can ask a custom one for the next slot.
+            self._discovery.expire(dag.file)
+            self._is_runnable(dag)
+
+    def _note_if_uncovered(self, dag: DagRecord, slot: DagRunInfo, following: DagRunInfo | None) -> None:
+        """Another run has this slot's date. If it covered other data, or came too early, the slot is missed."""
+        twin = self._store.runs.first(dag_id=dag.dag_id, logical_date=slot.logical_date)
+        if not twin or twin.run_type == "scheduled":
+            return
+        date = slot.logical_date
+        covered = DataInterval(twin.data_interval_start or date, twin.data_interval_end or date)
+        if covered != slot.data_interval or twin.queued_at < slot.data_interval.end:
+            until = following.run_after if following else slot.run_after + timedelta(seconds=1)
+            self._store.missed.insert(dag_id=dag.dag_id, first=slot.run_after, until=until)
+            log.warning("%s passes over its slot for %s: %s has that date.", dag.dag_id, slot.logical_date, twin.run_id)
+
+    def _create_for_assets(self, dag: DagRecord, last_event: int, now: datetime) -> None:
+        runs = self._store.runs
+        unfinished = runs.count(dag, RunState.RUNNING) + runs.count(dag, RunState.QUEUED)
+        if self._seen_events.get(dag.dag_id) == last_event or unfinished >= dag.details["max_active_runs"]:
+            return
+        self._seen_events[dag.dag_id] = last_event
+
+        def new_events(asset: StoredAsset) -> list[int]:
+            return self._store.asset_events.ids_after(dag.asset_cursor or 0, asset)
+
+        condition = dag.details["assets"]
+        if not _is_met(condition, lambda asset: bool(new_events(asset))):
+            return
+        events = {event for asset in asset_leaves(condition) for event in new_events(asset)}
+        dialect = dag.details["dialect"]
+        run_type = "dataset_triggered" if dialect == "airflow2" else "asset_triggered"
+        slot = None if dialect == "airflow3" else DagRunInfo.exact(now)
+        with suppress(DagRunAlreadyExists):
+            self._board.mutations.create(dag, run_type, slot, cause={"events": sorted(events)}, run_after=now)
+            self._store.dags.update({"dag_id": dag.dag_id}, asset_cursor=last_event)
+
+
+class _ClockRewind:
+    """Brings back the waits and schedules that a wrong clock took into the future."""
+
+    def __init__(self, board: _Board, discovery: Discovery, now: datetime) -> None:
+        self._board = board
+        self._store = board.store
+        self._discovery = discovery
+        self._now = now
+
+    def apply(self) -> None:
+        for active_run in list(self._board.runs.values()):
+            if active_run.is_running:
+                active_run.write_ready()
+                if self._board.mutations.rewind(active_run.run):
+                    self._board.take(active_run.run)
+        for run in self._store.runs.queued_after(self._now + _CLOCK_GRACE):
+            wait = max(run.run_after - run.queued_at, timedelta())
+            self._store.runs.change(run, queued_at=self._now, run_after=min(run.run_after, self._now + wait))
+        if self._board.serves:
+            for dag in self._store.dags.touched_after(self._now, _CLOCK_GRACE):
+                self._rewind_schedule(dag)
+
+    def _rewind_schedule(self, dag: DagRecord) -> None:
+        """A slot that ran in the future keeps its one run."""
+        schedule = Schedule(dag)
+        where = {"dag_id": dag.dag_id}
+        if not schedule.timetable and not schedule.limits.catchup:  # Its next import finds the present slot.
+            self._store.dags.update(where, last_start=None, last_end=None, **_next_columns(None))
+            self._discovery.expire(dag.file)
+            return
+        rewound = schedule.rewound(self._now)
+        if not rewound:
+            return
+        last, slot = rewound
+        cursor = _last_columns(last if dag.last_end else None)
+        self._store.dags.update(where, first_seen=min(dag.first_seen, self._now), **cursor, **_next_columns(slot))
+        for missed in self._store.missed.find(dag_id=dag.dag_id):
+            if missed.first >= slot.run_after:
+                self._store.missed.delete(id=missed.id)
+            elif missed.until > slot.run_after:
+                self._store.missed.update({"id": missed.id}, until=slot.run_after)
+
+
+class _QueuedRun(NamedTuple):
+    queued_at: float
+    id: int
+    origin_kind: str
+    origin_program: str
+    is_test: bool
+    owner: str | None
+    run_after: float
+    logical_date: float | None
+    reason: str | None
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(OriginKind(self.origin_kind), self.origin_program, bool(self.is_test))
+
+    @property
+    def place(self) -> float:
+        """Its place among runs that depend on the past. One that has only teardowns left goes first."""
+        if self.reason:
+            return -math.inf
+        return math.inf if self.logical_date is None else self.logical_date
+
+
+class _RunQueue:
+    """The queued runs of one DAG, and the places that its `max_active_runs` has for them."""
+
+    def __init__(self, board: _Board, dag_id: str, now: datetime, is_runnable: Callable[[DagRecord], bool]) -> None:
+        self._board = board
+        self._store = board.store
+        self._dag_id = dag_id
+        self._now = now
+        self._is_runnable = is_runnable
+        self._dag = dag = self._store.dags.first(dag_id=dag_id)
+        self._origin = dag.origin if dag else None  # Only the runs of this origin count towards the limit.
+        self._is_served = bool(dag and dag.origin in board.serves and dag.active and not dag.paused)
+        self._room = dag.details["max_active_runs"] - self._store.runs.count(dag, RunState.RUNNING) if dag else 0
+        self._may_make_way = True
+
+    def start_runs(self) -> float:
+        """Gives the time at which the next one that is not due yet will be."""
+        next_due = math.inf
+        for queued in self._in_order():
+            is_awaited = queued.id in self._board.foreground
+            dag = self._dag if queued.origin == self._origin else None
+            if not (is_awaited or (dag and self._is_served)) or queued.owner not in (None, self._board.name):
+                continue
+            if queued.run_after > self._now.timestamp() and not is_awaited:
+                next_due = min(next_due, queued.run_after)
+            elif not dag:
+                self._start(queued, None)
+            elif self._find_room(dag, queued):
+                if not self._start(queued, None if is_awaited else dag):
+                    break
+                self._room -= 1
+        return next_due
+
+    def _in_order(self) -> list[_QueuedRun]:
+        """As they were queued, or by date if they depend on each other."""
+        rows = self._store.runs.rows(_QueuedRun._fields, state=RunState.QUEUED, dag_id=self._dag_id)
+        runs = sorted(map(_QueuedRun._make, rows))
+        if len(runs) > 1 and self._dag and self._store.graph(self._dag.graph).depends_on_past:
+            runs.sort(key=lambda run: run.place)
+        return runs
+
+    def _find_room(self, dag: DagRecord, queued: _QueuedRun) -> bool:
+        while self._room <= 0 and self._may_make_way:
+            if self._make_way(dag, queued):
+                self._room += 1
+            else:
+                self._may_make_way = False  # If none does for this run, none will for those behind it.
+        return bool(self._room > 0)
+
+    def _start(self, queued: _QueuedRun, present: DagRecord | None) -> bool:
+        """Start a run, on the `present` code if that is given. False if its file must be imported first."""
+        (run,) = self._store.runs.find(id=queued.id)
+        goes_on = run.reason or run.made_way  # One that was stopped, or made way, goes on as it was.
+        if present and not goes_on:
+            if not self._is_runnable(present):
+                return False
+            if not (run.revision and self._adds_work(present, run)):
+                self._board.mutations.use_code(run, present)
+        self._store.runs.move(run, RunState.RUNNING, start_date=run.start_date if goes_on else self._now, made_way=None)
+        self._board.take(run)
+        return True
+
+    def _adds_work(self, dag: DagRecord, run: RunRecord) -> bool:
+        """Whether a run that was cleared would, on an edit made since, do more than the clear's preview listed."""
+        if dag.graph == run.graph:
+            return False
+        now = self._store.graph(dag.graph)
+        then = self._store.graph(run.graph)
+        return bool(now.new_since(then)) or now.scopes != then.scopes
+
+    def _make_way(self, dag: DagRecord, queued: _QueuedRun) -> bool:
+        """Put a later run back in the queue, if it holds a place under `max_active_runs` only to wait for the past."""
+        where = {"state": RunState.RUNNING, "dag_id": dag.dag_id, **dag.origin.columns()}
+        rows = self._store.runs.rows(("logical_date", "id", "graph"), **where)
+        later = [(date, key, graph) for date, key, graph in rows if date is not None and date > queued.place]
+        for _, key, graph in sorted(later, reverse=True):
+            if self._store.graph(graph).depends_on_past and self._requeue_if_stalled(key):
+                return True
+        return False
+
+    def _requeue_if_stalled(self, key: int) -> bool:
+        (run,) = self._store.runs.find(id=key)
+        active_run = self._board.runs.get(key)
+        if not (active_run or RunView(self._store, run)).is_stalled():
+            return False
+        with self._store.edit():
+            self._store.runs.move(run, RunState.QUEUED, made_way=True)
+            self._board.mutations.revise(run)
+        if active_run:
+            active_run.reload(run)
+            self._board.watchers.note_run(run)
+        return True
+
+
+def _spool_of(file_name: str) -> str:
+    """A spool's name is its scheduler's and a number. The names of its other files add to that."""
+    return ".".join(file_name.split(".")[:2])
+
+
+class _Recovery:
+    """Picks up what dead schedulers left: their runs, their tries' requests and their files."""
+
+    def __init__(self, board: _Board, adopts_copied: bool) -> None:
+        self._board = board
+        self._store = board.store
+        self._folder = board.settings.run_folder
+        self._adopts_copied = adopts_copied
+        self._is_alive = functools.cache(self._store.presence.is_alive)
+
+    def look(self) -> None:
+        names = os.listdir(self._folder)
+        for owned in self._store.runs.owned():
+            if owned.owner != self._board.name and not self._is_alive(owned.owner):
+                self._adopt(owned)
+        self._sweep([name for name in names if self._is_of_dead_scheduler(name)])
+        requests = [name for name in names if name.endswith(".ask")]
+        if requests and not self._board.is_passive:
+            self._answer(requests)
+
+    def _is_of_dead_scheduler(self, file_name: str) -> bool:
+        owner = Presence.owner_of(file_name)
+        return owner not in (None, self._board.name) and not self._is_alive(owner)
+
+    def _adopt(self, owned: OwnedRun) -> None:
+        board = self._board
+        if self._store.presence.is_copied(owned.owner) and not self._adopts_copied:
+            return
+        has_code = owned.origin == DAG_FOLDER or owned.dag_id in board.dag_objects
+        if (owned.origin in board.serves and has_code) or owned.id in board.foreground or board.is_passive:
+            (run,) = self._store.runs.find(id=owned.id)
+            board.mutations.rewind(run)
+            board.take(run)
+        elif board.serves and not owned.origin.is_served:
+            board.loop.after_commit(board.engine.recover_orphans, True)
+
+    def _sweep(self, names: list[str]) -> None:
+        """Remove those files of dead schedulers that no try needs."""
+        if not names:
+            self._board.strays = {}
+            return
+        needed = {live.spool for live in self._store.tasks.live()}
+        needed |= self._find_strays({name for name in names if name.partition(".")[2].isdecimal()} - needed)
+        needed |= {self._journal_of(spool) for spool in needed}
+        for name in names:
+            spool = _spool_of(name)
+            if spool not in needed and (name.endswith(".wake") or not Lock.is_held(self._folder / spool)):
+                (self._folder / name).unlink(missing_ok=True)
+
+    @staticmethod
+    def _journal_of(spool: str) -> str:
+        return f"{Presence.owner_of(spool)}{_Journal.SUFFIX}"
+
+    def _find_strays(self, unknown_spools: set[str]) -> set[str]:
         """Note the tries that the database has forgotten, as after a restore, and give the names of their spools."""
         strays = {}
-        unknown = {name for name in dead if name.partition(".")[2].isdecimal()} - on_record
-        for journal in {f"{name.partition('.')[0]}.tries" for name in unknown}:
-            for entry in _Journal.read(self.settings.run_folder / journal):
-                if entry.spool in unknown and self._is_stray(entry):
+        for journal in set(map(self._journal_of, unknown_spools)):
+            for entry in _Journal.read(self._folder / journal):
+                if entry.spool in unknown_spools and self._is_stray(entry):
                     strays[entry.dag_id, entry.run_id, entry.task_id, entry.map_index] = entry
         for key, entry in strays.items():
-            if key not in self.scheduler.strays and not self.scheduler.passive:
+            if key not in self._board.strays and not self._board.is_passive:
                 task = f"{entry.dag_id}.{task_label(entry.task_id, entry.map_index)} of {entry.run_id}"
                 log.warning(
                     "Process %d has a try of %s that is not on record. It is adopted in its turn.", entry.pid, task
                 )
-        self.scheduler.strays = strays
+        self._board.strays = strays
         return {entry.spool for entry in strays.values()}
 
     def _is_stray(self, entry: _JournalEntry) -> bool:
-        path = self.settings.run_folder / entry.spool
+        path = self._folder / entry.spool
         if not Lock.is_held(path):
-            left = file_signature(f"{path}.outcome")
-            if not left or time.time() - left[0] / 1e9 > 86400:
+            result = file_signature(f"{path}.outcome")
+            one_day = 86400
+            if not result or time.time() - result[0] / 1e9 > one_day:
                 return False
-        run = self.store.get(RunRecord, dag_id=entry.dag_id, run_id=entry.run_id)
-        task = run and self.store.get(TaskRecord, run=run.id, task_id=entry.task_id, map_index=entry.map_index)
-        if not task or task.try_number != entry.try_number:
-            return not task or bool(task.try_number < entry.try_number)
+        run = self._store.runs.first(dag_id=entry.dag_id, run_id=entry.run_id)
+        task = self._store.tasks.first(run=run.id, task_id=entry.task_id, map_index=entry.map_index) if run else None
+        if not task:
+            return True
+        if task.try_number != entry.try_number:
+            return bool(task.try_number < entry.try_number)
         return bool(task.resume and task.resume["count"] <= entry.pauses)
 
-    def _answer(self, letters: list[str]) -> None:
-        """Answer the questions that tries without a socket to us have left beside their spools."""
+    def _answer(self, names: list[str]) -> None:
+        """Answer the requests that tries without a socket to us have left beside their spools."""
+        attempts = {attempt.worker.spool.name: attempt for attempt in self._board.attempts() if attempt.worker}
+        for name in names:
+            attempt = attempts.get(_spool_of(name))
+            if attempt:
+                path = self._folder / name
+                self._board.loop.after_commit(self._reply, path, attempt.answer(*json.loads(path.read_bytes())))
 
-        def reply(letter: Path, answer: Json) -> None:
-            with self.store.errors():
-                _write_whole(str(letter.with_suffix(".answer")), json.dumps(answer).encode())
-                letter.unlink()
-
-        attempts = {
-            attempt.worker.spool.name: attempt
-            for active_run in self.scheduler.active_runs.values()
-            for attempt in active_run.attempts.values()
-            if attempt.worker
-        }
-        for name in letters:
-            if attempt := attempts.get(".".join(name.split(".")[:2])):
-                letter = self.settings.run_folder / name
-                answer = TaskService(self.scheduler.engine, attempt).answer(*json.loads(letter.read_bytes()))
-                self.scheduler.loop.after_commit(reply, letter, answer)
+    def _reply(self, request: Path, answer: Answer) -> None:
+        with self._store.errors():
+            _write_whole(str(request.with_suffix(".answer")), json.dumps(answer).encode())
+            request.unlink()
 
 
-def _rank(active_run: ActiveRun, claims: tuple[Claim, ...], used: Mapping[Any, int], now: float) -> tuple[Any, ...]:
-    """The place in line of a lane's first task; the least goes first.
+class _Turn(NamedTuple):
+    """The place in line of a lane's first task. The least goes first."""
 
-    In a pool of the user's own, priority decides. Elsewhere the DAG with the fewest running tasks goes first, then
-    priority, and a run that has had no slot for a minute goes before all.
+    load: int
+    urgency: float
+    run: int
+    within_run: tuple[int, int, int]
+    active_run: ActiveRun
+    lane: _Lane
+
+
+def _turn_of(active_run: ActiveRun, lane: _Lane, used: Mapping[Limit, int], now: float) -> _Turn:
+    """In a pool of the user's own, priority decides.
+
+    Elsewhere the DAG with the fewest running tasks goes first, then priority, and a run that has had no slot for a
+    minute goes before all.
     """
-    first = active_run.lanes[claims][0]
-    in_own_pool = claims[1].key[0] == "pool" and claims[1].key[1] != "default_pool"
-    if not in_own_pool and active_run.served < now - 60:
-        return -1, active_run.served, active_run.run_key, first[1:4], active_run, claims
-    return used[claims[in_own_pool].key], first[0], active_run.run_key, first[1:4], active_run, claims
+    first = active_run.lanes[lane][0]
+    within_run = first.position, first.map_index, first.serial
+    of_dag, of_pool = lane[0].limit, lane[1].limit
+    if of_pool.name == "pool" and of_pool != _DEFAULT_POOL:
+        return _Turn(used[of_pool], first.negative_priority, active_run.run_key, within_run, active_run, lane)
+    if active_run.served_at < now - 60:
+        return _Turn(-1, active_run.served_at, active_run.run_key, within_run, active_run, lane)
+    return _Turn(used[of_dag], first.negative_priority, active_run.run_key, within_run, active_run, lane)
 
 
-class _Descriptors:
-    """Keeps a scheduler under the limit on open files. Each child process takes one, and three more to start it."""
+def _dispatch(board: _Board) -> None:
+    """Give the free slots to the tasks that are ready."""
+    slots = board.slots
+    if not slots.has_room():
+        return
+    now = board.clock()
+    line = []
+    for active_run in board.runs.values():
+        if active_run.lanes and not active_run.is_paused and active_run.is_running:
+            line += [_turn_of(active_run, lane, slots.ours, now) for lane in active_run.lanes]
+    heapq.heapify(line)
+    while line:
+        *_, active_run, lane = heapq.heappop(line)
+        if slots.obstacle(lane):
+            continue
+        waiting = active_run.lanes[lane]
+        instance = heapq.heappop(waiting).instance
+        if instance.state == TaskState.SCHEDULED and instance.key not in active_run.attempts:
+            active_run.served_at = now
+            Attempt(active_run, instance.key).submit()
+        if not waiting:
+            del active_run.lanes[lane]
+        if not slots.has_room():
+            return
+        if waiting:
+            heapq.heappush(line, _turn_of(active_run, lane, slots.ours, now))
 
-    RESERVE = 24  # For the database, the locks and whatever else is opened for a moment.
 
-    def __init__(self, peers: Collection[str]) -> None:
-        self._peers = peers
+def _catch_up(board: _Board) -> None:
+    """Take in what others have written."""
+    store = board.store
+    board.slots.refresh(board.name)
+    board.needs_planning = True
+    revisions = dict(store.runs.rows(("id", "revision"), owner=board.name)) if board.runs else {}
+    for key, active_run in list(board.runs.items()):
+        if key not in revisions:  # It was deleted.
+            active_run.run.state = RunState.FAILED
+            active_run.withdraw_attempts()
+            board.let_go(active_run)
+        elif revisions[key] != active_run.run.revision:
+            active_run.reload(store.runs.first(id=key))
+            board.watchers.note_run(active_run.run)
+        can_pause = key not in board.foreground and not active_run.run.reason  # A stopped run's teardowns run anyway.
+        active_run.is_paused = can_pause and any(store.dags.column("paused", dag_id=active_run.run.dag_id))
+        if active_run.graph.depends_on_past:
+            active_run.recheck_ready()
+        active_run.recheck_held()
 
-    @functools.cached_property
-    def _budget(self) -> int:
-        limit = os.sysconf("SC_OPEN_MAX")
-        return max(8, (limit if limit > 0 else 1 << 20) - len(os.listdir("/dev/fd")) - self.RESERVE)
 
-    def room(self) -> int:
-        """How many children can be started at once now."""
-        return max(0, self._budget - len(self._peers)) // 4
+def _check_on_processes(board: _Board) -> None:
+    with suppress(ChildProcessError):  # As a container's first process, we inherit every orphan.
+        while os.getpid() == 1 and os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    for attempt in board.attempts():
+        if attempt.worker and not attempt.is_over:
+            attempt.log.store_more(is_final=False)
+            attempt.worker.check()
 
-    def are_plenty(self) -> bool:
-        """Whether there are enough for processes that only save time, or that only wait."""
-        return len(self._peers) < self._budget // 2
+
+def _time_limit_in(dag: DAG) -> str | None:
+    for task in dag.tasks:
+        if task.execution_timeout:
+            return f"Task {task.task_id!r} has an execution_timeout"
+    return f"DAG {dag.dag_id!r} has a dagrun_timeout" if dag.dagrun_timeout else None
 
 
 class Scheduler:
@@ -8448,307 +11536,133 @@ class Scheduler:
     def __init__(self, engine: Engine, executor: str | None = None, passive: bool = False) -> None:
         if not passive:
             _refuse_in_import("...")
-        self.engine, self.store, self.settings, self.clock = engine, engine.store, engine.settings, engine.clock
-        self.executor_name = executor_name(executor or self.settings.get("core", "executor"), self.settings)
-        self.parallelism = self.settings.getint("core", "parallelism") or math.inf
-        self.passive = passive  # It records what became of tries, and starts nothing.
-        self.name = f"{os.getpid()}-{os.urandom(3).hex()}_{self.store.identity}"
-        self.serial = itertools.count()
-        self.adopts_copied = not passive  # Merely reading a copy or a backup changes nothing in it.
-        self.strays: dict[tuple[str, str, str, int], _JournalEntry] = {}
-        self.serves: list[Origin] = []
-        self.foreground: set[int] = set()
-        self.dag_objects: dict[str, DAG] = {}
-        self.pickled: dict[str, bytes] = {}
-        self.watchers: list[Watcher] = []
-        self.active_runs: dict[int, ActiveRun] = {}
-        self.touched: dict[ActiveRun, None] = {}
-        self.to_write: dict[ActiveRun, None] = {}
-        self.progressed: set[str] = set()  # The DAGs in which a task has finished during this turn.
-        self.peers: dict[str, _Peer] = {}
-        self.descriptors = _Descriptors(self.peers)
-        self.active = self.waiting = 0
+        self.engine = engine
+        self.settings = engine.settings
+        default = executor_name(executor or self.settings.get("core", "executor"), self.settings)
+        self.board = board = _Board(engine, default, passive, self.wake_up)
+        self.name = board.name
+        self.serves = board.serves
+        self.dag_objects = board.dag_objects
         self.stopping: str | None = None
-        self.in_user_code = self.imported = self._woken = False
-        self.loop, self.slots, self.runs = Loop(), Slots(self.store), RunMutations(engine)
-        self.planner, self.imports = Planner(self), _Imports(self)
-        self._executors: dict[str, Executor] = {}
-        self._capacities: dict[str, Claim] = {}
-        self._alarms: list[tuple[float, int, Callable[[], None]]] = []
-        self._changes: list[Change] = []
-        self._fork_server: _ForkServer | None = None
-        self._library_servers: dict[tuple[str, ...], _LibraryServer] = {}
-        self._triggers: dict[tuple[bool, int, int], _Triggers] = {}
-        self._epoch: object = None
+        self.adopts_copied = not passive  # Merely reading a copy or a backup changes nothing in it.
+        self.imports = _Imports(engine.discovery, board.processes, board.clock, self._on_import)
+        self._planner = _Planner(board, engine.discovery, self.imports)
+        self._store = engine.store
+        self._has_imported = False
+        self._was_woken = False
         self._next_housekeeping = 0.0
         self._busy_since: float | None = None
-        self._path = f"{self.settings.run_folder}/{self.name}"
-        self.journal = _Journal(f"{self._path}.tries")
-        with self.store.write():  # So that no sweep of dead schedulers' files sees ours half made.
-            self._lock = Lock(f"{self._path}.lock")
-            self._lock.acquire(wait=True)
-            os.mkfifo(f"{self._path}.wake", 0o600)
-        self._wake_up_pipe = os.open(f"{self._path}.wake", os.O_RDWR | os.O_NONBLOCK)
-        self.loop.selector.register(self._wake_up_pipe, selectors.EVENT_READ, self._on_wake_up)
+        with self._store.write():  # So that no sweep of dead schedulers' files sees ours half made.
+            self._membership = self._store.presence.join(self.name)
+        board.loop.selector.register(self._membership.pipe, selectors.EVENT_READ, self._on_wake_up)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.push(self)
-            self.executor(self.executor_name)  # One that cannot work says so before any run is made.
+            self.board.executors.get(self.board.executors.default)  # One that cannot work says so before any run.
             stack.pop_all()
         return self
 
     def __exit__(self, *error: object) -> None:
         """Let go. Tries that are running go on, and the next scheduler adopts them."""
-        for executor in self._executors.values():
+        for executor in self.board.executors.made.values():
             executor.close()
-        for peer in list(self.peers.values()):
-            if isinstance(peer, _Process) and not peer.attempt:
-                peer.spool.remove()  # With no spool, it has nothing to leave behind.
-            elif isinstance(peer, _Parser) and peer.pid and peer.channel:
-                signal_each([-peer.pid], signal.SIGKILL)
-            peer.close()
-        if self._fork_server:
-            self._fork_server.process.kill()
-            self._fork_server.process.wait()
-        self.loop.selector.close()
-        self.journal.close()
-        for suffix in (".wake", ".lock"):
-            Path(self._path + suffix).unlink(missing_ok=True)
-        self._wake_up_pipe, bell = -1, self._wake_up_pipe
-        os.close(bell)
-        self._lock.close()
-        self.tell("close")
+        self.board.processes.close()
+        self.board.loop.selector.close()
+        self._membership.leave()
+        self.board.watchers.tell(lambda watcher: watcher.close())
 
     def admit(self, dag: DAG, background: bool = False) -> None:
         """Take on a DAG object, refusing up front what the executor could not do with it."""
         dag.use_settings(self.settings)
-        background |= not on_main_thread()
-        if self.executor_name != "sequential":
-            self.pickled[dag.dag_id] = importlib.import_module("tinyflow_plugins.scripts.pickling").pack(dag)
-        elif background and (limits := _time_limits(dag)):
+        if self.board.executors.default != "sequential":
+            self.board.pickled[dag.dag_id] = _bundled("pickling").pack(dag)
+        elif (background or not on_main_thread()) and _time_limit_in(dag):
             raise TinyflowError(
-                f"{limits[0]}, which cannot interrupt a task in a background thread. "
+                f"{_time_limit_in(dag)}, which cannot interrupt a task in a background thread. "
                 'Use executor="local", or run the DAG from the main thread.'
             )
         self.dag_objects[dag.dag_id] = dag
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether others have written since our last turn."""
-        return self._epoch != self.store.epoch()
-
     def serve(self, origin: Origin = DAG_FOLDER) -> None:
         """Schedule the DAGs of this origin as well."""
         self.serves.append(origin)
-        self.planner.dirty, self._next_housekeeping = True, 0.0
+        self.board.needs_planning = True
+        self._next_housekeeping = 0.0
+
+    def call_watchers(self, run: Run | None) -> None:
+        """Let the plugins watch it: for the `run` that a caller waits for, or else for its own sake."""
+        self.board.watchers.all = self.settings.call("tinyflow_watcher", engine=self.engine, run=run, scheduler=self)
 
     def wake_up(self) -> None:
         """Wake the loop. Safe from a signal handler or another thread."""
-        with suppress(OSError):
-            os.write(self._wake_up_pipe, b".")
+        self._membership.wake()
 
     def _on_wake_up(self, events: int) -> None:
-        os.read(self._wake_up_pipe, 65536)
-        self._woken = True
+        os.read(self._membership.pipe, 65536)
+        self._was_woken = True
 
-    def new_name(self) -> str:
-        return f"{self.name}.{next(self.serial)}"
+    def _on_import(self) -> None:
+        self._has_imported = True
+        self.board.needs_planning = True
 
-    def fork_server(self, libraries: tuple[str, ...] = ()) -> _Peer:
-        """A process to fork from: if it can be had, one that has these libraries imported."""
-        if libraries and FORK_IS_SAFE:
-            if libraries not in self._library_servers and self.descriptors.are_plenty():
-                self._library_servers[libraries] = _LibraryServer(self, libraries)
-            server = self._library_servers.get(libraries)
-            if server and server.channel:
-                return server
-        if not (self._fork_server and self._fork_server.channel):
-            self._fork_server = _ForkServer(self)
-        return self._fork_server
-
-    def forget_library_server(self, server: _LibraryServer) -> None:
-        self._library_servers = {names: other for names, other in self._library_servers.items() if other is not server}
-
-    def renew_fork_servers(self) -> None:
-        """Packages have been installed or removed, which an interpreter that is running may not see."""
-        self._library_servers = {}
-        if old := self._fork_server:
-            self._fork_server = None
-            old.close()
-            self.peers.pop(old.name, None)
-            old.process.kill()
-            old.process.wait()
-
-    def executor(self, name: str) -> Executor:
-        if name not in self._executors:
-            self._executors[name] = self.settings.merge("tinyflow_executors")[executor_name(name, self.settings)](self)
-        return self._executors[name]
-
-    def capacity(self, name: str) -> Claim:
-        if name not in self._capacities:
-            most = self.executor(name).capacity if name == self.executor_name else math.inf
-            self._capacities[name] = Claim(("parallelism", name), 1, min(self.parallelism, most))
-        return self._capacities[name]
-
-    def executor_for(self, active_run: ActiveRun, node: TaskSpec | None) -> str:
-        if node and node.executor and not (active_run.dag and self.executor_name == "sequential"):
-            return _short_name(node.executor)
-        return self.executor_name
-
-    def release_workers(self, active_run: ActiveRun) -> None:
-        for executor in self._executors.values():
-            executor.release(active_run)
-
-    def code_of(self, active_run: ActiveRun) -> Json:
-        """What another process needs in order to make a run's DAG."""
-        if active_run.dag:
-            return {
-                "data": self.pickled[active_run.run.dag_id].decode("latin-1"),
-                "secrets": list(EngineClient.read_outside),
-                "sys_path": [os.path.abspath(p) for p in sys.path],
-            }
-        return {
-            "data": self.store.blob(active_run.run.source).decode("latin-1"),
-            "path": self._path_here(active_run.run.fileloc),
-        }
-
-    def _path_here(self, fileloc: str) -> str:
-        """Where a run's file is in this home, if the run began before the home was moved or copied."""
-        folder, path = self.settings.folder("dags_folder"), Path(fileloc)
-        if not folder or path.is_relative_to(folder):
-            return fileloc
-        endings = (folder.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)))
-        found = (one for one in endings if one.exists() or any(above.is_file() for above in one.parents))  # In a zip.
-        return str(next(found, folder / path.name))
-
-    def watch_trigger(self, active_run: ActiveRun, instance: Instance, losses: int = 0) -> None:
-        if not self.passive and instance.state == TaskState.DEFERRED:
-            token = active_run.token(instance)
-            if any(token in triggers.waiting for triggers in self._triggers.values()):
-                return
-            # After each death the waiters are dealt anew among a few processes, so that only the culprit keeps dying.
-            place = (bool(active_run.dag), losses, losses and hash((token, losses)) % 4)
-            if not (triggers := self._triggers.get(place)) or not triggers.channel:
-                triggers = self._triggers[place] = _Triggers(self, in_process=bool(active_run.dag))
-            triggers.watch(active_run, instance)
-
-    def drop_trigger(self, token: str) -> None:
-        for triggers in self._triggers.values():
-            triggers.drop(token)
-
-    def at(self, moment: float, action: Callable[[], None]) -> None:
-        """Act at a time of the wall clock."""
-        heapq.heappush(self._alarms, (moment, next(self.serial), action))
-
-    def report(self, run: RunRecord, task: Instance | None = None) -> None:
-        if self.watchers:
-            facts = (
-                (task.task_id, task.map_index, task.state, task.try_number, task.error)
-                if task
-                else ("", -1, run.state, 0, run.reason)
-            )
-            self._changes.append(Change(run, *facts, self.clock()))
-
-    def flush_changes(self) -> None:
-        if self._changes:
-            changes, self._changes = self._changes, []
-            self.tell("changed", changes)
-
-    def tell(self, event: str, *arguments: Any) -> None:
-        for watcher in self.watchers:
-            try:
-                getattr(watcher, event)(*arguments)
-            except Exception:
-                log.exception("%s failed.", type(watcher).__name__)
-
-    def take(self, run: RunRecord) -> None:
-        """Own a run from here on."""
-        self.store.update(RunRecord, {"id": run.id}, owner=self.name)
-        run.owner = self.name
-        if active_run := self.active_runs.get(run.id):
-            active_run.reload(run)
-        else:
-            active_run = self.active_runs[run.id] = ActiveRun(self, run)
-        self._epoch = None if active_run.attempts else self._epoch  # Its tries were counted as another scheduler's.
-        self.report(run)
-        if run.state == RunState.RUNNING and active_run.graph.timeout:
-            self.at(
-                run.start_date.timestamp() + active_run.graph.timeout,
-                functools.partial(self._time_out, run.id, run.start_date),
-            )
-
-    def follow_child(self, run: RunRecord) -> None:
-        """See a run that one of our tasks has started through as well, if no scheduler is there to do it."""
-        if self.foreground and not self.engine.dag(run.dag_id).paused and not self.engine.scheduler_is_alive():
-            self.foreground.add(run.id)
-
-    def _time_out(self, run: int, started: datetime) -> None:
-        active_run = self.active_runs.get(run)
-        if active_run and active_run.is_running and active_run.run.start_date == started and not active_run.run.reason:
-            self.halt(active_run, "timed_out", TaskState.SKIPPED)
-
-    def halt(self, active_run: ActiveRun, reason: str, task_state: TaskState = TaskState.FAILED) -> None:
-        active_run.write_ready()
-        self.runs.halt(active_run.run, reason, task_state)
-        active_run.paused = False
-        self._ended(active_run)
-
-    def _ended(self, active_run: ActiveRun) -> None:
-        if active_run.unfinished or active_run.graph.callbacks:
-            active_run.reload()
-        self.planner.dirty = True
-        self.report(active_run.run)
-
-    def has_other_work(self, attempt: Attempt) -> bool:
-        """Whether anything but this try could run before long."""
-        others = (
-            active_run.lanes or active_run.tokens or active_run is not attempt.active_run
-            for active_run in self.active_runs.values()
-        )
-        return bool(any(others) or self._alarms or self.serves or len(self.foreground) > 1)
+    @property
+    def is_behind(self) -> bool:
+        """Whether others have written since our last turn."""
+        return self.board.epoch != self._store.epoch()
 
     @property
     def is_idle(self) -> bool:
         """Whether nothing is running or due, and no run waits for a mere time or trigger."""
-        if self.active or self.imports.pending or self.planner.dirty or self.loop.inbox or self.touched:
+        board = self.board
+        if board.attempt_count or self.imports.pending or board.needs_planning or board.loop.inbox or board.touched:
             return False
-        if self.planner.next_look <= self.clock() and not self.stopping:
+        if self._planner.next_look <= board.clock() and not self.stopping:
             return False
-        active_runs = (
-            active_run for active_run in self.active_runs.values() if active_run.is_running and not active_run.paused
-        )
-        return not any(
-            one.due or one.state == TaskState.DEFERRED
-            for active_run in active_runs
-            for one in active_run.instances()
-            if one.state not in FINISHED
-        )
+        for active_run in board.runs.values():
+            if active_run.is_running and not active_run.is_paused:
+                for instance in active_run.instances():
+                    if instance.state == TaskState.DEFERRED or (instance.due and instance.state not in FINISHED):
+                        return False
+        return True
+
+    def import_files(self, stale: Iterable[str], gone: Iterable[str] = ()) -> None:
+        """Import these DAG files, forget those that are gone, and take turns until that is done."""
+        self.board.loop.post(self.imports.request, stale, gone)
+        while self.board.loop.inbox or self.imports.pending:
+            self.step()
 
     def step(self, patience: float = 1.0) -> None:
         """Wait up to `patience` seconds for something to happen, and take one turn."""
-        alarm = min(self._alarms[0][0] if self._alarms else math.inf, self.planner.next_look) - self.clock()
-        busy = self.touched or self.planner.dirty or self._epoch is None
-        self.loop.wait(0 if busy else min(patience, alarm, self._next_housekeeping - time.monotonic()))
-        if housekeeping := time.monotonic() >= self._next_housekeeping:
+        board = self.board
+        board.loop.wait(self._time_to_wait(patience))
+        is_housekeeping = time.monotonic() >= self._next_housekeeping
+        if is_housekeeping:
             self._next_housekeeping = time.monotonic() + 1
             if DAG_FOLDER in self.serves:
                 self.imports.look()
         try:
-            with self.store.write(patience=1):
-                self._turn(housekeeping)
+            with self._store.write(patience=1):
+                self._take_in(is_housekeeping)
+                self._decide()
         except _Busy as error:
             return self._report_busy(error)
         self._busy_since = None
-        self.flush_changes()
-        while self.loop.afterwards:
-            self.loop.afterwards.popleft()()
-        if self.imported and (housekeeping or not self.imports.pending):
-            self.imported = False
+        board.watchers.flush()
+        board.loop.run_afterwards()
+        if self._has_imported and (is_housekeeping or not self.imports.pending):
+            self._has_imported = False
             if not self.serves:
-                wake(self.settings)
-        if housekeeping:
-            self.tell("tick")
+                self._store.presence.wake_all()
+        if is_housekeeping:
+            board.watchers.tell(lambda watcher: watcher.tick())
+
+    def _time_to_wait(self, patience: float) -> float:
+        board = self.board
+        if board.touched or board.needs_planning or board.epoch is None:
+            return 0
+        until_alarm = min(board.loop.next_alarm, self._planner.next_look) - board.clock()
+        return min(patience, until_alarm, self._next_housekeeping - time.monotonic())
 
     def _report_busy(self, error: _Busy) -> None:
         """Our own processes take turns, and a long one is no fault. Only a lock that is not given back is told of."""
@@ -8758,146 +11672,64 @@ class Scheduler:
             log.warning("%s", error)
             self._busy_since = now
 
-    def _turn(self, housekeeping: bool) -> None:
-        if self._epoch != (epoch := self.store.epoch()):
-            self._epoch = epoch
-            self._refresh()
-        if housekeeping or self._woken:
-            self._woken = False
-            _Recovery(self).look()
-        if housekeeping:
-            self._check_on_processes()
-        while self.loop.inbox:
-            self.loop.inbox.popleft()()
-        now = self.clock()
-        while self._alarms and self._alarms[0][0] <= now:
-            heapq.heappop(self._alarms)[2]()
-        self._settle()
-        self.planner.read_clock(now)
-        if self.planner.dirty and not (self.stopping or self.passive):
-            self.planner.plan()
-            self._settle()
-        self.planner.dirty &= not (self.stopping or self.passive)
-        self._dispatch()
-        while self.to_write:
-            self.to_write.popitem()[0].write_ready()
+    def _take_in(self, is_housekeeping: bool) -> None:
+        board = self.board
+        epoch = self._store.epoch()
+        if board.epoch != epoch:
+            board.epoch = epoch
+            _catch_up(board)
+        if is_housekeeping or self._was_woken:
+            self._was_woken = False
+            _Recovery(board, self.adopts_copied).look()
+        if is_housekeeping:
+            _check_on_processes(board)
+        board.loop.run_inbox()
 
-    def _check_on_processes(self) -> None:
-        with suppress(ChildProcessError):  # As a container's first process, we inherit every orphan.
-            while os.getpid() == 1 and os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        for attempt in [
-            attempt for active_run in self.active_runs.values() for attempt in active_run.attempts.values()
-        ]:
-            if attempt.worker and not attempt.over:
-                attempt.log.move(final=False)
-                attempt.worker.check()
-
-    def _refresh(self) -> None:
-        """Catch up with what others have written."""
-        self.slots.refresh(self.name)
-        self.planner.dirty = True
-        revisions = dict(self.store.values(RunRecord, "id revision", owner=self.name)) if self.active_runs else {}
-        for key, active_run in list(self.active_runs.items()):
-            if key not in revisions:  # It was deleted.
-                active_run.run.state = RunState.FAILED
-                active_run.withdraw_attempts()
-                self._let_go(active_run)
-            elif revisions[key] != active_run.run.revision:
-                active_run.reload(self.store.get(RunRecord, id=key))
-                self.report(active_run.run)
-            active_run.paused = False
-            if key not in self.foreground and not active_run.run.reason:  # A stopped run's teardowns run in any case.
-                active_run.paused = self.store.values(DagRecord, "paused", dag_id=active_run.run.dag_id) == [(1,)]
-            if active_run.graph.depends_on_past:
-                active_run.recheck_ready()
-            active_run.recheck_held()
-
-    def _settle(self) -> None:
-        while self.touched or self.progressed:
-            if not self.touched:
-                progressed, self.progressed = self.progressed, set()
-                for active_run in self.active_runs.values():
-                    if active_run.held and active_run.run.dag_id in progressed:
-                        active_run.recheck_held()
-                continue
-            active_run = next(iter(self.touched))
-            if active_run.is_running:
-                active_run.settle()
-                if not active_run.unfinished and not active_run.attempts and not active_run.owed:
-                    self.runs.end(active_run.run, *active_run.outcome())
-                    self._ended(active_run)
-                elif active_run.held and not active_run.attempts and not active_run.lanes:
-                    self.planner.dirty = True  # It may have to make way for the run that it waits for.
-            del self.touched[active_run]
-            if active_run.run.state != RunState.RUNNING and not active_run.attempts and not active_run.owed:
-                self._let_go(active_run)
-
-    def _let_go(self, active_run: ActiveRun) -> None:
-        if self.active_runs.get(active_run.run_key) is active_run:
-            del self.active_runs[active_run.run_key]
-            if not (active_run.run.state == RunState.QUEUED and active_run.run_key in self.foreground):
-                self.store.update(RunRecord, {"id": active_run.run.id}, owner=None)
-            self.release_workers(active_run)
-            for token in active_run.tokens:
-                self.drop_trigger(token)
-
-    def _dispatch(self) -> None:
-        """Give the free slots to the tasks that are ready."""
-        if self.stopping or self.passive or not self.has_room():
-            return
-        now, used = self.clock(), self.slots.ours
-        ready = [
-            active_run
-            for active_run in self.active_runs.values()
-            if active_run.lanes and not active_run.paused and active_run.is_running
-        ]
-        heapq.heapify(
-            queue := [_rank(active_run, claims, used, now) for active_run in ready for claims in active_run.lanes]
-        )
-        while queue:
-            active_run, claims = heapq.heappop(queue)[-2:]
-            if self.slots.obstacle(claims):
-                continue
-            instance = heapq.heappop(lane := active_run.lanes[claims])[-1]
-            if instance.state == TaskState.SCHEDULED and instance.key not in active_run.attempts:
-                active_run.served = now
-                Attempt(active_run, instance.key).submit()
-            if not lane:
-                del active_run.lanes[claims]
-            if not self.has_room():
-                return
-            if lane:
-                heapq.heappush(queue, _rank(active_run, claims, used, now))
-
-    def has_room(self) -> bool:
-        for key, _, limit in self._capacities.values():  # noqa: SIM110 (quicker than `any`)
-            if self.slots.ours[key] < (limit or 0):
-                return True
-        return False
+    def _decide(self) -> None:
+        board = self.board
+        now = board.clock()
+        board.loop.run_alarms(now)
+        board.settle()
+        self._planner.read_clock(now)
+        if self.stopping or board.is_passive:
+            board.needs_planning = False
+        else:
+            if board.needs_planning:
+                self._planner.plan()
+                board.settle()
+            _dispatch(board)
+        while board.to_write:
+            active_run, _ = board.to_write.popitem()
+            active_run.write_ready()
 
     def stop(self, how: str) -> None:
         """Start nothing more, and "leave" the running tries for the next scheduler, "drain" them or "kill" them."""
         self.stopping = how
-        self.loop.post(self._stop_work)
+        self.board.loop.post(self._stop_work)
         self.wake_up()
 
     def _stop_work(self) -> None:
-        for active_run in list(self.active_runs.values()):
-            if self.stopping == "kill" and active_run.run.id in self.foreground and active_run.is_running:
-                self.halt(active_run, "interrupted")
+        for active_run in list(self.board.runs.values()):
+            if self.stopping == "kill" and active_run.run_key in self.board.foreground and active_run.is_running:
+                active_run.halt("interrupted")
             for attempt in list(active_run.attempts.values()):
-                if not attempt.worker and not attempt.callback:
-                    instance = attempt.instance
-                    attempt.end("")
-                    if instance and instance.state == TaskState.QUEUED:
-                        active_run.move(instance, TaskState.SCHEDULED)
-                elif attempt.worker and self.stopping == "kill" and not attempt.finished and not attempt.callback:
-                    self.loop.after_commit(attempt.worker.stop)
+                if not attempt.callback:
+                    self._stop_try(attempt)
+
+    def _stop_try(self, attempt: Attempt) -> None:
+        if not attempt.worker:
+            instance = attempt.instance
+            attempt.end("")
+            if instance and instance.state == TaskState.QUEUED:
+                attempt.active_run.move(instance, TaskState.SCHEDULED)
+        elif self.stopping == "kill" and not attempt.is_finished:
+            self.board.loop.after_commit(attempt.worker.stop)
 
     @property
     def has_stopped(self) -> bool:
-        return self.stopping == "leave" or bool(self.stopping and not self.active and not self.loop.inbox)
+        if self.stopping == "leave":
+            return True
+        return bool(self.stopping and not self.board.attempt_count and not self.board.loop.inbox)
 
     @contextmanager
     def stopped_by(self, signals: Mapping[signal.Signals, str]) -> Iterator[None]:
@@ -8905,7 +11737,8 @@ class Scheduler:
 
         def handle(number: int, frame: object) -> None:
             self.stop("leave" if self.stopping else signals[signal.Signals(number)])
-            if self.in_user_code:
+            executor = self.board.executors.made.get("sequential")
+            if isinstance(executor, SequentialExecutor) and executor.is_in_user_code:
                 raise KeyboardInterrupt
 
         before = {number: signal.signal(number, handle) for number in signals if on_main_thread()}
@@ -8924,18 +11757,23 @@ class Run:
     """A recorded run. `record` is its row as last read; `state` and the methods read afresh."""
 
     def __init__(self, engine: Engine, record: RunRecord, dag: DAG | None = None, executor: str | None = None) -> None:
-        self.engine, self.record, self._dag, self._executor = engine, record, dag, executor
+        self.engine = engine
+        self.record = record
         self.dag_id: str = record.dag_id
         self.run_id: str = record.run_id
+        self._store = engine.store
+        self._dag = dag
+        self._executor = executor
 
     def __repr__(self) -> str:
         return f"<Run {self.run_id} of {self.dag_id}: {self.state}>"
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return importlib.import_module("tinyflow_plugins.display").mimebundle(self)
+        return _bundled("display").mimebundle(self)
 
     def refresh(self) -> RunRecord:
-        if not (record := self.engine.store.get(RunRecord, id=self.record.id, dag_id=self.dag_id, run_id=self.run_id)):
+        record = self._store.runs.first(id=self.record.id, dag_id=self.dag_id, run_id=self.run_id)
+        if not record:
             raise AirflowNotFoundException(f"Run {self.run_id} of DAG {self.dag_id} has been deleted.")
         self.record = record
         return record
@@ -8947,56 +11785,63 @@ class Run:
     @property
     def conf(self) -> Json:
         """Its conf as it was given. That in `record` has its secrets masked, and so is fit to show."""
-        return _whole_conf(self.engine.store, self.record)[0]
+        conf, _ = _whole_conf(self._store, self.record)
+        return conf
 
     @property
     def graph(self) -> Graph:
         return self.engine.graph(self.record)
 
+    def facts(self) -> RunFacts:
+        """The run as its tasks see it, with the conf as it was given."""
+        facts, _ = _run_facts(self._store, self.record)
+        return facts
+
     def tasks(self, task_id: str | None = None) -> list[TaskRecord]:
         """Its task instances, or those of one task, in the graph's order."""
-        tasks = self.engine.store.all(TaskRecord, run=self.record.id, **({"task_id": task_id} if task_id else {}))
-        if task_id and not tasks:
+        if not task_id:
+            return _in_order(self._store.tasks.find(run=self.record.id), self.graph)
+        tasks = self._store.tasks.find(run=self.record.id, task_id=task_id)
+        if not tasks:
             hint = did_you_mean(task_id, self.graph.nodes)
             raise AirflowNotFoundException(f"Run {self.run_id} of DAG {self.dag_id} has no task {task_id!r}.{hint}")
-        order = {} if task_id else {name: position for position, name in enumerate(self.graph.nodes)}
-        return sorted(tasks, key=lambda task: (order.get(task.task_id, len(order)), task.map_index))
+        return sorted(tasks, key=lambda task: task.map_index)
 
     def task(self, task_id: str, map_index: int = -1) -> TaskRecord:
-        if task := self.engine.store.get(TaskRecord, run=self.record.id, task_id=task_id, map_index=map_index):
+        task = self._store.tasks.first(run=self.record.id, task_id=task_id, map_index=map_index)
+        if task:
             return task
-        indexes = [task.map_index for task in self.tasks(task_id)]
-        has = f"is mapped: give a map index from 0 to {max(indexes)}" if max(indexes) >= 0 else "is not mapped"
-        raise AirflowNotFoundException(f"Task {task_id!r} {has}.")
+        last = self.tasks(task_id)[-1].map_index
+        problem = f"is mapped: give a map index from 0 to {last}" if last >= 0 else "is not mapped"
+        raise AirflowNotFoundException(f"Task {task_id!r} {problem}.")
 
     def tries(self, task_id: str, map_index: int = -1) -> list[TryRecord | TaskRecord]:
         """Every try of a task instance, oldest first."""
-        task, key = self.task(task_id, map_index), {"task_id": task_id, "map_index": map_index}
-        tries: list[Any] = self.engine.store.all(TryRecord, run=self.record.id, **key)
-        return tries + [task] * (task.try_number > max((one.try_number for one in tries), default=0))
+        task = self.task(task_id, map_index)
+        earlier = self._store.tries.find(run=self.record.id, task_id=task_id, map_index=map_index)
+        if task.try_number > max((one.try_number for one in earlier), default=0):
+            return [*earlier, task]
+        return [*earlier]
 
     def result(self, task_id: str, key: str = RETURN_KEY, map_index: int | None = None) -> Any:
         """What a task returned, or pushed under `key`. A mapped task gives a list."""
         tasks = self.tasks(task_id) if map_index is None else [self.task(task_id, map_index)]
         tasks = [task for task in tasks if task.state != TaskState.REMOVED] or tasks
-        texts = {row[1]: row[3] for row in self.engine.store.xcoms(self.record.id, task_id=task_id, key=key)}
+        texts = {row.map_index: row.text for row in self._store.xcoms.read(self.record.id, task_id=task_id, key=key)}
         for task in tasks:
             if task.map_index not in texts and task.state not in (TaskState.SUCCESS, TaskState.SKIPPED):
                 raise AirflowNotFoundException(f"Task {task.label} has no result: it is {task.state or 'not done'}.")
-        with EngineClient(self.engine.settings, TaskService(self.engine).answer).current():
+        with self.engine.client().current():
             values = [self.engine.settings.codec.loads(texts.get(task.map_index, "null")) for task in tasks]
-        if map_index is None and (node := self.graph.nodes.get(task_id)) and node.size is not None:
+        spec = self.graph.nodes.get(task_id)
+        if map_index is None and spec and spec.size is not None:
             return [value for task, value in zip(tasks, values, strict=True) if task.map_index >= 0]
         return values[0]
 
     def xcoms(self, task_id: str, map_index: int = -1) -> dict[str, str]:
         """A task instance's XComs by key, as JSON text with secrets masked: fit to show."""
-        shown = {}
-        for _, _, key, text in self.engine.store.xcoms(self.record.id, task_id=task_id, map_index=map_index):
-            data = json.loads(text) if text.startswith(Codec.SECRET) else None
-            secrets = {json.dumps(secret)[1:-1].encode() for secret in data["secrets"]} if data else ()
-            shown[key] = mask_text(json.dumps(data["value"]), secrets) if data else text
-        return shown
+        rows = self._store.xcoms.read(self.record.id, task_id=task_id, map_index=map_index)
+        return {row.key: Codec.masked(row.text) for row in rows}
 
     def read_log(
         self, task_id: str, try_number: int | None = None, map_index: int = -1, position: int = 0, limit: int = 1 << 20
@@ -9005,12 +11850,13 @@ class Run:
         task = self.task(task_id, map_index) if task_id else TaskRecord(try_number=0, state=TaskState.SUCCESS)
         if try_number and not 0 < try_number <= task.try_number:
             raise AirflowNotFoundException(f"Task {task.label} has no try {try_number}: it has had {task.try_number}.")
-        latest = try_number in (None, task.try_number)
-        spool = Spool(self.engine.settings, task.spool) if latest and task.spool else None
-        key = {"task_id": task_id, "map_index": map_index, "try_number": try_number or task.try_number}
-        text, end = TryLog(self.engine.store, spool, run=self.record.id, **key).read(position, limit)
-        over = not latest or (not spool and (task.state in FINISHED or task.state == TaskState.UP_FOR_RETRY))
-        return LogPage(text, end, over and not text)
+        is_latest = try_number in (None, task.try_number)
+        spool = Spool(self.engine.settings, task.spool) if is_latest and task.spool else None
+        try_log = TryLog(self._store, spool, self.record.id, (task_id, map_index), try_number or task.try_number)
+        text, end = try_log.read(position, limit)
+        has_ended = task.state in FINISHED or task.state == TaskState.UP_FOR_RETRY
+        is_over = not is_latest or (has_ended and not spool)
+        return LogPage(text, end, is_over and not text)
 
     def log(self, task_id: str, try_number: int | None = None, map_index: int = -1) -> str:
         """All that a try has printed so far."""
@@ -9019,39 +11865,30 @@ class Run:
     @_for_callers
     def resume(self, *, executor: str | None = None, check: bool = True) -> Run:
         """Run again what did not succeed, with today's code and the stored results."""
-        dag = (
-            _latest_dags.get(self.dag_id, self._dag)
-            if self.record.origin._replace(is_test=False) == _kernel()
-            else self._dag
-        )
+        dag = self._dag
+        if self.record.origin._replace(is_test=False) == _kernel():  # Its cell may have been run again since.
+            dag = _latest_dags.get(self.dag_id, dag)
         return self.engine.run(dag or self.dag_id, resume=self, executor=executor or self._executor, check=check)
 
     def waiting(self) -> dict[str, str]:
         """Why each unfinished task is not running, by its label, from the rules that the scheduler decides with."""
-        view, slots, reasons = RunView(self.engine.store, self.refresh()), Slots(self.engine.store), {}
+        view = RunView(self._store, self.refresh())
+        slots = Slots(self._store)
         slots.refresh(None)
-        for one in (one for one in view.instances() if one.state not in FINISHED and one.state != TaskState.RUNNING):
-            node, when = one.step.node, one.due and from_timestamp(one.due).isoformat(" ", "seconds")
-            if one.state is None and not view.verdict(one):
-                above = [name for name in (*node.upstream, *node.setups) if view.steps[name].pending]
-                above = list(dict.fromkeys(above or (other.task_id for other in view.scope_obstacles(one))))
-                names = ", ".join(above[:5]) + " and others" * (len(above) > 5)
-                reason = f"it waits for {names} (trigger rule {node.trigger_rule})"
-            elif one.state in (None, TaskState.SCHEDULED):
-                reason = (
-                    view.past_obstacle(one)
-                    or slots.obstacle(view.claims(node))
-                    or "it is ready, and waits for a free worker"
-                )
-            else:
-                hook = self.engine.settings.plugins.hook
-                known = one.state == TaskState.QUEUED and hook.tinyflow_why_queued(engine=self.engine, node=node)
-                reason = known or _WAITS[one.state].format(when=when, queue=node.queue)
-            reasons[task_label(*one.key)] = reason
-        return reasons
+        return {
+            task_label(*instance.key): _why_waiting(instance, view, slots, self.engine)
+            for instance in view.instances()
+            if instance.state not in FINISHED and instance.state != TaskState.RUNNING
+        }
 
 
-_WAITS = {
+def _in_order(tasks: Iterable[TaskRecord], graph: Graph) -> list[TaskRecord]:
+    """Those that the graph does not have come last."""
+    order = {name: position for position, name in enumerate(graph.nodes)}
+    return sorted(tasks, key=lambda task: (order.get(task.task_id, len(order)), task.map_index))
+
+
+_WAITS: dict[str | None, str] = {
     "queued": "it has a slot, and waits for a worker on the queue {queue!r}",
     "deferred": "it waits for its trigger to fire",
     "up_for_reschedule": "it pokes again at {when}",
@@ -9060,40 +11897,136 @@ _WAITS = {
 }
 
 
+def _why_waiting(instance: Instance, view: RunView, slots: Slots, engine: Engine) -> str:
+    spec = instance.task.spec
+    if instance.state is None and not view.verdict(instance):
+        above = [name for name in (*spec.upstream, *spec.setups) if view.tasks[name].pending]
+        above = list(dict.fromkeys(above or [other.task_id for other in view.scope_obstacles(instance)]))
+        others = " and others" if len(above) > 5 else ""
+        return f"it waits for {', '.join(above[:5])}{others} (trigger rule {spec.trigger_rule})"
+    if instance.state in (None, TaskState.SCHEDULED):
+        obstacle = view.past_obstacle(instance) or slots.obstacle(view.claims(spec))
+        return obstacle or "it is ready, and waits for a free worker"
+    if instance.state == TaskState.QUEUED:
+        known: str | None = engine.settings.first("tinyflow_why_queued", engine=engine, node=spec)
+        if known:
+            return known
+    when = from_timestamp(instance.due).isoformat(" ", "seconds") if instance.due else None
+    return _WAITS[instance.state].format(when=when, queue=spec.queue)
+
+
 def _is_too_deep(value: Json) -> bool:
     level = [value]
     for _ in range(MAX_NESTING):
-        parts = (part for one in level for part in (one.values() if isinstance(one, Mapping) else one))
-        if not (level := [part for part in parts if isinstance(part, _CONTAINERS)]):
+        below: list[Json] = []
+        for container in level:
+            below += container.values() if isinstance(container, Mapping) else container
+        level = [part for part in below if isinstance(part, _CONTAINERS)]
+        if not level:
             return False
     return True
 
 
-def _fingerprint(task: BaseOperator) -> int:
+def _checked_conf(conf: Any, dag: DagRecord, settings: Settings) -> dict[str, Json]:
+    """A conf as plain JSON, if it is within the limits and fits the DAG's params."""
+    if conf is None:
+        conf = {}
+    if not isinstance(conf, Mapping):
+        raise TinyflowError(f'A run\'s conf must be a JSON object, such as {{"size": 7}}, not {conf!r:.100}.')
+    try:
+        text = json.dumps(dict(conf))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TinyflowError(f"A run's conf must hold only JSON values: {error}.") from None
+    if _is_too_deep(conf):
+        raise TinyflowError(f"The conf is nested over {MAX_NESTING} levels deep. Flatten it.")
+    limit = settings.getint("core", "max_conf_bytes")
+    if len(text) > limit:
+        raise TinyflowError(f"The conf is over [core] max_conf_bytes, {limit:,}. Put it in a file and pass the path.")
+    plain: dict[str, Json] = json.loads(text)
+    try:
+        _check_params(plain, dag.details["params"])
+    except ParamValidationError as error:
+        secrets = settings.gather("tinyflow_secrets_in", value=plain, settings=settings)
+        raise ParamValidationError(Redactor(settings, secrets).text(str(error))) from None
+    return plain
+
+
+def _check_params(conf: dict[str, Json], params: Mapping[str, Json]) -> None:
+    for name, param in params.items():
+        if param.get("masked"):  # It is not stored as it is, so only its tasks can check it. A form sends it back.
+            if name in conf and conf[name] == param.get("default"):
+                del conf[name]
+        elif name in conf or param.get("default") is None:
+            Param(param.get("default", NOTSET), schema=param["schema"]).resolve(conf.get(name, NOTSET), name)
+
+
+def _conf_columns(conf: Json, run_id: str | None, known_secrets: Iterable[str], store: Store) -> dict[str, Json]:
+    """How a conf is stored: masked, and if that hides anything, also whole and encrypted."""
+    settings = store.settings
+
+    def secrets_in(value: Json) -> list[str]:
+        return settings.gather("tinyflow_secrets_in", value=value, settings=settings)
+
+    secrets = {*known_secrets, *secrets_in(conf)}
+    with suppress(TinyflowError):  # Without the key, nothing could read the stored ones either.
+        for kind, key, token in store.secrets.rows(("kind", "key", "value")) if conf else ():
+            secrets.update(secrets_in({key if kind == "variable" else "": store.cipher.decrypt(token)}))
+    redactor = Redactor(settings, secrets)
+    redactor.refuse_secret_in(run_id or "", "A run's id")
+    masked = redactor.value(conf)
+    text = json.dumps(conf)
+    if json.dumps(masked) == text:
+        return {"conf": conf}
+    held = [secret for secret in redactor.secrets if json.dumps(secret)[1:-1] in text]
+    # The tasks that get it may print a secret in another spelling than the conf has.
+    spellings = sorted({*held, *secrets_in({"secret": held})})
+    return {"conf": masked, "secret_conf": store.cipher.encrypt(json.dumps([conf, spellings]))}
+
+
+def _with_setups(run: Run, graph: Graph, tasks: Iterable[TaskRecord], only_torn_down: bool) -> list[TaskRecord]:
+    """These tasks, with those that `graph` adds to the run, and the setups and teardowns that they need."""
+    stored = run.tasks()
+    new = graph.new_since(run.graph)
+    keys = {task.instance_key for task in tasks if task.task_id in graph.nodes}
+    wanted = {task_id for task_id, _ in keys} | new
+    # A setup whose teardown is still to come has not been undone, and running it again would orphan its work.
+    begun = {task.task_id for task in stored if task.start_date or (task.end_date and not only_torn_down)}
+    unsuccessful = {task.task_id for task in stored if task.state != TaskState.SUCCESS} | wanted
+    standing = set()
+    for setup, teardowns, _ in graph.scopes:
+        if begun.isdisjoint(teardowns) and (only_torn_down or setup not in unsuccessful):
+            standing.add(setup)
+    around = graph.with_setups(wanted, standing) - wanted
+    kept = [task for task in stored if task.task_id not in new and task.state != TaskState.REMOVED]
+    found = [task for task in kept if task.task_id in around or task.instance_key in keys]
+    found += [TaskRecord(run=run.record.id, task_id=name, map_index=-1, try_number=0) for name in new]
+    return _in_order(found, graph)
+
+
+def _arguments_checksum(task: BaseOperator) -> int:
     """A checksum of the plain values in a task's template fields, less secrets."""
-    values = [getattr(task, name, None) for name in _template_fields(task)]
     if isinstance(task, MappedOperator):
         values = [*map(task.partial_kwargs.get, _template_fields(task.operator_class)), *task.expansion.sources]
+    else:
+        values = [getattr(task, name, None) for name in _template_fields(task)]
     plain = []
-    for value in values:
-        if type(value) in (list, tuple, dict):
-            values += value.values() if isinstance(value, dict) else value  # type: ignore[arg-type]
+    for value in values:  # It grows meanwhile.
+        if type(value) is dict:
+            values += value.values()
+        elif type(value) is list or type(value) is tuple:
+            values += value
         elif type(value) in _PLAIN or isinstance(value, Path):
             plain.append(value)
-    return zlib.crc32(
-        mask_text(repr(plain), {secret.encode(errors="replace") for secret in EngineClient.read_outside}).encode()
-    )
+    secrets = {secret.encode(errors="replace") for secret in EngineClient.read_outside}
+    return zlib.crc32(mask_text(repr(plain), secrets).encode())
 
 
 def _script_origin() -> Origin:
     """The program that is running a DAG object. Only the same program may resume its run."""
-    if (
-        path := getattr(sys.modules["__main__"], "__file__", None)
-        if "__IPYTHON__" not in vars(sys.modules["builtins"])
-        else None
-    ):
-        return Origin(OriginKind.SCRIPT, os.path.realpath(path))
-    return _kernel()
+    path = getattr(sys.modules["__main__"], "__file__", None)
+    if not path or hasattr(sys.modules["builtins"], "__IPYTHON__"):
+        return _kernel()
+    return Origin(OriginKind.SCRIPT, os.path.realpath(path))
 
 
 def _starting_folder() -> str:
@@ -9110,208 +12043,212 @@ def _kernel() -> Origin:
 # `tinyflow dags resume` starts a script again as the launch that it was. Its calls then go on with that launch's runs.
 _RELAUNCH = os.environ.pop("TINYFLOW_RESUME", None)
 _LAUNCH = _RELAUNCH or os.urandom(8).hex()
-_taken_up: set[tuple[str, str]] = set()
+_taken_up: set[tuple[str, str]] = set()  # The DAG id and run id of each run that this relaunch has gone on with.
 
 
-def _time_limits(dag: DAG) -> list[str]:
-    timed = [f"Task {task.task_id!r} has an execution_timeout" for task in dag.tasks if task.execution_timeout]
-    return timed + [f"DAG {dag.dag_id!r} has a dagrun_timeout"] * bool(dag.dagrun_timeout)
+class _WantedRun(NamedTuple):
+    """What a caller has said of the run that it wants. None leaves a thing open."""
+
+    conf: Mapping[str, Json] | None
+    run_id: str | None
+    logical_date: datetime | None
 
 
-class _Foreground:
-    """Runs that a caller waits for, in a scheduler of its own."""
+class _RunOpener:
+    """Makes the run that a caller waits for, or finds the one to resume and makes it ready to go on."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler, self.engine, self.runs = scheduler, scheduler.engine, scheduler.runs
-        self.store, self.settings = scheduler.store, scheduler.settings
+    def __init__(self, engine: Engine, dag: DagRecord, wanted: _WantedRun) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._dag = dag
+        self._wanted = wanted
 
-    def begin(self, dag: DagRecord, resume: bool | Run, mark_success: Collection[str], **options: Any) -> RunRecord:
-        """Make a run or take one up again, and own it unless it has nothing left to do."""
-        with self.store.edit():
-            row = self._reopen(dag, resume, **options) or self._open(dag, **options)
-            if _RELAUNCH:
-                _taken_up.add((row.dag_id, row.run_id))
-            if row.state == RunState.SUCCESS:
-                return row
-            if mark_success:
-                run = Run(self.engine, row)
-                self.engine.mark(run, TaskState.SUCCESS, [one for one in run.tasks() if one.task_id in mark_success])
-            self.scheduler.foreground.add(row.id)
-            self.store.update(RunRecord, {"id": row.id}, owner=self.scheduler.name)
-            if row.state == RunState.RUNNING or row.owner:
-                self.runs.rewind(row)
-                self.scheduler.take(row)
-        return row
+    def open(self, resume: bool | Run) -> RunRecord:
+        relaunched = self._run_of_launch() if _RELAUNCH else None
+        if relaunched:
+            run = self._reopen(relaunched, is_chosen=True)
+        else:
+            earlier = self._latest() if resume is True else resume
+            if isinstance(earlier, Run):
+                self._refuse_other_conf(earlier)
+                run = self._reopen(earlier, is_chosen=resume is not True)
+            else:
+                run = self._create()
+        if _RELAUNCH:
+            _taken_up.add((run.dag_id, run.run_id))
+        return run
 
-    def _open(self, dag: DagRecord, **options: Any) -> RunRecord:
-        if dag.origin.is_test and options["logical_date"] is not NOTSET:
-            earlier = self.engine.runs(dag.dag_id, logical_dates=[self.engine._date(options["logical_date"])])
-            self.engine.delete_runs([run for run in earlier if run.record.origin.is_test])
-        cause: Json = None
-        if dag.origin.kind == OriginKind.SCRIPT:
-            # What `tinyflow dags resume` starts again. A script's own arguments may hold a password.
-            command = [sys.executable, *sys.orig_argv[1:]]
-            stored = self.store.encrypt(json.dumps(command)) if sys.argv[1:] else command
-            cause = {"command": stored, "folder": _starting_folder(), "launch": _LAUNCH}
-        return self.engine.trigger(dag, cause=cause, **options).record
+    def _create(self) -> RunRecord:
+        dag = self._dag
+        conf, run_id, logical_date = self._wanted
+        if dag.is_test and logical_date:
+            earlier = self._engine.runs(dag.dag_id, logical_dates=[logical_date])
+            self._engine.delete_runs([run for run in earlier if run.record.is_test])
+        cause = self._launch() if dag.origin.kind == OriginKind.SCRIPT else None
+        return self._engine.trigger(
+            dag, conf=conf, run_id=run_id, logical_date=logical_date or NOTSET, cause=cause
+        ).record
 
-    def _run_of_launch(self, dag: DagRecord, conf: Any, run_id: Any, logical_date: Any) -> Run | None:
+    def _launch(self) -> Json:
+        """What `tinyflow dags resume` starts again. A script's own arguments may hold a password."""
+        command = [sys.executable, *sys.orig_argv[1:]]
+        stored = self._store.cipher.encrypt(json.dumps(command)) if sys.argv[1:] else command
+        return {"command": stored, "folder": _starting_folder(), "launch": _LAUNCH}
+
+    def _run_of_launch(self) -> Run | None:
         """The run that this call made when the script was first started: one like it, or else one that failed."""
-        runs = self.store.all(RunRecord, dag_id=dag.dag_id, **dag.origin.columns())
-        runs = [run for run in runs if (run.cause or {}).get("launch") == _LAUNCH]
-        runs = sorted((run for run in runs if (run.dag_id, run.run_id) not in _taken_up), key=lambda run: run.id)
-        asked = {"run_id": run_id, "logical_date": None if logical_date is NOTSET else self.engine._date(logical_date)}
-        conf = self.engine._check_conf(dag, conf)
-        alike = (
-            run
-            for run in runs
-            if all(value in (None, getattr(run, name)) for name, value in asked.items())
-            if conf == Run(self.engine, run).conf
-        )
-        failed = (run for run in runs if run.state != RunState.SUCCESS)
-        return next((Run(self.engine, run) for run in itertools.chain(alike, failed)), None)
+        runs = []
+        for record in self._store.runs.find(dag_id=self._dag.dag_id, **self._dag.origin.columns()):
+            if (record.cause or {}).get("launch") == _LAUNCH and (record.dag_id, record.run_id) not in _taken_up:
+                runs.append(Run(self._engine, record))
+        runs.sort(key=lambda run: run.record.id)
+        conf = _checked_conf(self._wanted.conf, self._dag, self._engine.settings)
+        for run in runs:
+            has_same_id = self._wanted.run_id in (None, run.run_id)
+            has_same_date = self._wanted.logical_date in (None, run.record.logical_date)
+            if has_same_id and has_same_date and run.conf == conf:
+                return run
+        return next((run for run in runs if run.record.state != RunState.SUCCESS), None)
 
-    def _reopen(
-        self, dag: DagRecord, resume: bool | Run, conf: Any, run_id: Any, logical_date: Any
-    ) -> RunRecord | None:
-        """The run to resume, made ready to go on; None if a new one should start."""
-        implied = resume is True
-        if _RELAUNCH and (earlier := self._run_of_launch(dag, conf, run_id, logical_date)):
-            resume, conf, implied = earlier, None, False
-        if resume is True:
-            same = [RunRecord.dag_id == dag.dag_id, RunRecord.has_origin(dag.origin)]
-            same += [RunRecord.run_id == run_id] if run_id else []
-            same += [RunRecord.logical_date == self.engine._date(logical_date)] if logical_date is not NOTSET else []
-            latest = self.engine.select(RunRecord.select().where(*same).order_by(RunRecord.id.desc()).limit(1))
-            named = len(same) > 2
-            resume = Run(self.engine, latest[0]) if latest and (named or latest[0].state != RunState.SUCCESS) else False
-        if not isinstance(resume, Run):
-            return None
-        run = resume.refresh()
-        if run.owner and Lock.is_held(self.settings.run_folder / f"{run.owner}.lock"):
-            raise TinyflowError(
-                f"Run {run.run_id} of DAG {run.dag_id} is still in progress. Wait for it, or cancel it."
-            )
-        if conf is not None and self.engine._check_conf(dag, conf) != resume.conf:
+    def _latest(self) -> Run | None:
+        """The run that `resume=True` means: the one that was named, or else the last if it did not succeed."""
+        named = []
+        if self._wanted.run_id:
+            named.append(RunRecord.run_id == self._wanted.run_id)
+        if self._wanted.logical_date:
+            named.append(RunRecord.logical_date == self._wanted.logical_date)
+        is_ours = (RunRecord.dag_id == self._dag.dag_id) & RunRecord.has_origin(self._dag.origin)
+        record = self._store.runs.newest(is_ours, *named)
+        return Run(self._engine, record) if record and (named or record.state != RunState.SUCCESS) else None
+
+    def _refuse_other_conf(self, run: Run) -> None:
+        conf = self._wanted.conf
+        if conf is not None and _checked_conf(conf, self._dag, self._engine.settings) != run.conf:
             raise TinyflowError(
                 f"Run {run.run_id} has another conf, and its stored results rest on that. Start a new run."
             )
+
+    def _reopen(self, earlier: Run, is_chosen: bool) -> RunRecord:
+        dag = self._dag
+        run = earlier.refresh()
+        if self._store.presence.is_alive(run.owner):
+            raise TinyflowError(
+                f"Run {run.run_id} of DAG {run.dag_id} is still in progress. Wait for it, or cancel it."
+            )
         if dag.origin == DAG_FOLDER and run.origin.kind != OriginKind.FILE:
             raise TinyflowError(f"Run {run.run_id} is not the DAG file's. Use: tinyflow dags resume {run.dag_id} RUN")
-        self._check_results(run, dag, refuse=implied)
-        run.__data__.update(dag.origin.columns())
-        self.store.update(RunRecord, {"id": run.id}, **dag.origin.columns())
-        is_whole = run.state == RunState.SUCCESS and not self.store.get(TaskRecord, run=run.id, state="failed")
+        self._check_results(run, may_keep=is_chosen)
+        self._store.runs.change(run, **dag.origin.columns())
+        is_whole = run.state == RunState.SUCCESS and not self._store.tasks.first(run=run.id, state=TaskState.FAILED)
         if not is_whole or run.graph != dag.graph:
-            self.runs.use_code(run, dag)
-            self.runs.clear(run, self.runs.unsuccessful(run))
+            mutations = self._engine._mutations
+            mutations.use_code(run, dag)
+            mutations.clear(run, mutations.unsuccessful(run))
         return run
 
-    def _check_results(self, run: RunRecord, dag: DagRecord, refuse: bool) -> None:
+    def _check_results(self, run: RunRecord, may_keep: bool) -> None:
         """A stored result answers the arguments that its task had then, which may not be today's."""
-        then, now = self.store.graph(run.graph).nodes, self.store.graph(dag.graph).nodes
-        done = sorted(
-            {row[0] for row in self.store.values(TaskRecord, "task_id", run=run.id, state="success")} & now.keys()
-        )
-        if changed := [
-            name
-            for name in done
-            if name in then and then[name].given not in (None, now[name].given) and now[name].given is not None
-        ]:
-            problem = f"In run {run.run_id}, task {changed[0]!r} succeeded with other arguments than it has now."
-            if refuse:
-                raise TinyflowError(
-                    f"{problem} Start a new run without resume=True, or keep that result with: "
-                    f"tinyflow dags resume {run.dag_id} {run.run_id}"
-                )
-            log.warning("%s Its stored result is kept.", problem)
+        then = self._store.graph(run.graph).nodes
+        now = self._store.graph(self._dag.graph).nodes
+        succeeded = self._store.tasks.column("task_id", run=run.id, state=TaskState.SUCCESS)
+        for name in sorted(then.keys() & now.keys() & set(succeeded)):
+            checksums = {then[name].given, now[name].given}
+            if len(checksums) == 1 or None in checksums:
+                continue
+            problem = f"In run {run.run_id}, task {name!r} succeeded with other arguments than it has now."
+            if may_keep:
+                return log.warning("%s Its stored result is kept.", problem)
+            raise TinyflowError(
+                f"{problem} Start a new run without resume=True, or keep that result with: "
+                f"tinyflow dags resume {run.dag_id} {run.run_id}"
+            )
+
+
+class _Foreground:
+    """Sees the runs that a caller waits for through, in a scheduler of its own."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._board = scheduler.board
+        self._engine = scheduler.engine
+        self._store = scheduler.engine.store
+
+    def own(self, run: RunRecord) -> None:
+        had_owner = run.owner is not None
+        self._board.foreground.add(run.id)
+        self._store.runs.change(run, owner=self._board.name)
+        if run.state == RunState.RUNNING or had_owner:
+            self._board.mutations.rewind(run)
+            self._board.take(run)
 
     def see_through(self, run: Run | None) -> None:
-        scheduler = self.scheduler
-        scheduler.watchers = self.settings.plugins.hook.tinyflow_watcher(
-            engine=self.engine, run=run, scheduler=scheduler
-        )
+        scheduler = self._scheduler
+        scheduler.call_watchers(run)
         self._step_until_done()
         if not scheduler.stopping:
             return
-        with self.store.edit():
-            for key in scheduler.foreground:
-                if (row := self.store.get(RunRecord, id=key)) and row.state == RunState.QUEUED:
-                    self.runs.halt(row, "interrupted", teardowns=False)
-        if scheduler.stopping == "kill" and any(active_run.is_running for active_run in scheduler.active_runs.values()):
+        with self._store.edit():
+            for key in self._board.foreground:
+                for queued in self._store.runs.find(id=key, state=RunState.QUEUED):
+                    self._board.mutations.halt(queued, "interrupted", teardowns=False)
+        if scheduler.stopping == "kill" and any(active_run.is_running for active_run in self._board.runs.values()):
             log.warning("Running the teardowns. Press Ctrl-C again to stop them too.")
             scheduler.stopping = None
             self._step_until_done()
         raise KeyboardInterrupt
 
     def _step_until_done(self) -> None:
-        scheduler = self.scheduler
+        scheduler = self._scheduler
         with scheduler.stopped_by({signal.SIGINT: "kill"}):
             while not scheduler.has_stopped:
                 scheduler.step()
-                if not scheduler.active and scheduler.is_idle and not self._still_waiting():
+                if scheduler.is_idle and not self._is_still_waiting():
                     break
 
-    def _still_waiting(self) -> bool:
+    def _is_still_waiting(self) -> bool:
         """With nothing of ours running: whether another scheduler may yet let our runs go on. If not, they fail."""
-        scheduler = self.scheduler
-        unfinished = self.engine.select(
-            RunRecord.select().where(RunRecord.state.in_([RunState.QUEUED, RunState.RUNNING]))
-        )
-        if not (ours := [run for run in unfinished if run.id in scheduler.foreground]):
+        unfinished = self._store.runs.unfinished()
+        ours = [run for run in unfinished if run.id in self._board.foreground]
+        if not ours:
             return False
-        if scheduler.stopping or scheduler.is_behind:  # Another may just have made room.
+        if self._scheduler.stopping or self._scheduler.is_behind:  # Another may just have made room.
             return True
-        owners = {run.owner for run in unfinished if run.owner != scheduler.name and run.state == RunState.RUNNING}
-        if not any(Lock.is_held(self.settings.run_folder / f"{owner}.lock") for owner in owners):
-            with self.store.edit():
+        others = {run.owner for run in unfinished if run.state == RunState.RUNNING} - {self._board.name}
+        if not any(map(self._store.presence.is_alive, others)):
+            with self._store.edit():
                 for run in ours:
-                    waits = [
-                        f"{label} cannot run: {why}"
-                        for label, why in Run(self.engine, run).waiting().items()
-                        if "(trigger" not in why
-                    ]
-                    full = "its DAG is at max_active_runs, with runs that need a scheduler"
-                    self.runs.halt(run, waits[0] if waits and run.state == RunState.RUNNING else full)
+                    self._board.mutations.halt(run, self._why_stuck(run))
         return True
 
+    def _why_stuck(self, run: RunRecord) -> str:
+        if run.state == RunState.RUNNING:
+            for label, reason in Run(self._engine, run).waiting().items():
+                if "(trigger" not in reason:
+                    return f"{label} cannot run: {reason}"
+        return "its DAG is at max_active_runs, with runs that need a scheduler"
 
-class Engine:
-    """One database, and all that can be done with it. `location` is a home or a database file; see `Settings`."""
 
-    def __init__(
-        self, location: str | os.PathLike[str] | Settings | None = None, clock: Callable[[], float] = time.time
-    ) -> None:
-        self.settings = location if isinstance(location, Settings) else Settings(location)
-        self.store, self.clock = Store(self.settings), clock
-        self._runs = RunMutations(self)
-        self._added: dict[str, DAG] = {}
-        self._scheduler: Scheduler | None = None
-        self._thread: threading.Thread | None = None
-        self._closing = threading.Event()
-        with suppress(StorageError):  # A database that cannot be written can still be read.
-            self.recover_orphans()
+class _EngineCore:
+    """The database of an `Engine`. Its other methods are in the classes below, one for each subject."""
 
-    def __enter__(self) -> Self:
-        return self
+    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.store = Store(settings)  # The engine's own. Plugins use `select`, `execute` and `storage`.
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    def _now(self) -> datetime:
+        return from_timestamp(self.clock())
 
-    def close(self) -> None:
-        """Stop a background scheduler, once its running tasks have ended, and close the file."""
-        if self._thread:
-            self._closing.set()
-            if scheduler := self._scheduler:
-                scheduler.wake_up()
-            self._thread.join()
-            self._thread = None
-            self._closing.clear()
-        self.store.close()
+    def _date(self, given: datetime | str) -> datetime:
+        return _utc(to_aware(given, to_zone(self.settings.get("core", "default_timezone"))))
 
     @functools.cached_property
     def discovery(self) -> Discovery:
-        return Discovery(self)
+        return Discovery(self.store, self.clock)
+
+    @property
+    def storage(self) -> Storage:
+        return Storage(self.store)
 
     def select(self, query: Any) -> list[Any]:
         """The rows of a peewee query on the `...Record` tables."""
@@ -9332,49 +12269,10 @@ class Engine:
 
     def encrypt(self, text: str) -> str:
         """Text that is safe to store, under the home's key."""
-        return self.store.encrypt(text)
+        return self.store.cipher.encrypt(text)
 
     def decrypt(self, token: str) -> str:
-        return self.store.decrypt(token)
-
-    @property
-    def storage(self) -> Storage:
-        return Storage(self.store)
-
-    # DAGs
-
-    def discover(self, max_age: float = math.inf, only: Collection[str] | None = None) -> None:
-        """Import the DAG files, all or `only` these, that have changed or were imported over `max_age` seconds ago."""
-        for _ in range(3):  # An import can make another stale, as when a DAG moves between files.
-            # A scheduler that is running has the say on the environment that files are imported in.
-            found = self.discovery.scan(max_age, not self.scheduler_is_alive(), None if only is None else set(only))[:2]
-            if not any(found):
-                return
-            with Scheduler(self, "local") as scheduler:
-                scheduler.loop.post(scheduler.imports.request, *found)
-                while scheduler.loop.inbox or scheduler.imports.pending:
-                    scheduler.step()
-            max_age = math.inf
-
-    def dags(self) -> list[DagRecord]:
-        return sorted(self.store.all(DagRecord, active=True), key=lambda dag: dag.dag_id)
-
-    def dag(self, dag_id: str, active: bool = True) -> DagRecord:
-        """A stored DAG. With `active` false, also one whose file is gone or broken."""
-        dag = self.store.get(DagRecord, dag_id=dag_id)
-        if dag and (dag.active or not active):
-            return dag
-        errors, see = self.import_errors(), "see: tinyflow dags list-import-errors"
-        if dag:
-            cause = f"fails to import; {see}" if dag.file in errors else "no longer defines it"
-            raise AirflowNotFoundException(f"DAG {dag_id!r} is not available: {dag.file} {cause}.")
-        folder = self.settings.folder("dags_folder") or self.settings.database
-        hint = did_you_mean(dag_id, (dag.dag_id for dag in self.dags()))
-        hint = hint or (f" Some files fail to import; {see}" if errors else "")
-        raise AirflowNotFoundException(f"There is no DAG {dag_id!r} in {folder}.{hint}")
-
-    def import_errors(self) -> dict[str, str]:
-        return {path: error for path, error in sorted(self.store.values(FileRecord, "path error")) if error}
+        return self.store.cipher.decrypt(token)
 
     def graph(self, of: DagRecord | RunRecord | str) -> Graph:
         """The graph of a DAG or a run, or the one that their `graph` column names."""
@@ -9382,46 +12280,214 @@ class Engine:
 
     def source(self, of: DagRecord | RunRecord) -> str | None:
         """The DAG's file, as it is stored or as that run saw it."""
-        return importlib.util.decode_source(self.store.blob(of.source)) if of.source else None
+        return importlib.util.decode_source(self.store.blobs.read(of.source)) if of.source else None
+
+    def scheduler_is_alive(self, name: str | None = None) -> bool:
+        """Whether a process is scheduling the DAG folder; or whether the one with this name is alive."""
+        return self.store.presence.is_alive(name) if name else self.store.presence.has_lead()
+
+
+class _EngineValues(_EngineCore):
+    """Notes, pools, Variables and Connections."""
+
+    def notes(self, topic: str, key: str | None = None) -> dict[str, Json]:
+        """A plugin's notes on a topic, by key: all, or the one with `key`."""
+        notes = self.store.notes.find(topic=topic, key=key) if key else self.store.notes.find(topic=topic)
+        return {note.key: note.value for note in notes}
+
+    def set_note(self, topic: str, key: str, value: Json) -> None:
+        """Keep a JSON value, or with None delete it."""
+        with self.store.write():
+            if value is None:
+                self.store.notes.delete(topic=topic, key=key)
+            else:
+                self.store.notes.replace(topic=topic, key=key, value=value)
+
+    def pools(self) -> list[PoolRecord]:
+        size = self.settings.getint("core", "default_pool_task_slot_count")
+        pools = {"default_pool": PoolRecord(name="default_pool", slots=size, description="")}
+        pools |= {pool.name: pool for pool in self.store.pools.find()}
+        return list(pools.values())
+
+    def set_pool(self, name: str, slots: int | None, description: str = "") -> None:
+        """Make or resize a pool; -1 slots is no limit. With None, delete it."""
+        with self.store.edit():
+            if slots is not None:
+                self.store.pools.replace(name=name, slots=slots, description=description)
+            elif not self.store.pools.delete(name=name):
+                raise AirflowNotFoundException(f"There is no pool {name!r} to delete.")
+
+    def secret_keys(self, kind: str) -> list[str]:
+        """The keys of the stored secrets of a kind: "variable" or "connection"."""
+        return sorted(self.store.secrets.column("key", kind=kind))
+
+    def get_secret(self, kind: str, key: str) -> str | None:
+        tokens = self.store.secrets.column("value", kind=kind, key=key)
+        return self.decrypt(tokens[0]) if tokens else None
+
+    def set_secret(self, kind: str, key: str, value: str | None) -> bool:
+        """Store text encrypted, or with None delete it. True if that changed anything."""
+        with self.store.edit():
+            if value is None:
+                has_changed = bool(self.store.secrets.delete(kind=kind, key=key))
+            else:
+                has_changed = self.get_secret(kind, key) != value
+                if has_changed:
+                    self.store.secrets.replace(kind=kind, key=key, value=self.encrypt(value))
+            if has_changed:
+                self.discovery.expire_readers_of(key)
+        return has_changed
+
+
+class _EngineDags(_EngineValues):
+    """The stored DAGs."""
+
+    def dags(self) -> list[DagRecord]:
+        return sorted(self.store.dags.find(active=True), key=lambda dag: dag.dag_id)
+
+    def dag(self, dag_id: str, active: bool = True) -> DagRecord:
+        """A stored DAG. With `active` false, also one whose file is gone or broken."""
+        dag = self.store.dags.first(dag_id=dag_id)
+        if dag and (dag.active or not active):
+            return dag
+        errors = self.import_errors()
+        see = "see: tinyflow dags list-import-errors"
+        if dag:
+            cause = f"fails to import; {see}" if dag.file in errors else "no longer defines it"
+            raise AirflowNotFoundException(f"DAG {dag_id!r} is not available: {dag.file} {cause}.")
+        folder = self.settings.folder("dags_folder") or self.settings.database
+        hint = did_you_mean(dag_id, (dag.dag_id for dag in self.dags()))
+        if errors and not hint:
+            hint = f" Some files fail to import; {see}"
+        raise AirflowNotFoundException(f"There is no DAG {dag_id!r} in {folder}.{hint}")
+
+    def import_errors(self) -> dict[str, str]:
+        return {path: error for path, error in sorted(self.store.files.rows(("path", "error"))) if error}
 
     def _file_dag(self, dag_id: str) -> DagRecord:
-        if (record := self.dag(dag_id)).origin != DAG_FOLDER:
+        record = self.dag(dag_id)
+        if record.origin != DAG_FOLDER:
             raise TinyflowError(f"DAG {dag_id!r} is not in the DAG folder: {record.origin.program} runs it.")
         return record
+
+    def pause(self, dag_id: str, paused: bool = True, skip_missed: bool = False) -> None:
+        """Stop or resume scheduling a DAG. With `skip_missed`, it goes on from its next slot in the future."""
+        with self.store.edit():
+            dag = self.dag(dag_id, active=False)
+            self.store.dags.update({"dag_id": dag_id}, paused=paused)
+            if dag.paused and dag.asset_cursor is not None:
+                self.store.dags.update({"dag_id": dag_id}, asset_cursor=self.store.asset_events.last_id())
+            if skip_missed:
+                self._skip_missed(dag)
+
+    def _skip_missed(self, dag: DagRecord) -> None:
+        now = self._now()
+        schedule = Schedule(dag)
+        if not schedule.stored or schedule.stored.run_after >= now:
+            return
+        if not schedule.timetable:
+            raise TinyflowError(f"DAG {dag.dag_id!r} has a custom timetable. Set catchup=False to skip its backlog.")
+        slot = schedule.upcoming(schedule.stored, now)
+        self.store.dags.update({"dag_id": dag.dag_id}, **_next_columns(slot))
+        passed = schedule.after(schedule.last, now, catchup=False)
+        if passed and passed.run_after <= now:  # So that an edit to the schedule does not bring them back.
+            self.store.dags.update({"dag_id": dag.dag_id}, **_last_columns(passed.data_interval))
+        self.store.missed.insert(dag_id=dag.dag_id, first=dag.next_run_after, until=slot.run_after if slot else now)
+
+
+class Engine(_EngineDags):
+    """One database, and all that can be done with it. `location` is a home or a database file; see `Settings`."""
+
+    def __init__(
+        self, location: str | os.PathLike[str] | Settings | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        super().__init__(location if isinstance(location, Settings) else Settings(location), clock)
+        self._mutations = RunMutations(self.store, clock, self._on_run_ended)
+        self._added: dict[str, DAG] = {}
+        self._scheduler: Scheduler | None = None
+        self._thread: threading.Thread | None = None
+        self._closing = threading.Event()
+        with suppress(StorageError):  # A database that cannot be written can still be read.
+            self.recover_orphans()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop a background scheduler, once its running tasks have ended, and close the file."""
+        if self._thread:
+            self._closing.set()
+            if self._scheduler:
+                self._scheduler.wake_up()
+            self._thread.join()
+            self._thread = None
+            self._closing.clear()
+        self.store.close()
+
+    def client(self, spool: Spool | None = None) -> EngineClient:
+        """For user code in this process, outside any try: `with engine.client().current(): ...`."""
+        return EngineClient(self.settings, TaskService(self).answer, spool)
+
+    @functools.cached_property
+    def _plugin_requests(self) -> dict[str, Callable[..., Json]]:
+        return self.settings.merge("tinyflow_requests")
+
+    def _on_run_ended(self, run: RunRecord) -> None:
+        self.settings.call("tinyflow_run_ended", engine=self, run=run)
+
+    # DAGs and their code
+
+    def discover(self, max_age: float = math.inf, only: Collection[str] | None = None) -> None:
+        """Import the DAG files, all or `only` these, that have changed or were imported over `max_age` seconds ago."""
+        for _ in range(3):  # An import can make another stale, as when a DAG moves between files.
+            # A scheduler that is running has the say on the environment that files are imported in.
+            scan = self.discovery.scan(max_age, not self.scheduler_is_alive(), None if only is None else set(only))
+            if not (scan.stale or scan.gone):
+                return
+            with Scheduler(self, "local") as scheduler:
+                scheduler.import_files(scan.stale, scan.gone)
+            max_age = math.inf
+
+    def time_imports(self, paths: Sequence[str]) -> dict[str, float]:
+        """Import these DAG files again, one at a time, and give the seconds that each took."""
+        seconds = {}
+        with Scheduler(self, "local") as scheduler:
+            for path in [*paths[:1], *paths]:  # The first import also waits for the fork server to start.
+                began = time.perf_counter()
+                scheduler.import_files([path])
+                seconds[path] = time.perf_counter() - began
+        return seconds
 
     def load(self, dag_id: str) -> DAG:
         """Import a DAG from its file into this process."""
         record = self._file_dag(dag_id)
-        with EngineClient(self.settings, TaskService(self).answer).current():
-            dags = import_dags(record.fileloc, self.store.blob(record.source), self.settings, errors=[])
-        for dag in (dag for dag in dags if dag.dag_id == dag_id):
-            return dag
+        with self.client().current():
+            dags = import_dags(record.fileloc, self.store.blobs.read(record.source), self.settings, errors=[])
+        for dag in dags:
+            if dag.dag_id == dag_id:
+                return dag
         raise AirflowNotFoundException(f"{record.fileloc} did not make the DAG {dag_id!r} this time.")
 
     def register(self, dag: DAG) -> DagRecord:
         """Store a DAG object, as running it would, so that it can be looked at."""
-        return self._describe(dag, _script_origin())
+        return self._store_dag(dag, _script_origin())
 
-    def _describe(self, dag: DAG, origin: Origin) -> DagRecord:
+    def _store_dag(self, dag: DAG, origin: Origin) -> DagRecord:
         dag.use_settings(self.settings)
-        with EngineClient(self.settings, TaskService(self).answer).current():
-            found: dict[str, Json] = describe(dag, self.settings) | {"slots": []}
-        for node in (
-            found["graph"]["tasks"]
-            if origin.kind in (OriginKind.SCRIPT, OriginKind.KERNEL) and not origin.is_test
-            else ()
-        ):
-            node["given"] = _fingerprint(dag.task_dict[node["task_id"]])
-        source = "".join(linecache.getlines(dag.fileloc)).encode() or None
+        with self.client().current():
+            description = describe(dag, self.settings)
+        if origin.kind in (OriginKind.SCRIPT, OriginKind.KERNEL) and not origin.is_test:
+            for task in description["graph"]["tasks"]:
+                task["given"] = _arguments_checksum(dag.task_dict[task["task_id"]])
+        parsed = ParsedDag(description=description, fileloc=dag.fileloc, borrowed=False, cursor=None, slots=[])
+        source = "".join(linecache.getlines(dag.fileloc)).encode()
         with self.store.edit():
-            place: dict[str, Any] = {
-                **origin.columns(),
-                "file": None,
-                "fileloc": dag.fileloc,
-                "source": source and self.store.put_blob(source),
-            }
-            record = _register(self.store, found, from_timestamp(self.clock()), **place)
-            self._runs._pin(record)
+            location = _Location(origin, None, dag.fileloc, self.store.blobs.put(source) if source else None)
+            record = _register(self.store, parsed, location, self._now(), is_unchanged=False)
+            self._mutations.pin(record)
         return record
 
     def add(self, dag: DAG) -> None:
@@ -9430,7 +12496,7 @@ class Engine:
             raise TinyflowError(f"DAG {dag.dag_id!r} has a custom timetable. Put it in the DAG folder to schedule it.")
         if self._scheduler:
             self._scheduler.admit(dag, background=True)
-        record = self._describe(dag, self._app)
+        record = self._store_dag(dag, self._app)
         if self.dag(dag.dag_id).origin != record.origin:
             raise TinyflowError(f"The DAG id {dag.dag_id!r} is already used by a file in the DAG folder. Rename one.")
         self._added[dag.dag_id] = dag
@@ -9439,62 +12505,46 @@ class Engine:
     def _app(self) -> Origin:
         return Origin(OriginKind.APP, _script_origin().program)
 
-    def pause(self, dag_id: str, paused: bool = True, skip_missed: bool = False) -> None:
-        """Stop or resume scheduling a DAG. With `skip_missed`, it goes on from its next slot in the future."""
-        with self.store.edit():
-            dag, now = self.dag(dag_id, active=False), from_timestamp(self.clock())
-            changes: dict[str, Any] = {"paused": paused}
-            if dag.paused and dag.asset_cursor is not None:
-                changes["asset_cursor"] = _last_event(self.store)
-            if skip_missed and (schedule := Schedule(dag)).stored and schedule.stored.run_after < now:
-                if not schedule.timetable:
-                    raise TinyflowError(
-                        f"DAG {dag_id!r} has a custom timetable. Set catchup=False to skip its backlog."
-                    )
-                changes |= _slot_columns(slot := schedule.upcoming(schedule.stored, now))
-                passed = schedule.after(schedule.last, now, catchup=False)
-                if passed and passed.run_after <= now:  # So that an edit to the schedule does not bring them back.
-                    changes |= {"last_start": passed.data_interval.start, "last_end": passed.data_interval.end}
-                self.store.insert(
-                    MissedRecord, dag_id=dag_id, first=dag.next_run_after, until=slot.run_after if slot else now
-                )
-            self.store.update(DagRecord, {"dag_id": dag_id}, **changes)
-
     def slots(self, dag_id: str, count: int, between: tuple[datetime, datetime] | None = None) -> list[DagRunInfo]:
         """A DAG's next `count` slots; or, whatever has run, up to that many with logical dates `between` two dates."""
-        schedule, now = Schedule(dag := self.dag(dag_id)), from_timestamp(self.clock())
+        dag = self.dag(dag_id)
+        schedule = Schedule(dag)
+        now = self._now()
         if not schedule.timetable:
-            return self._custom_slots(
-                dag, {"count": count} | ({"window": [at.timestamp() for at in between]} if between else {})
-            )
+            window = [moment.timestamp() for moment in between] if between else None
+            return self._custom_slots(dag, ParseRequest(str(dag.file), count, window))
         if between:
             schedule.limits = TimeRestriction(_utc(between[0]), _utc(between[1]), True)
-        slot, slots = schedule.after(None, now) if between else schedule.next(now), list[DagRunInfo]()
+        slots: list[DagRunInfo] = []
+        slot = schedule.after(None, now) if between else schedule.next(now)
         while slot and len(slots) < count:
             slots.append(slot)
             slot = schedule.after(slot.data_interval, now)
         return slots
 
-    def _custom_slots(self, dag: DagRecord, request: Json) -> list[DagRunInfo]:
-        reports: list[Json] = []
+    def _custom_slots(self, dag: DagRecord, request: ParseRequest) -> list[DagRunInfo]:
+        reports: list[ParseReport | None] = []
         with Scheduler(self, "local") as scheduler:
-            scheduler.fork_server().fork([_Parser(scheduler, request | {"path": dag.file}, reports.append).order])
+            processes = scheduler.board.processes
+            processes.fork_server().fork([_Parser(processes, request, reports.append).request])
             while not reports:
                 scheduler.step()
-        for found in (found for found in (reports[0] or {}).get("dags", ()) if found["dag_id"] == dag.dag_id):
-            return list(map(_stored_slot, found["slots"]))
-        raise TinyflowError(f"Cannot ask the timetable of DAG {dag.dag_id!r}:\n{(reports[0] or {}).get('error')}")
+        report = reports[0] or _empty_report("Its process could not be started.")
+        for parsed in report["dags"]:
+            if parsed["description"]["dag_id"] == dag.dag_id:
+                return list(map(_stored_slot, parsed["slots"]))
+        raise TinyflowError(f"Cannot ask the timetable of DAG {dag.dag_id!r}:\n{report['error']}")
 
     def delete(self, dag_id: str) -> None:
         """Delete a DAG's history. If its file is still there, the DAG comes back as new."""
         with self.store.edit():
             dag = self.dag(dag_id, active=False)
             self.delete_runs(self.runs(dag_id))
-            self.store.delete(MissedRecord, dag_id=dag_id)
-            self.store.delete(DagRecord, dag_id=dag_id)
+            self.store.missed.delete(dag_id=dag_id)
+            self.store.dags.delete(dag_id=dag_id)
             self.discovery.expire(dag.file)
 
-    # Runs
+    # Finding and starting runs
 
     def runs(
         self,
@@ -9508,43 +12558,47 @@ class Engine:
         limit: int | None = None,
     ) -> list[Run]:
         """Runs, latest logical date first. `since` and `until` bound that date, and are included."""
-        date = RunRecord.logical_date
-        conditions = [
-            dag_id is None or RunRecord.dag_id == dag_id,
-            run_id is None or RunRecord.run_id == run_id,
-            not states or RunRecord.state.in_(list(states)),
-            logical_dates is None or date.in_(list(logical_dates)),
-            since is None or date >= since,
-            until is None or date <= until,
-        ]
-        query = RunRecord.select().where(peewee.SQL("1"), *(one for one in conditions if one is not True))
-        order = peewee.fn.coalesce(date, RunRecord.run_after).desc()
-        return [Run(self, record) for record in self.select(query.order_by(order, RunRecord.id.desc()).limit(limit))]
+        conditions = []
+        if dag_id is not None:
+            conditions.append(RunRecord.dag_id == dag_id)
+        if run_id is not None:
+            conditions.append(RunRecord.run_id == run_id)
+        if states:
+            conditions.append(RunRecord.state.in_(list(states)))
+        if logical_dates is not None:
+            conditions.append(RunRecord.logical_date.in_(list(logical_dates)))
+        if since is not None:
+            conditions.append(RunRecord.logical_date >= since)
+        if until is not None:
+            conditions.append(RunRecord.logical_date <= until)
+        return [Run(self, record) for record in self.store.runs.matching(*conditions, limit=limit)]
 
     def get_run(self, dag_id: str, which: str | None = None) -> Run:
         """A run by its id or its logical date, or else the one that was started last."""
+        runs = self.store.runs
         if which is None:
-            newest = RunRecord.select().where(RunRecord.dag_id == dag_id).order_by(RunRecord.id.desc())
-            found = self.select(newest.where(RunRecord.start_date.is_null(False)).limit(1)) or self.select(
-                newest.limit(1)
-            )
-        elif not (found := self.store.all(RunRecord, dag_id=dag_id, run_id=which)):
-            with suppress(AirflowException):  # A date with no zone is tried in the home's, then in the DAG's.
-                found = self.store.all(RunRecord, dag_id=dag_id, logical_date=self._date(which))
-                zone = to_zone(self.dag(dag_id, active=False).details["timezone"])
-                found = found or self.store.all(RunRecord, dag_id=dag_id, logical_date=to_aware(which, zone))
-        if found:
-            return Run(self, found[0])
+            of_dag = RunRecord.dag_id == dag_id
+            record = runs.newest(of_dag, RunRecord.start_date.is_null(False)) or runs.newest(of_dag)
+        else:
+            record = runs.first(dag_id=dag_id, run_id=which) or self._run_at(dag_id, which)
+        if record:
+            return Run(self, record)
         self.dag(dag_id, active=False)
-        has = (
-            f"has no run {which!r}. See: tinyflow dags list-runs"
-            if which
-            else "has not run yet. Try: tinyflow dags run"
-        )
-        raise AirflowNotFoundException(f"DAG {dag_id!r} {has} {dag_id}")
+        if which:
+            raise AirflowNotFoundException(
+                f"DAG {dag_id!r} has no run {which!r}. See: tinyflow dags list-runs {dag_id}"
+            )
+        raise AirflowNotFoundException(f"DAG {dag_id!r} has not run yet. Try: tinyflow dags run {dag_id}")
 
-    def _date(self, given: datetime | str) -> datetime:
-        return _utc(to_aware(given, to_zone(self.settings.get("core", "default_timezone"))))
+    def _run_at(self, dag_id: str, date: str) -> RunRecord | None:
+        """A date with no zone is tried in the home's, then in the DAG's."""
+        with suppress(AirflowException):
+            record = self.store.runs.first(dag_id=dag_id, logical_date=self._date(date))
+            if record:
+                return record
+            zone = to_zone(self.dag(dag_id, active=False).details["timezone"])
+            return self.store.runs.first(dag_id=dag_id, logical_date=to_aware(date, zone))
+        return None
 
     def trigger(
         self,
@@ -9567,62 +12621,28 @@ class Engine:
                 f"Bad run id {run_id!r}. Use letters, digits and _.~:+-, not starting with scheduled__."
             )
         with self.store.edit():
-            dag, now = self.dag(dag_id) if isinstance(dag_id, str) else dag_id, from_timestamp(self.clock())
-            if isinstance(dag_id, str) and not dag.origin.is_served:
-                raise TinyflowError(f"No scheduler can run DAG {dag_id!r}: {dag.origin.program} runs it.")
-            values = {"conf": self._check_conf(dag, conf), "run_id": run_id, "cause": cause}
+            dag = self._served_dag(dag_id) if isinstance(dag_id, str) else dag_id
+            values = {"conf": _checked_conf(conf, dag, self.settings), "run_id": run_id, "cause": cause}
             if values["conf"] or run_id:
-                values |= self._protect_conf(values["conf"], run_id, {*secrets, *EngineClient.read_outside})
+                values |= _conf_columns(values["conf"], run_id, [*secrets, *EngineClient.read_outside], self.store)
             if not slot and logical_date is not None:
-                date = values["logical_date"] = now if logical_date is NOTSET else self._date(logical_date)
-                values["run_after"] = due = max(now, date) if dag.details["dialect"] == "airflow2" else now
-                if interval := Schedule(dag).manual_interval(date, was_chosen=logical_date is not NOTSET):
-                    slot = DagRunInfo(due, interval)
-            return Run(self, self._runs.create(dag, run_type, slot, **values))
+                values |= self._dates_of_manual_run(dag, logical_date)
+            return Run(self, self._mutations.create(dag, run_type, slot, **values))
 
-    def _protect_conf(self, conf: Json, run_id: str | None, secrets: set[str]) -> dict[str, Json]:
-        """The columns that store a conf."""
-        secrets.update(self.settings.gather("tinyflow_secrets_in", value=conf, settings=self.settings))
-        with suppress(TinyflowError):  # Without the key, nothing could read the stored ones either.
-            for kind, key, token in self.store.values(SecretRecord, "kind key value") if conf else ():
-                stored = {key if kind == "variable" else "": self.store.decrypt(token)}
-                secrets.update(self.settings.gather("tinyflow_secrets_in", value=stored, settings=self.settings))
-        redactor = Redactor(self.settings, secrets)
-        _refuse_secret(run_id or "", "A run's id", redactor)
-        masked = redactor.value(conf)
-        text = json.dumps(conf)
-        if json.dumps(masked) == text:
-            return {"conf": conf}
-        held = [secret for secret in redactor.secrets if json.dumps(secret)[1:-1] in text]
-        # The tasks that get it may print a secret in another spelling than the conf has.
-        spellings = self.settings.gather("tinyflow_secrets_in", value={"secret": held}, settings=self.settings)
-        return {"conf": masked, "secret_conf": self.store.encrypt(json.dumps([conf, sorted({*held, *spellings})]))}
+    def _served_dag(self, dag_id: str) -> DagRecord:
+        dag = self.dag(dag_id)
+        if not dag.origin.is_served:
+            raise TinyflowError(f"No scheduler can run DAG {dag_id!r}: {dag.origin.program} runs it.")
+        return dag
 
-    def _check_conf(self, dag: DagRecord, conf: Any) -> Json:
-        if not isinstance(conf := {} if conf is None else conf, Mapping):
-            raise TinyflowError(f'A run\'s conf must be a JSON object, such as {{"size": 7}}, not {conf!r:.100}.')
-        try:
-            text = json.dumps(dict(conf))
-        except (TypeError, ValueError, RecursionError) as error:
-            raise TinyflowError(f"A run's conf must hold only JSON values: {error}.") from None
-        if _is_too_deep(conf):
-            raise TinyflowError(f"The conf is nested over {MAX_NESTING} levels deep. Flatten it.")
-        if len(text) > (limit := self.settings.getint("core", "max_conf_bytes")):
-            raise TinyflowError(
-                f"The conf is over [core] max_conf_bytes, {limit:,}. Put it in a file and pass the path."
-            )
-        conf = json.loads(text)
-        for name, param in dag.details["params"].items():
-            if param.get("masked"):  # It is not stored as it is, so only its tasks can check it. A form sends it back.
-                if name in conf and conf[name] == param.get("default"):
-                    del conf[name]
-            elif name in conf or "default" not in param or param["default"] is None:
-                try:
-                    Param(param.get("default", NOTSET), schema=param["schema"]).resolve(conf.get(name, NOTSET), name)
-                except ParamValidationError as error:
-                    secrets = self.settings.gather("tinyflow_secrets_in", value=conf, settings=self.settings)
-                    raise ParamValidationError(Redactor(self.settings, secrets).text(str(error))) from None
-        return conf
+    def _dates_of_manual_run(self, dag: DagRecord, given: datetime | str) -> dict[str, datetime]:
+        now = self._now()
+        date = now if given is NOTSET else self._date(given)
+        dates = {"logical_date": date, "run_after": max(now, date) if dag.details["dialect"] == "airflow2" else now}
+        interval = Schedule(dag).manual_interval(date, was_chosen=given is not NOTSET)
+        if interval:
+            dates |= {"data_interval_start": interval.start, "data_interval_end": interval.end}
+        return dates
 
     @_for_callers
     def run(
@@ -9647,43 +12667,56 @@ class Engine:
         """
         if isinstance(dag, str):
             self.discover()
-        subject = dag if isinstance(dag, DAG) else self.load(dag) if test else None
-        with Scheduler(self, executor or ("sequential" if subject else None)) as scheduler:
-            if subject:
-                if resume:
-                    self.settings.plugins.hook.tinyflow_before_resume(dag=subject, known=list(_latest_dags.values()))
-                scheduler.admit(subject)
-                if scheduler.pickled:
-                    scheduler.fork_server()  # It starts up while the run is being recorded.
-                record = self._describe(
-                    subject, (DAG_FOLDER if isinstance(dag, str) else _script_origin())._replace(is_test=test)
-                )
+            origin = DAG_FOLDER
+            dag_object = self.load(dag) if test else None
+        else:
+            origin = _script_origin()
+            dag_object = dag
+        wanted = _WantedRun(conf, run_id, self._date(logical_date) if logical_date else None)
+        with Scheduler(self, executor or ("sequential" if dag_object else None)) as scheduler:
+            if dag_object:
+                record = self._prepare(dag_object, origin._replace(is_test=test), scheduler, bool(resume))
             else:
                 record = self._file_dag(str(dag))
             foreground = _Foreground(scheduler)
-            options = {"conf": conf, "run_id": run_id, "logical_date": logical_date or NOTSET}
-            row = foreground.begin(record, resume, mark_success, **options)
-            run = Run(self, row, None if isinstance(dag, str) else dag, executor)
-            if row.state != RunState.SUCCESS:
+            with self.store.edit():
+                run = Run(
+                    self, _RunOpener(self, record, wanted).open(resume), None if isinstance(dag, str) else dag, executor
+                )
+                has_work = run.record.state != RunState.SUCCESS
+                if has_work and mark_success:
+                    self.mark(run, TaskState.SUCCESS, [task for task in run.tasks() if task.task_id in mark_success])
+                if has_work:
+                    foreground.own(run.record)
+            if has_work:
                 foreground.see_through(run)
         if check and run.state == RunState.FAILED:
             raise RunFailed(run)
         return run
+
+    def _prepare(self, dag: DAG, origin: Origin, scheduler: Scheduler, is_resumed: bool) -> DagRecord:
+        if is_resumed:
+            self.settings.call("tinyflow_before_resume", dag=dag, known=list(_latest_dags.values()))
+        scheduler.admit(dag)
+        if scheduler.board.pickled:
+            scheduler.board.processes.fork_server()  # It starts up while the run is being recorded.
+        return self._store_dag(dag, origin)
 
     def finish(self, runs: Sequence[Run], executor: str | None = None) -> None:
         """Run queued runs of the DAG folder's DAGs, or wait for the scheduler that has them."""
         with Scheduler(self, executor) as scheduler:
             with self.store.edit():
                 for run in runs:
-                    self.store.update(
-                        RunRecord, {"id": run.record.id, "owner": None, "state": "queued"}, owner=scheduler.name
-                    )
-            scheduler.foreground |= {run.record.id for run in runs}
+                    unowned = {"id": run.record.id, "owner": None, "state": RunState.QUEUED}
+                    self.store.runs.update(unowned, owner=scheduler.name)
+                    scheduler.board.foreground.add(run.record.id)
             _Foreground(scheduler).see_through(None)
+
+    # Changing runs
 
     def _code_for_rerun(self, run: RunRecord) -> DagRecord | None:
         """The DAG whose present code a scheduler would run this run's tasks with, if it is not the run's own."""
-        dag = self.store.get(DagRecord, dag_id=run.dag_id, active=True)
+        dag = self.store.dags.first(dag_id=run.dag_id, active=True)
         if dag and dag.origin.is_served and run.origin in (dag.origin, DAG_FOLDER._replace(is_test=True)):
             return dag
         return None
@@ -9694,33 +12727,7 @@ class Engine:
 
     def with_setups(self, run: Run, tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
         """These tasks, with those that today's code adds and the setups and teardowns that they need."""
-        return self._with_setups(run, self.graph_for_rerun(run), tasks, only_torn_down=False)
-
-    def _with_setups(
-        self, run: Run, graph: Graph, tasks: Iterable[TaskRecord], only_torn_down: bool
-    ) -> list[TaskRecord]:
-        stored = run.tasks()
-        new = graph.new_since(run.graph)
-        keys = {(task.task_id, task.map_index) for task in tasks if task.task_id in graph.nodes}
-        wanted = {task_id for task_id, _ in keys} | new
-        # A setup whose teardown is still to come has not been undone, and running it again would orphan its work.
-        begun = {task.task_id for task in stored if task.start_date or (task.end_date and not only_torn_down)}
-        unsuccessful = {task.task_id for task in stored if task.state != TaskState.SUCCESS} | wanted
-        standing = {
-            setup
-            for setup, teardowns, _ in graph.scopes
-            if begun.isdisjoint(teardowns) and (only_torn_down or setup not in unsuccessful)
-        }
-        around = graph.with_setups(wanted, standing) - wanted
-        found = [
-            task
-            for task in stored
-            if task.task_id not in new and task.state != TaskState.REMOVED
-            if task.task_id in around or (task.task_id, task.map_index) in keys
-        ]
-        found += [TaskRecord(run=run.record.id, task_id=name, map_index=-1, try_number=0) for name in new]
-        order = {name: position for position, name in enumerate(graph.nodes)}
-        return sorted(found, key=lambda task: (order[task.task_id], task.map_index))
+        return _with_setups(run, self.graph_for_rerun(run), tasks, only_torn_down=False)
 
     def clear(self, run: Run, tasks: Iterable[TaskRecord] | None = None) -> None:
         """Have a scheduler run these tasks of a run again, or all of them, with today's code."""
@@ -9729,74 +12736,76 @@ class Engine:
             self._clear(run, tasks)
 
     def _clear(self, run: Run, tasks: Iterable[TaskRecord] | None) -> None:
+        keys = None if tasks is None else {task.instance_key for task in tasks}
         record = run.refresh()
-        keys = None if tasks is None else {(task.task_id, task.map_index) for task in tasks}
-        if dag := self._code_for_rerun(record):
-            self.store.update(RunRecord, {"id": record.id}, **dag.origin.columns())
-            self._runs.use_code(record, dag)
-        self._runs.clear(record, [one for one in run.tasks() if keys is None or (one.task_id, one.map_index) in keys])
+        dag = self._code_for_rerun(record)
+        if dag:
+            self.store.runs.change(record, **dag.origin.columns())
+            self._mutations.use_code(record, dag)
+        self._mutations.clear(record, [task for task in run.tasks() if keys is None or task.instance_key in keys])
 
     def unsuccessful(self, run: Run) -> list[TaskRecord]:
         """The tasks that resuming a run would run again. Pass them to `clear` to have a scheduler do so."""
-        return self.with_setups(run, self._runs.unsuccessful(run.refresh()))
+        return self.with_setups(run, self._mutations.unsuccessful(run.refresh()))
 
     def released_by(self, run: Run, state: str, tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
         """The other tasks that get another turn if these are marked: those that a failure above them held back."""
-        marked = {(task.task_id, task.map_index) for task in tasks}
-        record, graph = run.refresh(), run.graph
-        below = graph.relatives({task_id for task_id, _ in marked} & graph.nodes.keys(), "downstream")
-        blocked = [one for one in run.tasks() if one.task_id in below and one.state == _BLOCK]
-        if state == TaskState.FAILED:
-            blocked = []
+        marked = {task.instance_key for task in tasks}
+        record = run.refresh()
+        graph = run.graph
+        blocked = []
+        if state != TaskState.FAILED:
+            below = graph.relatives({task_id for task_id, _ in marked} & graph.nodes.keys(), "downstream")
+            blocked = [task for task in run.tasks() if task.task_id in below and task.state == _BLOCK]
         if record.reason:  # Marking reopens it, and so puts it on today's code.
             graph = self.graph_for_rerun(run)
             new = graph.new_since(run.graph)
             marked = {key for key in marked if key[0] not in new}
-        released = self._with_setups(run, graph, blocked, only_torn_down=True)
-        return [task for task in released if (task.task_id, task.map_index) not in marked]
+        released = _with_setups(run, graph, blocked, only_torn_down=True)
+        return [task for task in released if task.instance_key not in marked]
 
     def owed_teardowns(self, run: Run) -> list[TaskRecord]:
         """The teardowns that still run if this run is cancelled or marked now."""
-        return self._runs.owed_teardowns(run.refresh())
+        return self._mutations.owed_teardowns(run.refresh())
 
     def mark(self, run: Run, state: str, tasks: Iterable[TaskRecord] | None = None) -> None:
         """Set tasks, or else the run and its unfinished tasks, to a finished state. Their processes are stopped.
 
         What runs afterwards is what `released_by` gives for tasks, and what `owed_teardowns` gives for a run.
         """
+        if state not in ("success", "failed") and (state != "skipped" or tasks is None):
+            raise TinyflowError(f"Cannot mark anything as {state!r}. Use success or failed.")
+        reason = f"marked as {state}"
         with self.store.edit():
-            record, why = run.refresh(), f"marked as {state}"
-            if state not in ("success", "failed", *(("skipped",) if tasks is not None else ())):
-                raise TinyflowError(f"Cannot mark anything as {state!r}. Use success or failed.")
-            if tasks is None:
-                return self._runs.halt(record, why, TaskState(state))
-            chosen = [run.task(one.task_id, one.map_index) for one in tasks]
-            released = self.released_by(run, state, chosen)
-            for task in chosen:
-                if task.state != state:
-                    self._runs.mark(run.record, task, TaskState(state), f"It was {why}.")
-            if record.reason:
-                self._clear(run, released)
-            else:
-                self._runs.clear(run.record, released)
+            record = run.refresh()
+            if tasks is not None:
+                self._mark_tasks(run, TaskState(state), [run.task(*task.instance_key) for task in tasks], reason)
+            elif record.reason != reason:  # A repeat, as from a double click, must not stop the teardowns.
+                self._mutations.halt(record, reason, TaskState(state))
+
+    def _mark_tasks(self, run: Run, state: TaskState, tasks: list[TaskRecord], reason: str) -> None:
+        released = self.released_by(run, state, tasks)
+        for task in tasks:
+            if task.state != state:
+                self._mutations.mark(run.record, task, state, f"It was {reason}.")
+        if run.record.reason:
+            self._clear(run, released)
+        else:
+            self._mutations.clear(run.record, released)
 
     def cancel(self, run: Run) -> None:
         """Stop a run and its tasks. Its owed teardowns still run, unless it is cancelled again. It can be resumed."""
         with self.store.edit():
             if run.refresh().state not in (RunState.QUEUED, RunState.RUNNING):
                 raise TinyflowError(f"Run {run.run_id} of DAG {run.dag_id} has already ended as {run.record.state}.")
-            self._runs.halt(run.record, "cancelled")
+            self._mutations.halt(run.record, "cancelled")
 
     def delete_runs(self, runs: Iterable[Run]) -> None:
         with self.store.edit():
             for run in runs:
-                self._runs.delete(run.record)
+                self._mutations.delete(run.record)
 
     # Scheduling
-
-    def scheduler_is_alive(self) -> bool:
-        """Whether a process is scheduling the DAG folder."""
-        return Lock.is_held(self.settings.run_folder / "scheduler")
 
     def serve(self, *, until_idle: bool = False, executor: str | None = None, on_term: str = "leave") -> None:
         """Schedule the DAG folder and the added DAGs until SIGINT, which kills running tasks, or SIGTERM.
@@ -9804,30 +12813,31 @@ class Engine:
         SIGTERM will "leave" them for the next scheduler, "drain" them or "kill" them. If another process has the
         DAG folder, this one takes over when that one ends.
         """
+        signals = {signal.SIGINT: "kill", signal.SIGTERM: on_term}
         while not self._closing.is_set():
             try:
-                with self.scheduler(executor) as scheduler, ExitStack() as stack:
-                    stack.enter_context(scheduler.stopped_by({signal.SIGINT: "kill", signal.SIGTERM: on_term}))
-                    hook = self.settings.plugins.hook
-                    scheduler.watchers = hook.tinyflow_watcher(engine=self, run=None, scheduler=scheduler)
-                    stack.callback((lead := Lock(self.settings.run_folder / "scheduler")).close)
-                    while not scheduler.has_stopped:
-                        if DAG_FOLDER not in scheduler.serves and not self.settings.standalone and lead.acquire():
-                            scheduler.serve(DAG_FOLDER)
-                            if not until_idle:
-                                scheduler.fork_server()  # Now, so that the first tick does not wait for it to start.
-                        scheduler.step()
-                        if self._closing.is_set() and not scheduler.stopping:
-                            scheduler.stop("drain")
-                        if until_idle and scheduler.is_idle:
-                            break
-                    return
+                with self.scheduler(executor) as scheduler, scheduler.stopped_by(signals):
+                    return self._serve_with(scheduler, until_idle)
             except StorageError as error:
                 # What we held in memory may be ahead of the file, so start afresh from the file, as after a crash.
                 if until_idle:
                     raise
                 log.error("%s Trying again shortly.", error)
                 self._closing.wait(2)
+
+    def _serve_with(self, scheduler: Scheduler, until_idle: bool) -> None:
+        scheduler.call_watchers(None)
+        with closing(self.store.presence.lead()) as lead:
+            while not scheduler.has_stopped:
+                if DAG_FOLDER not in scheduler.serves and not self.settings.standalone and lead.acquire():
+                    scheduler.serve(DAG_FOLDER)
+                    if not until_idle:
+                        scheduler.board.processes.fork_server()  # So that the first tick does not wait for it.
+                scheduler.step()
+                if self._closing.is_set() and not scheduler.stopping:
+                    scheduler.stop("drain")
+                if until_idle and scheduler.is_idle:
+                    return
 
     def scheduler(self, executor: str | None = None) -> Scheduler:
         """A scheduler for the added DAGs, to drive with `step`. Its `serve()` adds the DAG folder."""
@@ -9855,115 +12865,98 @@ class Engine:
 
         Runs that were in progress in another home, of which this is a copy, are left as they are unless `copied_too`.
         """
-        owned = (
-            "SELECT owner, spool, origin_kind, origin_program, is_test FROM run "
-            "LEFT JOIN task ON run = id AND spool IS NOT NULL WHERE owner > ''"
-        )
-        held = functools.cache(lambda name: Lock.is_held(self.settings.run_folder / name))
-        if not any(
-            not held(f"{owner}.lock") and (not held(spool) if spool else not Origin(*origin).is_served)
-            for owner, spool, *origin in self.store.connection.execute(owned).fetchall()
-            if copied_too or not self.store.is_copied(owner)
-        ):
+        if not _has_orphans(self.store, copied_too):
             return
         with Scheduler(self, "local", passive=True) as scheduler:
             scheduler.adopts_copied = copied_too
             scheduler.step(0)
             with self.store.write():
-                for active_run in list(scheduler.active_runs.values()):
+                for active_run in list(scheduler.board.runs.values()):
                     if not active_run.run.origin.is_served and not active_run.attempts:
-                        if active_run.run.state == RunState.RUNNING:
-                            self._runs.halt(active_run.run, "the program that ran it ended", teardowns=False)
-                        self.store.delete(CallbackRecord, run=active_run.run.id)  # Their code went with the program.
-                        self.store.update(RunRecord, {"id": active_run.run.id}, owner=None)
+                        self._end_orphan(active_run.run)
 
-    # Notes, pools, Variables and Connections
+    def _end_orphan(self, run: RunRecord) -> None:
+        if run.state == RunState.RUNNING:
+            self._mutations.halt(run, "the program that ran it ended", teardowns=False)
+        self.store.callbacks.delete(run=run.id)  # Their code went with the program.
+        self.store.runs.change(run, owner=None)
 
-    def notes(self, topic: str, key: str | None = None) -> dict[str, Json]:
-        """A plugin's notes on a topic, by key: all, or the one with `key`."""
-        return {
-            note.key: note.value for note in self.store.all(NoteRecord, topic=topic, **({"key": key} if key else {}))
-        }
 
-    def set_note(self, topic: str, key: str, value: Json) -> None:
-        """Keep a JSON value, or with None delete it. Inside `store.write()`, it is part of that transaction."""
-        with self.store.write():
-            if value is None:
-                self.store.delete(NoteRecord, topic=topic, key=key)
-            else:
-                self.store.replace(NoteRecord, topic=topic, key=key, value=value)
-
-    def pools(self) -> list[PoolRecord]:
-        default = PoolRecord(
-            name="default_pool", slots=self.settings.getint("core", "default_pool_task_slot_count"), description=""
-        )
-        return list(({"default_pool": default} | {pool.name: pool for pool in self.store.all(PoolRecord)}).values())
-
-    def set_pool(self, name: str, slots: int | None, description: str = "") -> None:
-        """Make or resize a pool; -1 slots is no limit. With None, delete it."""
-        with self.store.edit():
-            if slots is not None:
-                self.store.replace(PoolRecord, name=name, slots=slots, description=description)
-            elif not self.store.delete(PoolRecord, name=name):
-                raise AirflowNotFoundException(f"There is no pool {name!r} to delete.")
-
-    def secret_keys(self, kind: str) -> list[str]:
-        """The keys of the stored secrets of a kind: "variable" or "connection"."""
-        return sorted(key for (key,) in self.store.values(SecretRecord, "key", kind=kind))
-
-    def get_secret(self, kind: str, key: str) -> str | None:
-        found = self.store.values(SecretRecord, "value", kind=kind, key=key)
-        return self.store.decrypt(found[0][0]) if found else None
-
-    def set_secret(self, kind: str, key: str, value: str | None) -> bool:
-        """Store text encrypted, or with None delete it. True if that changed anything."""
-        with self.store.edit():
-            if value is None:
-                changed = bool(self.store.delete(SecretRecord, kind=kind, key=key))
-            elif changed := self.get_secret(kind, key) != value:
-                self.store.replace(SecretRecord, kind=kind, key=key, value=self.store.encrypt(value))
-            for path, keys in self.store.values(FileRecord, "path variables") if changed else ():
-                if key in json.loads(keys):
-                    self.discovery.expire(path)
-        return changed
+def _has_orphans(store: Store, copied_too: bool) -> bool:
+    """Whether a dead scheduler has left a try that has ended, or a run that no other scheduler can take."""
+    is_alive = functools.cache(store.presence.is_alive)
+    runs = [run for run in store.runs.owned() if not is_alive(run.owner)]
+    runs = [run for run in runs if copied_too or not store.presence.is_copied(run.owner)]
+    spools: defaultdict[int, list[Spool]] = defaultdict(list)
+    for live in store.tasks.live() if runs else ():
+        spools[live.run].append(Spool(store.settings, live.spool))
+    for run in runs:
+        if not spools[run.id] and not run.origin.is_served:
+            return True
+        if not all(spool.is_locked() for spool in spools[run.id]):
+            return True
+    return False
 
 
 # ══ Plugin loading ════════════════════════════════════════════════════════════════════════════════════════════════════
-# The bundled plugins and their names, and the command line's entry point.
+# The bundled plugins and their names, and the command line's entry point. No other section names a plugin.
 
 # Each is a plugin, and lists further `PLUGINS` and the `NAMES` that can be imported from here, by module.
 _BUNDLED = ("tinyflow_plugins", "tinyflow_hooks")
+
+# The modules behind those of the engine's own methods that are no part of its job.
+_BUNDLED_PARTS = {
+    "cli": "tinyflow_plugins.cli",
+    "dag_cli": "tinyflow_plugins.cli.own_dag",
+    "dag_test": "tinyflow_plugins.scripts.dag_test",
+    "display": "tinyflow_plugins.display",
+    "pickling": "tinyflow_plugins.scripts.pickling",
+}
+
+
+def _bundled(part: str) -> types.ModuleType:
+    return importlib.import_module(_BUNDLED_PARTS[part])
 
 
 def bundled_modules() -> list[types.ModuleType]:
     """The bundled plugins."""
     modules = list(map(importlib.import_module, _BUNDLED))
-    for module in modules:
+    for module in modules:  # It grows meanwhile.
         modules += [importlib.import_module(f"{module.__name__}.{name}") for name in getattr(module, "PLUGINS", ())]
     return modules
 
 
 def _bundled_plugins() -> _Plugins:
     manager = _Plugins()
-    manager.register(_Executors(), "tinyflow")
+    manager.register(_BuiltInExecutors(), "tinyflow")
     for module in bundled_modules():
         manager.register(module)
     return manager
 
 
-def _find_name(name: str) -> Any:
-    # Bundled names come from a table, so that a plugin which imports one is not asked for its hooks half loaded.
+def _bundled_names() -> Iterator[tuple[str, str]]:
+    """Each name with its module, from a table, so that a plugin which imports one is not asked half loaded."""
     for package in bundled_modules():
         for module, names in getattr(package, "NAMES", {}).items():
-            if name in names.split():
-                return getattr(importlib.import_module(f"{package.__name__}.{module}"), name)
-    hooks = ("tinyflow_operators", "tinyflow_sensors", "tinyflow_hooks")
-    return next((kind for hook in hooks for kind in current_settings().gather(hook) if kind.__name__ == name), None)
+            for name in names.split():
+                yield name, f"{package.__name__}.{module}"
+
+
+def _find_name(name: str) -> Any:
+    for known, module in _bundled_names():
+        if known == name:
+            return getattr(importlib.import_module(module), name)
+    for hook in ("tinyflow_operators", "tinyflow_sensors", "tinyflow_hooks"):
+        for kind in current_settings().gather(hook):
+            if kind.__name__ == name:
+                return kind
+    return None
 
 
 if TYPE_CHECKING:
     from tinyflow_hooks.names import *  # noqa: F403
     from tinyflow_plugins.names import *  # noqa: F403
+    from tinyflow_plugins.names import DagAttributes, OperatorAttributes
 else:
 
     def __getattr__(name):
@@ -9976,10 +12969,13 @@ else:
         globals()[name] = found
         return found
 
+    def __dir__():
+        return sorted({*globals(), *dict(_bundled_names())})
+
 
 def main() -> int:
     """The `tinyflow` command."""
     gc.freeze()  # The modules stay until exit, so no collection need look at them, the last one included.
-    cli = importlib.import_module("tinyflow_plugins.cli")
+    cli = _bundled("cli")
     gc.freeze()
     return int(cli.main())

@@ -155,6 +155,7 @@ def settle(scheduler):
 
     def turn():
         scheduler.step(0.01)
-        return not (scheduler.active or scheduler.imports.pending or scheduler.loop.inbox or scheduler.planner.dirty)
+        board = scheduler.board
+        return not (board.attempt_count or scheduler.imports.pending or board.loop.inbox or board.needs_planning)
 
     wait_until(turn)

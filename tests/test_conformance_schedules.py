@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from conftest import Home
 
-from tinyflow import DagRecord, Schedule
+from tinyflow import Schedule
 
 CASES = {case["id"]: case for case in json.loads((Path(__file__).parent / "cases/schedules.json").read_text())["cases"]}
 ANY_TIME = "2026-06-15T12:34:56+00:00"
@@ -75,8 +75,6 @@ def test_schedule(home, name):
             slot = Schedule(dag).first(now.astimezone(dag.first_seen.tzinfo))
             start, end, due = (*slot.data_interval, slot.run_after) if slot else (None, None, None)
             cursor = {"last_start": dag.last_start, "last_end": dag.last_end}
-            engine.store.update(
-                DagRecord, {"dag_id": name}, **cursor, next_start=start, next_end=end, next_run_after=due
-            )
+            engine.store.dags.update({"dag_id": name}, **cursor, next_start=start, next_end=end, next_run_after=due)
         found = [[slot.logical_date, *slot.data_interval, slot.run_after] for slot in engine.slots(name, case["count"])]
         assert found == [list(map(at, run)) for run in expected["runs"]]

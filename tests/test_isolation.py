@@ -75,13 +75,13 @@ def test_a_homes_modules_are_its_own_wherever_the_environment_lies(home, monkeyp
 
 def test_commands_work_after_the_plugin_of_a_running_tasks_executor_is_removed(home):
     plugin = """
-        from tinyflow import Executor, Spool, Worker, hookimpl
+        from tinyflow import Executor, Worker, hookimpl
 
         class Elsewhere(Executor):
             def submit(self, job):
                 worker = Worker()
-                worker.spool, worker.handle = Spool(self.scheduler.settings, self.scheduler.new_name()), "job 12"
-                job.start(worker, {})
+                worker.spool, worker.handle = self.context.new_spool(), "job 12"
+                job.start(worker)
 
         @hookimpl
         def tinyflow_executors():

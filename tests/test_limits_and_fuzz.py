@@ -69,7 +69,8 @@ def junk(choices, depth=0):
 
 
 def test_no_message_from_a_task_can_stop_the_scheduler(home):
-    choices, questions = random.Random(1), [name[4:] for name in dir(tinyflow.TaskService) if name.startswith("ask_")]
+    choices = random.Random(1)
+    questions = [*tinyflow._REQUESTS, *tinyflow.Settings().merge("tinyflow_requests")]
     states = [{"state": state} for state in tinyflow.TaskState]
 
     def message():

@@ -8,8 +8,6 @@ import sys
 import pytest
 from conftest import wait_until
 
-from tinyflow import TaskRecord
-
 SOURCE = """
     import os
     from tinyflow import DAG, BashOperator, task
@@ -97,7 +95,7 @@ def test_a_stranger_with_the_same_pid_is_neither_trusted_nor_signalled(home):
     for pid in (story.task, story.shell):
         os.kill(pid, signal.SIGKILL)
     stranger, slow = home.start("sleep", "60"), story.run.task("slow")
-    story.run.engine.store.update(TaskRecord, {"run": slow.run, "task_id": "slow"}, handle=str(stranger.pid))
+    story.run.engine.store.tasks.update({"run": slow.run, "task_id": "slow"}, handle=str(stranger.pid))
     home.cli("scheduler", "--until-idle")
     assert story.run.task("slow").state == "failed" and stranger.poll() is None
 

@@ -36,7 +36,7 @@ class Machine:
         return [run.record.run_after.strftime(form) for run in reversed(self.engine.runs("job"))]
 
     def missed(self):
-        return [f"{one.first:%d %H:%M} to {one.until:%d %H:%M}" for one in self.engine.store.all(MissedRecord)]
+        return [f"{one.first:%d %H:%M} to {one.until:%d %H:%M}" for one in self.engine.select(MissedRecord.select())]
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def test_a_job_that_overruns_neither_overlaps_nor_catches_up(home, clock):
         ("50", "success"),
         ("20", "success"),
     ]
-    assert [(one.first.minute, one.until.minute) for one in engine.store.all(MissedRecord)] == [(30, 50)]
+    assert [(one.first.minute, one.until.minute) for one in engine.select(MissedRecord.select())] == [(30, 50)]
 
 
 @pytest.mark.parametrize("given", ["Asia/Tokyo", ":Asia/Tokyo", "a copy"])

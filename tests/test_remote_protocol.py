@@ -73,7 +73,8 @@ def office(home, port):
 
 def test_one_claimant_gets_the_try_and_a_repeated_request_acts_once(office):
     order = office.say(FIRST, 1, "claim", **CLAIM)
-    assert (order["task_id"], order["try_number"]) == ("only", 1)
+    request = tinyflow.TaskRequest.from_json(order["request"])
+    assert (request.task_id, request.try_number) == ("only", 1)
     assert office.say(FIRST, 1, "claim", **CLAIM) == order
     for verb, arguments in (("claim", CLAIM), ("finish", {"outcome": {"state": "success"}})):
         with pytest.raises(Gone):

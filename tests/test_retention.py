@@ -53,7 +53,7 @@ def test_a_year_holds_a_steady_size(home, clock):
             if turn % 5 == 0:
                 prune(engine, configured(engine.settings, clock())[0])
                 sizes.append(sum(file.stat().st_size for file in home.path.glob("tinyflow.db*")))
-    assert len(engine.runs()) == len(engine.store.all(AssetEventRecord)) == 21
+    assert len(engine.runs()) == len(engine.select(AssetEventRecord.select())) == 21
     assert max(sizes[36:]) <= max(sizes[:36]) * 1.02
 
 
@@ -76,7 +76,7 @@ def test_a_backfill_ahead_of_the_schedule_is_not_run_again(engine):
     with engine.scheduler("sequential") as scheduler:
         engine.pause("job")
         runs = create_backfill(engine, "job", plan_backfill(engine, "job", "2024-06-03", "2024-06-06"))
-        scheduler.foreground |= {run.record.id for run in runs}
+        scheduler.board.foreground |= {run.record.id for run in runs}
         settle(scheduler)
     assert len(ran) == 4 and prune(engine, Policy()) == 0
     engine.pause("job", paused=False)
@@ -99,11 +99,11 @@ def test_events_that_a_dag_waits_on_stay(engine, clock):
         EmptyOperator(task_id="t", outlets=[Asset("b")])
     catch_up(engine, both, other, daily(outlets=[Asset("a"), Asset("unused")]))
     prune(engine, Policy())
-    assert sorted(event.name for event in engine.store.all(AssetEventRecord)) == ["a"] * 11 + ["unused"]
+    assert sorted(event.name for event in engine.select(AssetEventRecord.select())) == ["a"] * 11 + ["unused"]
     engine.trigger("other")
     catch_up(engine)
     prune(engine, Policy())
-    assert len(engine.get_run("both").record.cause["events"]) == 12 == len(engine.store.all(AssetEventRecord)) - 1
+    assert len(engine.get_run("both").record.cause["events"]) == 12 == len(engine.select(AssetEventRecord.select())) - 1
 
 
 def test_the_scheduler_drops_old_unsent_alerts(home, clock):
@@ -126,11 +126,11 @@ def test_old_code_missed_slots_and_unsent_alerts_go(home, clock):
         catch_up(engine, dag)
         clock.advance(days=1)
         catch_up(engine)
-    assert (len(engine.store.all(BlobRecord)), len(engine.store.all(MissedRecord))) == (5, 4)
+    assert (len(engine.select(BlobRecord.select())), len(engine.select(MissedRecord.select()))) == (5, 4)
     prune(engine, Policy(clock() - 60))
     assert outbox.unsent(engine)
     home.cli("db", "clean", "--clean-before-timestamp", datetime.fromtimestamp(clock() - 60, UTC).isoformat(), "--yes")
-    assert (len(engine.store.all(BlobRecord)), len(engine.store.all(MissedRecord))) == (2, 1)
+    assert (len(engine.select(BlobRecord.select())), len(engine.select(MissedRecord.select()))) == (2, 1)
     assert not outbox.unsent(engine) and engine.source(engine.get_run("job").record)
 
 

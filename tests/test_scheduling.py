@@ -135,7 +135,7 @@ def test_cancelling_and_at_once_clearing_loses_no_callback_and_no_slot(serve, ho
         scheduler.step(0)
         change(run)
     settle(scheduler)
-    assert (run.state, (home.path / "called").read_text(), scheduler.active) == ("success", ".", 0)
+    assert (run.state, (home.path / "called").read_text(), scheduler.board.attempt_count) == ("success", ".", 0)
 
 
 def test_deleting_a_run_that_has_begun_frees_its_slots_and_its_id_is_not_used_again(serve):
@@ -258,7 +258,7 @@ def test_a_manual_run_dated_on_a_tick_does_not_make_its_interval_vanish(home, di
     """)
     home.cli("dags", "trigger", "job", "-l", "2024-03-10")
     home.cli("scheduler", "--until-idle")
-    missed = [f"{one.first:%d} to {one.until:%d}" for one in home.engine().store.all(MissedRecord)]
+    missed = [f"{one.first:%d} to {one.until:%d}" for one in home.engine().select(MissedRecord.select())]
     expected = ([8, 9, 10, 11], []) if dialect == "tinyflow" else ([8, 9, 9, 11], ["11 to 12"])
     assert (sorted(map(int, home.notes())), missed) == expected
 

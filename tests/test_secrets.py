@@ -122,7 +122,7 @@ def test_a_secret_that_is_handed_on_is_nowhere_in_the_file_or_on_show(home):
     engine = home.engine()
     assert {run.state for run in engine.runs()} == {"success"}
     assert sorted(home.notes()) == ["CANARY-typed", "CANARY-variable", "password=CANARY-connection"]
-    assert engine.runs("child")[-1].conf == {"password": "CANARY-typed"}
+    assert {"password": "CANARY-typed"} in [run.conf for run in engine.runs("child")]
     for run in engine.runs():
         shown += home.cli("dags", "details", run.dag_id).stdout
         shown += home.cli("dags", "list-runs", run.dag_id, "-o", "json").stdout

@@ -51,7 +51,7 @@ class Driver:
 
     def finish(self, run):
         """The tasks that have begun since the notes were last forgotten."""
-        self.until(lambda: run.state in ("success", "failed") and not self.scheduler.active)
+        self.until(lambda: run.state in ("success", "failed") and not self.scheduler.board.attempt_count)
         return [line.split()[0] for line in self.home.notes() if line.endswith("begins")]
 
     def lower(self, flag):

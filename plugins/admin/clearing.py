@@ -7,6 +7,11 @@ from collections.abc import Collection
 from tinyflow import Graph, Run, TaskRecord, TaskState
 
 
+def _is_withheld(task: TaskRecord) -> bool:
+    """A stop kept it from starting, which is as much a failure as one upstream."""
+    return task.state is None and task.end_date is not None
+
+
 def tasks_to_clear(
     run: Run,
     task_ids: Collection[str] | None = None,
@@ -39,7 +44,7 @@ def tasks_to_clear(
 
     tasks = [task for task in run.tasks() if task.task_id in chosen and task.state != TaskState.REMOVED]
     if states:
-        tasks = [task for task in tasks if task.state in states]
+        tasks = [task for task in tasks if task.state in states or (only_failed and _is_withheld(task))]
     if map_index is not None:
         indexed = _with_mapped_groups(graph, named)
         tasks = [task for task in tasks if task.task_id not in indexed or task.map_index in (-1, map_index)]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from tinyflow import Engine, EngineClient, Lock, TaskService, log
+from tinyflow import Engine, Lock, log
 from tinyflow_plugins.alerts import channels, outbox
 from tinyflow_plugins.alerts.outbox import Alert
 from tinyflow_plugins.alerts.rules import HEARTBEAT_TOPIC, Rules
@@ -23,7 +23,7 @@ class Failure(NamedTuple):
 
 def _attempt(engine: Engine, action: Callable[[], None]) -> Failure | None:
     """Call `action` with the home's Connections at hand, and turn what it raises into a `Failure`."""
-    with EngineClient(engine.settings, TaskService(engine).answer).current():
+    with engine.client().current():
         try:
             action()
         except Exception as error:

@@ -18,13 +18,11 @@ import peewee
 from tinyflow import (
     DagRecord,
     Engine,
-    EngineClient,
     PoolRecord,
     Schedule,
     SecretRecord,
     Settings,
     StorageError,
-    TaskService,
     extend_module_path,
     from_timestamp,
     list_files,
@@ -192,7 +190,7 @@ def _check_files(home: Path, folder: Path, target: Path) -> tuple[list[_FileRepo
         engine.discover(only=files)
         extend_module_path(engine.settings)
         checker = _Checker(engine, folder, is_new_home)
-        with EngineClient(engine.settings, TaskService(engine).answer).current():
+        with engine.client().current():
             reports = [checker.report(file) for file in files if checker.is_dag_file(file)]
     return reports, [file for file in files if not checker.is_dag_file(file)]
 

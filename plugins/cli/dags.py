@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import time
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 from peewee import fn
 
-from tinyflow import NOTSET, DagRecord, Engine, Json, Run, RunState, Schedule, Scheduler, did_you_mean, from_timestamp
+from tinyflow import NOTSET, DagRecord, Engine, Json, Run, RunState, Schedule, did_you_mean, from_timestamp
 from tinyflow_plugins.cli.common import (
     Group,
     Session,
@@ -357,7 +356,7 @@ def report(session: Session, output: str) -> None:
             dags_by_file.setdefault(dag.file, []).append(dag)
     for path in engine.import_errors():
         dags_by_file[path] = []
-    seconds = _time_imports(engine, list(dags_by_file))
+    seconds = engine.time_imports(list(dags_by_file))
     rows = []
     for path in sorted(dags_by_file, key=lambda path: seconds[path], reverse=True):
         # The imports may have changed the DAGs, so they are read again.
@@ -371,16 +370,3 @@ def report(session: Session, output: str) -> None:
         }
         rows.append(row)
     show(rows, output, "There are no DAG files.")
-
-
-def _time_imports(engine: Engine, paths: list[str]) -> dict[str, float]:
-    """Import files one after another, and give the seconds that each took."""
-    seconds = {}
-    with Scheduler(engine, "local") as scheduler:
-        for path in paths[:1] + paths:  # The first goes twice, so that it is not charged for starting up.
-            began = time.perf_counter()
-            scheduler.loop.post(scheduler.imports.request, [path])
-            while scheduler.loop.inbox or scheduler.imports.pending:
-                scheduler.step()
-            seconds[path] = time.perf_counter() - began
-    return seconds

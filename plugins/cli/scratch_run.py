@@ -14,7 +14,10 @@ from tinyflow import (
     Engine,
     EngineClient,
     Json,
+    RunFacts,
     Spool,
+    TaskRequest,
+    TaskResult,
     TaskRunner,
     TaskService,
     TinyflowError,
@@ -22,32 +25,48 @@ from tinyflow import (
 )
 
 
-class _ScratchService(TaskService):
-    """Keeps the task's own XComs in memory."""
+class _ScratchXComs:
+    """Keeps the task's own XComs in memory, and reads the others from the store."""
 
-    def __init__(self, engine: Engine, run: Json, task_id: str, map_index: int) -> None:
-        super().__init__(engine)
-        self._run, self._task, self._own = run, (task_id, map_index), dict[str, str]()
+    def __init__(self, engine: Engine, request: TaskRequest) -> None:
+        self._stored = engine.client()
+        self._request = request
+        self._own: dict[str, str] = {}
 
-    def ask_xcom_set(self, values: dict[str, tuple[str, int | None]]) -> None:
+    def set(self, service: TaskService, values: dict[str, tuple[str, int | None]]) -> None:
         self._own |= {key: text for key, (text, _) in values.items()}
 
-    def ask_xcom_get(self, dag_id: str, run_id: str, prior: int = 0, **where: Any) -> list[Any]:
-        own = [(*self._task, key, text) for key, text in self._own.items() if where.get("key", key) == key]
-        mine = own and where.get("task_id", self._task[0]) == self._task[0] and dag_id == self._run["dag_id"]
-        return own if mine else super().ask_xcom_get(dag_id, run_id, prior, **where)
+    def get(self, service: TaskService, dag_id: str, **where: Any) -> list[Any]:
+        task_id = self._request.task_id
+        keys = [key for key in self._own if where.get("key", key) == key]
+        if keys and where.get("task_id", task_id) == task_id and dag_id == self._request.run.dag_id:
+            return [(task_id, self._request.map_index, key, self._own[key]) for key in keys]
+        return list(self._stored.request("xcom_get", dag_id=dag_id, **where))
 
-    def ask_xcom_element(self, task_id: str, key: str, index: int | None) -> list[Any]:
-        rows = sorted(self.ask_xcom_get(self._run["dag_id"], self._run["run_id"], task_id=task_id, key=key))
+    def element(self, service: TaskService, task_id: str, key: str, index: int | None) -> list[Any]:
+        run = self._request.run
+        rows = sorted(self.get(service, run.dag_id, run_id=run.run_id, task_id=task_id, key=key))
         if not rows:
             raise TinyflowError(f"Task {task_id!r} has no stored result to expand over. Name a run in which it has.")
-        elements = Codec.elements(rows[0][3]) if rows[0][1] < 0 else [row[3] for row in rows]
+        texts = [text for _, _, _, text in rows]
+        is_mapped = rows[0][1] >= 0
+        elements = texts if is_mapped else Codec.elements(texts[0])
         if index is not None and index >= len(elements):
             raise TinyflowError(f"The task has no instance {index}: {task_id!r} gave {len(elements)} elements.")
         return [len(elements), None if index is None else elements[index]]
 
-    def ask_wait(self) -> bool:
-        return True
+
+def _find_run(engine: Engine, dag_id: str, which: str | None, now: float) -> tuple[RunFacts, list[str]]:
+    """The stored run with this id or date, and the secrets in its conf; or else a run that is made up."""
+    with suppress(AirflowNotFoundException):
+        if which:
+            run_id = engine.get_run(dag_id, which).run_id
+            answer = TaskService(engine).answer("runs", {"dag_id": dag_id, "run_id": run_id})
+            if "error" in answer:
+                raise TinyflowError(answer["message"])
+            return RunFacts(**answer["value"][0]), answer.get("secrets", [])
+    date = to_aware(which).timestamp() if which else now
+    return RunFacts(0, dag_id, "test", logical_date=date, run_after=now, queued_at=now, start_date=now), []
 
 
 class Trial:
@@ -56,33 +75,24 @@ class Trial:
     ) -> None:
         if (task.expansion or task.mapped_group) and map_index < 0:
             raise TinyflowError(f"Task {task.task_id!r} is mapped. Choose an instance with --map-index.")
-        self.engine, self.task, now = engine, task, time.time()
-        self._secrets: list[str] = []  # Those in the stored run's conf.
-        run = self._facts(which, now)
-        run["conf"] = run["conf"] | (params or {})
-        self.order = {"run": run, "task_id": task.task_id, "map_index": map_index, "try_number": 1, "max_tries": 0}
-        self.order |= {"start_date": now, "resume": None, "width": None, "inputs": [], "feeds": (), "test_mode": True}
-        self.order["time_left"] = task.execution_timeout and task.execution_timeout.total_seconds()
-        self.order["secrets"] = self._secrets
-        self.spool = Spool(engine.settings, f"trial-{now}")
-        self.client = EngineClient(
-            engine.settings, _ScratchService(engine, run, task.task_id, map_index).answer, self.spool
+        self.engine = engine
+        self.task = task
+        now = time.time()
+        run, secrets = _find_run(engine, task.dag_id, which, now)
+        self.request = TaskRequest(
+            run=run._replace(conf={**run.conf, **(params or {})}),
+            task_id=task.task_id,
+            map_index=map_index,
+            start_date=now,
+            secrets=secrets,
+            time_left=task.execution_timeout.total_seconds() if task.execution_timeout else None,
+            test_mode=True,
         )
-
-    def _facts(self, which: str | None, now: float) -> Json:
-        """The stored run with this id or date, so that upstream results can be read; or else one made up."""
-        with suppress(AirflowNotFoundException):
-            if which:
-                run_id = self.engine.get_run(self.task.dag_id, which).run_id
-                answer = TaskService(self.engine).answer("runs", {"dag_id": self.task.dag_id, "run_id": run_id})
-                if "error" in answer:
-                    raise TinyflowError(answer["message"])
-                self._secrets += answer.get("secrets", ())
-                return answer["value"][0]
-        facts = {"id": 0, "dag_id": self.task.dag_id, "run_id": "test", "run_type": "manual", "state": "running"}
-        facts |= dict.fromkeys(("data_interval_start", "data_interval_end", "end_date", "cause"))
-        date = to_aware(which).timestamp() if which else now
-        return facts | {"logical_date": date, "run_after": now, "queued_at": now, "start_date": now, "conf": {}}
+        xcoms = _ScratchXComs(engine, self.request)
+        overrides: dict[str, Any] = {"xcom_set": xcoms.set, "xcom_get": xcoms.get, "xcom_element": xcoms.element}
+        overrides["wait"] = lambda service: True
+        self.spool = Spool(engine.settings, f"trial-{now}")
+        self.client = EngineClient(engine.settings, TaskService(engine, overrides=overrides).answer, self.spool)
 
     def run(self) -> str:
         """Run the task to its end, through any reschedules and deferrals, and give its state."""
@@ -90,12 +100,13 @@ class Trial:
         capture = self.engine.settings.plugins.hook.tinyflow_capture
         try:
             while True:
-                runner = TaskRunner(self.task, self.order, self.client)
+                runner = TaskRunner(self.task, self.request, self.client)
                 with capture(spool=self.spool, output=output.fd, show=self._show):
-                    if "resume" not in (outcome := runner.run()):
+                    result = runner.run()
+                    if not result.resume:
                         runner.call_back()
-                        return str(outcome["state"])
-                    self._wait(outcome)
+                        return str(result.state)
+                    self._wait(result)
         finally:
             self.spool.remove()
             lock.close()
@@ -104,19 +115,29 @@ class Trial:
     def _show(text: str) -> None:
         sys.stdout.write(text)
 
-    def _wait(self, outcome: Json) -> None:
-        resume = self.order["resume"] = outcome["resume"] | {"count": (self.order["resume"] or {}).get("count", 0) + 1}
-        if "trigger" not in resume:
-            return time.sleep(max(0, outcome["due"] - time.time()))
+    def _wait(self, paused: TaskResult) -> None:
+        assert paused.resume
+        resume = paused.resume.copy()
+        resume["count"] = self.request.resume["count"] + 1 if self.request.resume else 1
+        if paused.due is not None:
+            time.sleep(max(0, paused.due - time.time()))
+        else:
+            fired = self._await_trigger(resume["trigger"], paused.wait)
+            if "event" in fired:
+                resume["data"] = [*resume["data"], fired["event"]]
+            else:
+                resume["method"] = "__fail__"
+                resume["data"] = [self.engine.settings.codec.dumps(fired)]
+        self.request = self.request._replace(resume=resume)
+
+    def _await_trigger(self, trigger: str, timeout: float | None) -> Json:
         import asyncio
 
         from tinyflow_plugins.runtime.triggers import first_event
 
-        order = {"start": "test", "trigger": resume["trigger"], "task": {"task_id": self.task.task_id}}
+        order = {"start": "test", "trigger": trigger, "task": {"task_id": self.task.task_id}}
         with self.client.current():
             try:
-                fired = asyncio.run(asyncio.wait_for(first_event(order, self.client, set()), outcome["wait"]))
+                return asyncio.run(asyncio.wait_for(first_event(order, self.client, set()), timeout))
             except TimeoutError:
-                fired = {"error": "The trigger did not fire in time.", "timed_out": True}
-        failure = {"method": "__fail__", "data": [self.engine.settings.codec.dumps(fired)]}
-        resume |= {"data": [*resume["data"], fired["event"]]} if "event" in fired else failure
+                return {"error": "The trigger did not fire in time.", "timed_out": True}

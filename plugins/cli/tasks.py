@@ -149,7 +149,7 @@ def render(session: Session, dag_id: str, task_id: str, run: str | None, map_ind
     task = (session.dag or session.discovered.load(dag_id)).get_task(task_id)
     run = run or next((latest.run_id for latest in session.engine.runs(dag_id, limit=1)), None)
     trial = Trial(session.engine, task, run, map_index)
-    runner = TaskRunner(task, trial.order, trial.client)
+    runner = TaskRunner(task, trial.request, trial.client)
     try:
         with trial.client.current():
             trial.client.runner = runner

@@ -18,7 +18,6 @@ from tinyflow import (
     Run,
     RunState,
     Settings,
-    TaskService,
     TaskState,
     Watcher,
     format_error,
@@ -105,8 +104,8 @@ class _SchedulerEvents(Watcher):
             if change.task_id or change.state != RunState.RUNNING:
                 continue
             run = change.run
-            for facts in TaskService(self.engine).ask_runs(run.dag_id, run_id=run.run_id):
-                self.listeners.notify("on_dag_run_running", dag_run=DagRun(facts), msg="started")
+            for stored in self.engine.runs(run.dag_id, run_id=run.run_id):
+                self.listeners.notify("on_dag_run_running", dag_run=DagRun(stored.facts()._asdict()), msg="started")
 
     def close(self) -> None:
         if self.is_service:

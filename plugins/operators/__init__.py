@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable
 
-from tinyflow import DAG, BaseOperator, Context, Json, TaskRunner, hookimpl
+from tinyflow import DAG, BaseOperator, Context, TaskResult, TaskRunner, hookimpl
 
 NAMES = {
     "empty": "EmptyOperator DummyOperator",
@@ -55,9 +55,9 @@ def tinyflow_before_execute(task: BaseOperator, unrendered: BaseOperator, contex
 
 
 @hookimpl
-def tinyflow_after_error(runner: TaskRunner, error: Exception) -> dict[str, Json] | None:
+def tinyflow_after_error(runner: TaskRunner, error: Exception, result: TaskResult) -> TaskResult | None:
     if not runner.task.retry_policy:
         return None
     from tinyflow_plugins.operators.retries import apply_policy
 
-    return apply_policy(runner, error)
+    return apply_policy(runner, error, result)

@@ -9,7 +9,7 @@ from datetime import timedelta
 from enum import Enum
 from typing import Any
 
-from tinyflow import Json, TaskRunner, TaskState, format_error
+from tinyflow import TaskResult, TaskRunner, TaskState, format_error
 
 
 class RetryAction(Enum):
@@ -105,34 +105,38 @@ class ChainRetryPolicy(RetryPolicy):
     def evaluate(self, exception: BaseException, try_number: int, max_tries: int, context: Any = None) -> RetryDecision:
         for policy in self.policies:
             try:
-                if (decision := policy.evaluate(exception, try_number, max_tries, context)).action.value != "default":
+                decision = policy.evaluate(exception, try_number, max_tries, context)
+                if decision.action.value != "default":
                     return decision
             except Exception as error:
                 print(f"The retry policy failed, and is passed over:\n{format_error(error)}", end="")
         return RetryDecision()
 
 
-def apply_policy(runner: TaskRunner, error: Exception) -> dict[str, Json] | None:
-    """The changes that the task's policy makes to the outcome of a failed try."""
-    request, policy = runner.request, ChainRetryPolicy([runner.task.retry_policy])
+def apply_policy(runner: TaskRunner, error: Exception, result: TaskResult) -> TaskResult | None:
+    """The result that the task's policy gives a failed try, if it has an opinion."""
+    request = runner.request
+    policy = ChainRetryPolicy([runner.task.retry_policy])
     decision = policy.evaluate(error, request.try_number, request.max_tries, runner.context)
     if decision.action is RetryAction.DEFAULT:
         return None
     print(f"The retry policy says {decision.action.value}. {decision.reason or ''}".strip())
     if decision.action is RetryAction.FAIL:
-        return {"state": TaskState.FAILED}
+        return result._replace(state=TaskState.FAILED)
     if decision.action is RetryAction.RESCHEDULE:
-        return _reschedule(runner, decision)
-    return None if decision.retry_delay is None else {"retry_delay": decision.retry_delay.total_seconds()}
+        return _reschedule(runner, decision, result)
+    return None if decision.retry_delay is None else result._replace(retry_delay=decision.retry_delay.total_seconds())
 
 
-def _reschedule(runner: TaskRunner, decision: RetryDecision) -> dict[str, Json] | None:
-    count, now = runner.context["task_reschedule_count"], time.time()
-    most, longest = decision.max_reschedules, decision.reschedule_timeout
+def _reschedule(runner: TaskRunner, decision: RetryDecision, result: TaskResult) -> TaskResult | None:
+    count = runner.context["task_reschedule_count"]
+    now = time.time()
+    most = decision.max_reschedules
+    longest = decision.reschedule_timeout
     if most is not None and count >= most:
         return None
     if longest is not None and now - (runner.request.start_date or now) >= longest.total_seconds():
         return None
     delay = runner.task.retry_delay if decision.retry_delay is None else decision.retry_delay
-    resume = {"method": "execute", "data": []}
-    return {"state": TaskState.UP_FOR_RESCHEDULE, "resume": resume, "due": now + delay.total_seconds()}
+    due = now + delay.total_seconds()
+    return result._replace(state=TaskState.UP_FOR_RESCHEDULE, resume={"method": "execute", "data": []}, due=due)

@@ -10,19 +10,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 
-from tinyflow import Engine, Executor, Scheduler, TaskSpec, hookimpl
+from tinyflow import Engine, Executor, ExecutorContext, TaskSpec, hookimpl
 
 
-def _executor(name: str, courier: str, scheduler: Scheduler) -> Executor:
+def _executor(name: str, courier: str, context: ExecutorContext) -> Executor:
     from pkgutil import resolve_name
 
     from tinyflow_plugins.remote.executor import RemoteExecutor
 
-    return RemoteExecutor(scheduler, name, resolve_name(f"{__name__}.on_{name}:{courier}"))
+    return RemoteExecutor(context, name, resolve_name(f"{__name__}.on_{name}:{courier}"))
 
 
 @hookimpl
-def tinyflow_executors() -> Mapping[str, Callable[[Scheduler], Executor]]:
+def tinyflow_executors() -> Mapping[str, Callable[[ExecutorContext], Executor]]:
     return {
         "celery": functools.partial(_executor, "celery", "CeleryCourier"),
         "dask": functools.partial(_executor, "dask", "DaskCourier"),

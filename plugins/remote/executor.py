@@ -13,7 +13,7 @@ from tinyflow import (
     Attempt,
     Engine,
     Executor,
-    Scheduler,
+    ExecutorContext,
     Settings,
     Spool,
     TaskSpec,
@@ -23,7 +23,7 @@ from tinyflow import (
     mask_text,
     task_label,
 )
-from tinyflow_plugins.remote.gateway import Gateway, is_alive
+from tinyflow_plugins.remote.gateway import Gateway
 from tinyflow_plugins.remote.lease import Lease
 from tinyflow_plugins.remote.options import Terms
 
@@ -73,7 +73,7 @@ class _Offer:
 
     @property
     def is_open(self) -> bool:
-        return not (self.lease.claimant or self.lease.attempt.over)
+        return not (self.lease.claimant or self.lease.attempt.is_over)
 
 
 class _Dispatcher:
@@ -111,7 +111,7 @@ class _Dispatcher:
         return True
 
     def _send_all(self) -> None:
-        while offer := self._outbox.get():
+        for offer in iter(self._outbox.get, None):
             while offer.is_open and not self._closing.is_set():
                 if self._call_courier(self.courier.send, offer.ticket):
                     offer.sends, offer.sent_at = offer.sends + 1, time.monotonic()
@@ -120,8 +120,9 @@ class _Dispatcher:
 
     def _keep_watch(self) -> None:
         while not self._closing.wait(1):
-            offers, now = [offer for offer in self.offers.copy().values() if offer.is_open], time.monotonic()
-            if overdue := [offer for offer in offers if now - offer.sent_at > _PATIENCE]:
+            offers = [offer for offer in self.offers.copy().values() if offer.is_open]
+            overdue = [offer for offer in offers if time.monotonic() - offer.sent_at > _PATIENCE]
+            if overdue:
                 self._call_courier(self._look_into, overdue)
             elif not offers:
                 self._unserved = {}
@@ -136,9 +137,11 @@ class _Dispatcher:
 
     def obstacle(self, offer: _Offer) -> str | None:
         name = offer.ticket.node.queue
-        if trouble := self._trouble:
+        trouble = self._trouble
+        if trouble:
             return f"the scheduler cannot reach {self.courier.service}: {trouble}"
-        if command := self._unserved.get(name):
+        command = self._unserved.get(name)
+        if command:
             return f"no worker is on the queue {name!r}; start one with: {command}"
         if offer.sends > 2:
             return f"workers on the queue {name!r} are sent it, but none claims it; their logs say why"
@@ -148,44 +151,45 @@ class _Dispatcher:
 class RemoteExecutor(Executor):
     """An executor, registered as `name`, whose workers are reached through a `Courier`."""
 
-    def __init__(self, scheduler: Scheduler, name: str, courier: Callable[[Settings], Courier]) -> None:
-        super().__init__(scheduler)
-        self._gateway = Gateway.of(scheduler)
+    def __init__(self, context: ExecutorContext, name: str, courier: Callable[[Settings], Courier]) -> None:
+        super().__init__(context)
+        self._gateway = Gateway.of(context)
         self._dispatcher: _Dispatcher | None = None
-        self._problem, self._notes = "", dict[str, str]()
-        if scheduler.passive:
+        self._problem = ""
+        self._notes: dict[str, str] = {}
+        if context.is_passive:
             return
         try:
-            self._terms, made = Terms.of(scheduler.settings), courier(scheduler.settings)
+            self._terms = Terms.of(context.settings)
+            made = courier(context.settings)
             self._gateway.open()
         except TinyflowError as error:
             self._problem = str(error)
-            if name == scheduler.executor_name:  # If only some tasks ask for it, then only they fail.
+            if name == context.default_executor:  # If only some tasks ask for it, then only they fail.
                 self._gateway.close()
                 raise
         else:
-            self._dispatcher = _Dispatcher(made, scheduler.settings)
-            scheduler.loop.later(1, self._housekeeping)
+            self._dispatcher = _Dispatcher(made, context.settings)
+            context.loop.later(1, self._housekeeping)
 
     def submit(self, attempt: Attempt) -> None:
-        scheduler = self.scheduler
-        if (
-            attempt.callback or not attempt.node
-        ):  # Such as the alert for a worker's death, which must not wait for a worker.
-            return scheduler.executor("local").submit(attempt)
-        spool = Spool(scheduler.settings, scheduler.new_name())
+        context = self.context
+        if attempt.callback or not attempt.spec:  # The alert for a worker's death must not wait for a worker.
+            return context.executor("local").submit(attempt)
+        spool = context.new_spool()
         if not self._dispatcher:
-            (nobody := Worker()).spool = spool
-            attempt.start(nobody, {})
-            return scheduler.loop.post(attempt.end, self._problem)
-        lease = self._gateway.leases[spool.name] = Lease(attempt, spool, self._terms)
-        ticket = Ticket(spool.name, f"{attempt.active_run.run.dag_id}.{task_label(*attempt.key)}", attempt.node)
-        scheduler.loop.after_commit(self._dispatcher.add, _Offer(ticket, lease))
+            nobody = Worker()
+            nobody.spool = spool
+            attempt.start(nobody)
+            return context.loop.post(attempt.end, self._problem)
+        lease = self._gateway.leases[spool.name] = Lease(context, attempt, spool, self._terms)
+        ticket = Ticket(spool.name, f"{attempt.run.dag_id}.{task_label(*attempt.key)}", attempt.spec)
+        context.loop.after_commit(self._dispatcher.add, _Offer(ticket, lease))
 
     def adopt(self, attempt: Attempt, spool: Spool, handle: str) -> Worker:
         if not handle:
             return super().adopt(attempt, spool, handle)
-        lease = self._gateway.leases[spool.name] = Lease.adopt(attempt, spool, handle)
+        lease = self._gateway.leases[spool.name] = Lease.adopt(self.context, attempt, spool, handle)
         if self._problem:  # Its worker can still report, whatever is wrong with the courier.
             with suppress(TinyflowError):
                 self._gateway.open()
@@ -194,15 +198,18 @@ class RemoteExecutor(Executor):
     def _housekeeping(self) -> None:
         """Forget the tickets that are settled, and note for `why_queued` what holds up the others."""
         assert self._dispatcher
-        self.scheduler.loop.later(1, self._housekeeping)
-        notes, engine = {}, self.scheduler.engine
+        self.context.loop.later(1, self._housekeeping)
+        engine = self.context.engine
+        notes = {}
         for name, offer in list(self._dispatcher.offers.items()):
             if not offer.is_open:
                 del self._dispatcher.offers[name]
-            elif reason := self._dispatcher.obstacle(offer):
-                notes[f"{self.scheduler.name} {_lane(offer.ticket.node)}"] = reason
+                continue
+            reason = self._dispatcher.obstacle(offer)
+            if reason:
+                notes[f"{self.context.name} {_lane(offer.ticket.node)}"] = reason
         if notes != self._notes:
-            stale = [key for key in engine.notes(_TOPIC) if not is_alive(engine.settings, key.partition(" ")[0])]
+            stale = [key for key in engine.notes(_TOPIC) if not engine.scheduler_is_alive(key.partition(" ")[0])]
             for key in {*stale, *self._notes, *notes}:
                 engine.set_note(_TOPIC, key, notes.get(key))
             for reason in {notes[key] for key in notes.keys() - self._notes.keys()}:
@@ -222,6 +229,6 @@ def _lane(node: TaskSpec) -> str:
 def why_queued(engine: Engine, node: TaskSpec) -> str | None:
     for key, reason in engine.notes(_TOPIC).items():
         scheduler_name, _, lane = key.partition(" ")
-        if lane == _lane(node) and is_alive(engine.settings, scheduler_name):
+        if lane == _lane(node) and engine.scheduler_is_alive(scheduler_name):
             return str(reason)
     return None

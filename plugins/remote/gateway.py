@@ -18,14 +18,10 @@ from typing import Any, ClassVar
 
 from cryptography.fernet import InvalidToken
 
-from tinyflow import Json, Lock, RunRecord, Scheduler, Settings, TaskRecord, TinyflowError, log
+from tinyflow import ExecutorContext, Json, Lock, RunRecord, TaskRecord, TinyflowError, log
 from tinyflow_plugins.remote import options
 from tinyflow_plugins.remote.lease import TAKEN, Lease
 from tinyflow_plugins.remote.wire import AWAY, HOLD_SECONDS, PATH, Token
-
-
-def is_alive(settings: Settings, scheduler_name: str) -> bool:
-    return Lock.is_held(settings.run_folder / f"{scheduler_name}.lock")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -101,36 +97,41 @@ class _Server(socketserver.ThreadingTCPServer):
 class Gateway:
     """One for each scheduler, shared by its remote executors."""
 
-    _of: ClassVar[dict[Scheduler, Gateway]] = {}
+    _of: ClassVar[dict[str, Gateway]] = {}
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler, self.settings = scheduler, scheduler.settings
+    def __init__(self, context: ExecutorContext) -> None:
+        self.context = context
+        self.settings = context.settings
         self.leases: dict[str, Lease] = {}
         self.key = b""
         self._servers: list[_Server] = []
         self._port_lock: Lock | None = None
-        self._port_file = self.settings.run_folder / f"{scheduler.name}.port"
+        self._port_file = self.settings.run_folder / f"{context.name}.port"
         self._change, self._closed = threading.Condition(), False
 
     @classmethod
-    def of(cls, scheduler: Scheduler) -> Gateway:
-        return cls._of.get(scheduler) or cls._of.setdefault(scheduler, cls(scheduler))
+    def of(cls, context: ExecutorContext) -> Gateway:
+        if context.name not in cls._of:
+            cls._of[context.name] = cls(context)
+        return cls._of[context.name]
 
     def open(self) -> None:
         if self._servers:
             return
-        with self.scheduler.store.write():  # So that two schedulers do not each make one.
+        with self.context.engine.transaction(wake=False):  # So that two schedulers do not each make one.
             options.make_key(self.settings)
         self.key = options.secret_key(self.settings)
         if not self._take_port():
-            self._servers.append(server := _Server(self, (options.LOOPBACK, 0), None, is_public=False))
+            server = _Server(self, (options.LOOPBACK, 0), None, is_public=False)
+            self._servers.append(server)
             self._port_file.write_text(str(server.server_address[1]))
-        self.scheduler.loop.later(1, self._housekeeping)
+        self.context.loop.later(1, self._housekeeping)
 
     def _take_port(self) -> bool:
         """Listen where workers call. False if another scheduler of this home does."""
         address, tls = options.listening_address(self.settings), options.server_tls(self.settings)
-        if (lock := Lock(self.settings.run_folder / "gateway")).acquire():
+        lock = Lock(self.settings.run_folder / "gateway")
+        if lock.acquire():
             try:
                 self._servers.append(_Server(self, address, tls, is_public=True))
             except OSError as error:
@@ -143,9 +144,9 @@ class Gateway:
         return bool(self._port_lock)
 
     def _housekeeping(self) -> None:
-        self.scheduler.loop.later(1, self._housekeeping)
-        for name in [name for name, lease in self.leases.items() if lease.attempt.over]:
-            self.scheduler.loop.after_commit(self.leases.pop(name).discard)
+        self.context.loop.later(1, self._housekeeping)
+        for name in [name for name, lease in self.leases.items() if lease.attempt.is_over]:
+            self.context.loop.after_commit(self.leases.pop(name).discard)
         try:
             _ = self._port_lock or self._take_port()
         except TinyflowError as error:
@@ -160,17 +161,19 @@ class Gateway:
         if self._port_lock:
             self._port_lock.close()
         self._port_file.unlink(missing_ok=True)
-        self._of.pop(self.scheduler, None)
+        self._of.pop(self.context.name, None)
 
     def answer(self, ticket: str, claimant: str, request: list[Json]) -> Json:
         """A reply, or the "port" of the scheduler that has the try. It runs in a connection's thread."""
         if self._closed:
             return AWAY
-        if lease := self.leases.get(ticket):
+        lease = self.leases.get(ticket)
+        if lease:
             reply = lease.hear(claimant, *request)
         else:
-            self.scheduler.loop.post(self._locate, ticket, reply := Future[Json]())
-            self.scheduler.wake_up()
+            reply = Future[Json]()
+            self.context.loop.post(self._locate, ticket, reply)
+            self.context.wake_up()
         return self._await(reply) if isinstance(reply, Future) else reply
 
     def _await(self, reply: Future[Json]) -> Json:
@@ -187,10 +190,10 @@ class Gateway:
         """A try that is on record belongs to its run's owner, and a ticket to the scheduler that it is named after."""
         query = TaskRecord.select(RunRecord.owner).join(RunRecord, on=RunRecord.id == TaskRecord.run)
         query = query.where(TaskRecord.spool == ticket)
-        recorded = self.scheduler.store.select(query.tuples())
+        recorded = self.context.engine.select(query.tuples())
         owner = recorded[0][0] if recorded else ticket.partition(".")[0]
         found: Json = AWAY if recorded else TAKEN
-        if owner != self.scheduler.name and is_alive(self.settings, owner):
+        if owner != self.context.name and self.context.engine.scheduler_is_alive(owner or "gone"):
             with suppress(OSError, ValueError):
                 found = {"port": int((self.settings.run_folder / f"{owner}.port").read_text())}
-        self.scheduler.loop.after_commit(reply.set_result, found)
+        self.context.loop.after_commit(reply.set_result, found)

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 import tinyflow
-from tinyflow import Attempt, Json, Spool, TaskService, TaskState, Worker
+from tinyflow import Attempt, ExecutorContext, Json, Spool, TaskRequest, TaskResult, TaskService, TaskState, Worker
 from tinyflow_plugins.connections import from_environment
 from tinyflow_plugins.remote.options import Terms, shared_settings
 
@@ -19,31 +19,39 @@ _MARGIN = 2  # Seconds for a worker to notice that its lease is over, and for KI
 TAKEN = {"gone": "The try has ended, or belongs to another worker."}
 
 
-class _Service(TaskService):
-    def ask_secret_get(self, kind: str, key: str) -> str | None:
-        """A local task inherits the scheduler's environment, so a remote one must find what is set there as well."""
-        inherited = from_environment({"variable": "VAR", "connection": "CONN"}.get(kind, kind), key)
-        return super().ask_secret_get(kind, key) if inherited is None else inherited
+def _secret_get(service: TaskService, kind: str, key: str) -> str | None:
+    """A local task inherits the scheduler's environment, so a remote one must find what is set there as well."""
+    inherited = from_environment({"variable": "VAR", "connection": "CONN"}.get(kind, kind), key)
+    return service.engine.get_secret(kind, key) if inherited is None else inherited
 
 
 class Lease(Worker):
     """`hear` runs in the gateway's threads, and all else in the scheduler's loop."""
 
-    def __init__(
-        self, attempt: Attempt, spool: Spool, terms: Terms, claimant: str | None = None, host: str = ""
-    ) -> None:
-        self.attempt, self.spool, self.terms, self.claimant, self.host = attempt, spool, terms, claimant, host
-        self.scheduler, self.loop = attempt.scheduler, attempt.scheduler.loop
+    def __init__(self, context: ExecutorContext, attempt: Attempt, spool: Spool, terms: Terms) -> None:
+        self.context = context
+        self.loop = context.loop
+        self.attempt = attempt
+        self.spool = spool
+        self.terms = terms
+        self.claimant: str | None = None
+        self.host = ""
         self._lock = threading.Lock()
-        self._stopping = self._revoked = False
-        self._silence, self._counted_until = 0.0, time.monotonic()
-        self._serial, self._reply = -1, Future[Json]()
+        self._stopping = False
+        self._revoked = False
+        self._silence = 0.0
+        self._counted_until = time.monotonic()
+        self._serial = -1
+        self._reply = Future[Json]()
 
     @classmethod
-    def adopt(cls, attempt: Attempt, spool: Spool, handle: str) -> Lease:
+    def adopt(cls, context: ExecutorContext, attempt: Attempt, spool: Spool, handle: str) -> Lease:
         """It keeps the terms that its worker was given, and starts with a whole lease."""
         claimant, host, *terms = json.loads(handle)
-        return cls(attempt, spool, Terms(*terms), claimant, host)
+        lease = cls(context, attempt, spool, Terms(*terms))
+        lease.claimant = claimant
+        lease.host = host
+        return lease
 
     def hear(self, claimant: str, serial: int, verb: str, arguments: Json) -> Json | Future[Json]:
         """The reply to a worker's request. The first to claim the ticket has it."""
@@ -57,7 +65,7 @@ class Lease(Worker):
             self._silence, self._counted_until = 0, time.monotonic()
             if verb != "beat" and serial == self._serial:
                 return self._reply
-            if self._revoked or self.attempt.over:
+            if self._revoked or self.attempt.is_over:
                 return TAKEN
             if verb == "beat":  # It needs no transaction, so a locked database costs no worker its lease.
                 self._store_output(**arguments)
@@ -66,7 +74,7 @@ class Lease(Worker):
                 return TAKEN
             self._serial, self._reply = serial, Future()
             self.loop.post(self._act, verb, arguments)
-            self.scheduler.wake_up()
+            self.context.wake_up()
             return self._reply
 
     def _store_output(self, secrets: list[str], offset: int, data: str) -> None:
@@ -79,7 +87,7 @@ class Lease(Worker):
         os.utime(self.spool.path)
 
     def _act(self, verb: str, arguments: Json) -> None:
-        if self._revoked or self.attempt.over:
+        if self._revoked or self.attempt.is_over:
             self.loop.after_commit(self._send, TAKEN)
         else:
             getattr(self, f"on_{verb}")(**arguments)
@@ -89,28 +97,26 @@ class Lease(Worker):
             self._reply.set_result(reply)
 
     def on_claim(self, host: str, version: str) -> None:
-        attempt, settings = self.attempt, self.scheduler.settings
-        if attempt.worker:  # Its order was lost with the scheduler before us, so it never began.
+        attempt = self.attempt
+        if attempt.worker:  # Its request was lost with the scheduler before us, so it never began.
             self.loop.after_commit(self._send, TAKEN)
             if not self.spool.size():  # Or else this is an old request, played again.
-                attempt.finish({"state": TaskState.SCHEDULED})
+                attempt.finish(TaskResult(TaskState.SCHEDULED))
                 attempt.end("")
             return
-        self.host, self.handle = host, json.dumps([self.claimant, host, *self.terms])
-        folder = settings.folder("dags_folder")
-        remote = {"terms": self.terms, "settings": shared_settings(settings), "dags_folder": folder and str(folder)}
-        remote["python"] = sys.implementation.cache_tag
-        attempt.start(self, {"code": self.scheduler.code_of(attempt.active_run), "remote": remote})
-        if attempt.finished:  # No order could be made for it.
+        self.host = host
+        self.handle = json.dumps([self.claimant, host, *self.terms])
+        attempt.start(self, self.context.code_of(attempt))
+        if attempt.is_finished:  # No request could be made for it.
             self._send(TAKEN)
             attempt.end("")
 
     def on_ask(self, question: str, arguments: Json) -> None:
-        answer = _Service(self.scheduler.engine, self.attempt).answer(question, arguments)
+        answer = TaskService(self.context.engine, self.attempt, {"secret_get": _secret_get}).answer(question, arguments)
         self.loop.after_commit(self._send, {"value": answer})
 
     def on_finish(self, outcome: Json) -> None:
-        self.attempt.finish(outcome)
+        self.attempt.finish(TaskResult.from_json(outcome))
 
     def on_called_back(self) -> None:
         self.attempt.called_back()
@@ -122,11 +128,19 @@ class Lease(Worker):
             self.attempt.take_left(left)
         self.attempt.end(cause)
 
-    def begin(self, order: Json) -> None:
-        self._send({"value": order})
+    def begin(self, request: TaskRequest) -> None:
+        settings = self.context.settings
+        folder = settings.folder("dags_folder")
+        remote = {
+            "terms": self.terms,
+            "settings": shared_settings(settings),
+            "dags_folder": str(folder) if folder else None,
+            "python": sys.implementation.cache_tag,
+        }
+        self._send({"value": {"request": request, "remote": remote}})
 
     def acknowledge(self, call_back: bool) -> None:
-        self._send({"value": {"call_back": call_back, "over": self.attempt.over}})
+        self._send({"value": {"call_back": call_back, "over": self.attempt.is_over}})
 
     def stop(self) -> None:
         self._stopping = True
@@ -138,7 +152,7 @@ class Lease(Worker):
             # Time in which the scheduler stood still does not count: a result may be waiting to be heard.
             self._silence += min(now - self._counted_until, 2)
             self._counted_until = now
-            silence = self._abandoned_for() if self.scheduler.passive else self._silence
+            silence = self._abandoned_for() if self.context.is_passive else self._silence
             if self._revoked or silence <= sum(self.terms) + _MARGIN:
                 return
             self._revoked = True
@@ -148,7 +162,7 @@ class Lease(Worker):
 
     def _abandoned_for(self) -> float:
         """For a scheduler that only tidies up. No scheduler will ever listen for the tries of a script that died."""
-        if self.attempt.active_run.run.origin.is_served:
+        if self.attempt.run.origin.is_served:
             return 0
         with suppress(FileNotFoundError):
             return time.time() - os.stat(self.spool.path).st_mtime

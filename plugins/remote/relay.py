@@ -25,10 +25,13 @@ import tinyflow
 from tinyflow import (
     FORK_IS_SAFE,
     Channel,
+    DagCode,
     EngineClient,
     Json,
+    Role,
     Settings,
     Spool,
+    TaskRequest,
     TaskState,
     TinyflowError,
     cause_of_death,
@@ -82,27 +85,30 @@ def _remove(spool: Spool) -> None:
         path.unlink(missing_ok=True)
 
 
-def _local_code(code: Json, remote: Json, settings: Settings) -> Json:
+def _local_code(code: DagCode, remote: Json, settings: Settings) -> DagCode:
     """The run's stored source, as if it lay in this machine's DAG folder, beside its templates and modules."""
-    if "sys_path" in code:
-        if remote["python"] != (ours := sys.implementation.cache_tag):
+    if not code.path:
+        ours = sys.implementation.cache_tag
+        if remote["python"] != ours:
             advice = "Use one version of Python, or put the DAG in the DAG folder."
             raise TinyflowError(f"A DAG object from {remote['python']} cannot run on {ours}. {advice}")
-        return code | {"sys_path": [*sys.path, *settings.module_path]}
-    path, their_folder, folder = Path(code["path"]), remote["dags_folder"], settings.folder("dags_folder")
+        return code._replace(sys_path=[*sys.path, *settings.module_path])
+    path = Path(code.path)
+    their_folder = remote["dags_folder"]
+    folder = settings.folder("dags_folder")
     if folder and their_folder and path.is_relative_to(their_folder):
-        return code | {"path": str(folder / path.relative_to(their_folder))}
+        return code._replace(path=str(folder / path.relative_to(their_folder)))
     return code
 
 
 class Relay:
-    """Made with its task process ready, which gets its order in `run`."""
+    """Made with its task process ready, which gets its request in `run`."""
 
-    def __init__(self, reporter: Reporter, worker: Channel, order: Json) -> None:
+    def __init__(self, reporter: Reporter, worker: Channel, request: TaskRequest, remote: Json) -> None:
         self.reporter, self.worker, self.settings = reporter, worker, reporter.settings
-        remote = order.pop("remote")
         os.environ.update(remote["settings"])
-        self.order = order | {"code": _local_code(order["code"], remote, self.settings)}
+        assert request.code
+        self.request = request._replace(code=_local_code(request.code, remote, self.settings))
         self.terms, self.spool = Terms(*remote["terms"]), _spool(self.settings, reporter.claimant)
         self.output = Output(self.spool)
         self.state: str | None = None  # That of its outcome, once it has one.
@@ -124,7 +130,7 @@ class Relay:
             threading.Thread(target=self._on_duty, args=(duty,), daemon=True).start()
         self._converse(self._task)
         status = os.waitstatus_to_exitcode(os.waitpid(self.keeper.pid, 0)[1])
-        left = self._explain(self.spool.outcome())
+        left = self._explain(self.spool.left_result())
         self.state = self.state or (left or {}).get("state")
         if self.state in (None, TaskState.FAILED, TaskState.UP_FOR_RETRY) or self.keeper.why_stopped is not None:
             self.keeper.clear()
@@ -140,7 +146,7 @@ class Relay:
     def _start_task(self) -> tuple[Channel, int]:
         self.reporter.line.close()
         ours, theirs = socket.socketpair()
-        role = {"kind": "worker", "name": self.spool.name, "exec": not FORK_IS_SAFE}
+        role = Role(kind="worker", name=self.spool.name, exec=not FORK_IS_SAFE)
         closed = (ours.fileno(), self.worker.socket.fileno())
         fds = [theirs.detach(), *(file.detach() for file in self.spool.open())]
         return Channel(ours), fork_child(role, fds, self.settings, None, closed)
@@ -152,7 +158,7 @@ class Relay:
                 task.send(getattr(self, f"on_{message[0]}")(*message[1:]))
 
     def on_started(self, pid: int) -> Json:
-        return self.order
+        return self.request
 
     def on_ask(self, question: str, arguments: Json) -> Json:
         return self._ask(question, arguments)
@@ -281,7 +287,7 @@ def sweep() -> None:
     )
     with suppress(Gone):
         cause = f"The worker {socket.gethostname()} was killed, which stopped the task."
-        reporter.finish(Output(spool), "end", cause=cause, left=spool.outcome())
+        reporter.finish(Output(spool), "end", cause=cause, left=spool.left_result())
     _remove(spool)
 
 
@@ -295,12 +301,12 @@ def relay(worker: Channel, settings: Settings, role: Json) -> None:
     name = f"Ticket {role['ticket']}"
     try:
         reporter = Reporter(settings, role["ticket"], secrets.token_hex(16), tell)
-        order = reporter.call("claim", {"host": socket.gethostname(), "version": tinyflow.__version__}, _CLAIM_SECONDS)
-        run = order["run"]
-        name = f"{run['dag_id']}.{task_label(order['task_id'], order['map_index'])} of {run['run_id']}"
-        tell(logging.INFO, f"Try {order['try_number']} starts.")
+        claim = reporter.call("claim", {"host": socket.gethostname(), "version": tinyflow.__version__}, _CLAIM_SECONDS)
+        request = TaskRequest.from_json(claim["request"])
+        name = f"{request.run.dag_id}.{task_label(request.task_id, request.map_index)} of {request.run.run_id}"
+        tell(logging.INFO, f"Try {request.try_number} starts.")
         try:
-            ready = Relay(reporter, worker, order)
+            ready = Relay(reporter, worker, request, claim["remote"])
         except (OSError, TinyflowError) as error:
             cause = f"The worker {socket.gethostname()} could not start the task: {error}"
             reporter.call("end", {"cause": cause, "left": None})

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib
+import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from tinyflow import (
@@ -14,6 +17,8 @@ from tinyflow import (
     Dialect,
     EngineClient,
     ImportFindings,
+    Json,
+    PreloadedLibraries,
     Serializer,
     Settings,
     Spool,
@@ -58,15 +63,29 @@ def tinyflow_watch_import() -> Callable[[], ImportFindings]:
 
 
 @hookimpl
-def tinyflow_import_libraries(names: Sequence[str], settings: Settings) -> str | None:
+def tinyflow_import_libraries(names: Sequence[str], settings: Settings) -> PreloadedLibraries:
     from tinyflow_plugins.runtime.libraries import import_libraries
 
     return import_libraries(names, settings)
 
 
 @hookimpl(trylast=True)
-def tinyflow_wind_up(is_last: bool, patience: float) -> None:
-    sys.modules[f"{__name__}.exiting"].wind_up(is_last, patience)
+def tinyflow_wind_up(is_last: bool, patience: float) -> bool:
+    return bool(sys.modules[f"{__name__}.exiting"].wind_up(is_last, patience))
+
+
+@hookimpl
+def tinyflow_after_import(path: str, settings: Settings) -> None:
+    # A process that multiprocessing spawns imports this for `__main__`, and so finds the DAG's functions.
+    sys.modules["__main__"].__spec__ = ModuleSpec(f"{__name__}.spawned", None)
+    os.environ["TINYFLOW_SPAWNED"] = json.dumps([path, *settings.arguments])
+
+
+@hookimpl
+def tinyflow_requests() -> Mapping[str, Callable[..., Json]]:
+    from tinyflow_plugins.runtime.requests import REQUESTS
+
+    return REQUESTS
 
 
 @hookimpl(trylast=True)
@@ -76,7 +95,6 @@ def tinyflow_before_fork(dags: Sequence[DAG], settings: Settings) -> None:
     for dag in dags:
         settings.context_makers(dag.dialect, True)
         templates_of(dag)
-    settings.plugins.calls("tinyflow_before_execute")
     settings.gather("tinyflow_secrets", settings=settings)
     settings.codec.dumps(None)
     # Each run has an import of its own, and a few forks would not repay the copying.

@@ -6,7 +6,7 @@ import copy
 import importlib
 import inspect
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from tinyflow import DAG, DataInterval, Dialect, ParamsDict, TaskRunner, from_timestamp, holds_text, to_pendulum
@@ -24,7 +24,7 @@ DATE_FORMATS = {
 
 
 def _dag_run(runner: TaskRunner) -> DagRun:
-    facts = runner.order["run"] | {"conf": copy.deepcopy(runner.request.run.conf)}
+    facts: dict[str, Any] = runner.request.run._asdict() | {"conf": copy.deepcopy(dict(runner.request.run.conf))}
     if facts["logical_date"] is not None and facts["data_interval_start"] is None:
         # The scheduler runs no custom timetable, so it leaves the interval of a manual run to us.
         start, end = runner.dag.timetable.infer_manual_data_interval(run_after=to_pendulum(facts["logical_date"]))
@@ -33,7 +33,7 @@ def _dag_run(runner: TaskRunner) -> DagRun:
 
 
 def _task_instance(runner: TaskRunner) -> TaskInstance:
-    facts = {name: runner.order[name] for name in ("map_index", "try_number", "max_tries", "start_date")}
+    facts = {name: getattr(runner.request, name) for name in ("map_index", "try_number", "max_tries", "start_date")}
     return TaskInstance(facts | {"task_id": runner.task.task_id}, runner.context["dag_run"], runner)
 
 
@@ -77,18 +77,23 @@ _ALWAYS: Makers = {
     "var": _from("connections.accessors", "variables"),
     "conn": _from("connections.accessors", "Connections"),
     "map_index_template": lambda runner: runner.task.map_index_template,
-    "expanded_ti_count": lambda runner: runner.order["width"],
-    "task_reschedule_count": lambda runner: (runner.order["resume"] or {}).get("count", 0),
+    "expanded_ti_count": lambda runner: runner.request.width,
+    "task_reschedule_count": lambda runner: runner.request.resume["count"] if runner.request.resume else 0,
     "task_instance_key_str": _key_string,
-    "test_mode": lambda runner: runner.order.get("test_mode", False),
+    "test_mode": lambda runner: runner.request.test_mode,
     "triggering_asset_events": triggering_events,
     "prev_start_date_success": _previous_success("start_date"),
     "prev_end_date_success": _previous_success("end_date"),
 }
 
 
+def _date(runner: TaskRunner) -> datetime:
+    assert runner.request.run.logical_date is not None
+    return from_timestamp(runner.request.run.logical_date)
+
+
 def _formatted(pattern: str) -> Callable[[TaskRunner], str]:
-    return lambda runner: from_timestamp(runner.order["run"]["logical_date"]).strftime(pattern)
+    return lambda runner: _date(runner).strftime(pattern)
 
 
 _DATED: Makers = {
@@ -97,7 +102,7 @@ _DATED: Makers = {
     "data_interval_end": lambda runner: runner.context["dag_run"].data_interval_end,
     "prev_data_interval_start_success": _previous_success("data_interval_start"),
     "prev_data_interval_end_success": _previous_success("data_interval_end"),
-    "ts": lambda runner: from_timestamp(runner.order["run"]["logical_date"]).isoformat(),
+    "ts": lambda runner: _date(runner).isoformat(),
     **{name: _formatted(pattern) for name, pattern in DATE_FORMATS.items()},
 }
 
@@ -118,7 +123,11 @@ def _neighbour(side: str) -> Callable[[TaskRunner], Any]:
 
 
 def _day(make: Callable[[TaskRunner], Any], pattern: str) -> Callable[[TaskRunner], str | None]:
-    return lambda runner: (date := make(runner)) and date.strftime(pattern)
+    def format_day(runner: TaskRunner) -> str | None:
+        date = make(runner)
+        return date.strftime(pattern) if date else None
+
+    return format_day
 
 
 _DAYS: Makers = {

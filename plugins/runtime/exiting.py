@@ -23,8 +23,10 @@ _PLAIN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _NOT_FINALISED = ("builtins", "_io", "socket", "tinyflow", "tinyflow_plugins")
 
 
-def wind_up(is_last: bool, patience: float) -> None:
-    """Wait `patience` seconds for threads, and complete the open files. If `is_last`, also run exit handlers."""
+def wind_up(is_last: bool, patience: float) -> bool:
+    """Wait `patience` seconds for threads, and complete the open files. True if exit handlers have run as well."""
+    if threading.active_count() > 1 and not all(map(_belongs_to_pool, _awaited_threads())):
+        is_last = True  # Such a thread may wait for the program's end, so the callbacks get a process of their own.
     if threading.active_count() > 1:
         _await_threads(is_last, patience)
     if is_last:
@@ -38,6 +40,7 @@ def wind_up(is_last: bool, patience: float) -> None:
     if "ctypes" in sys.modules:  # Libraries in C have buffers of their own.
         sys.modules["ctypes"].CDLL(None).fflush(None)
     wait_until_written()
+    return is_last
 
 
 def _await_threads(is_last: bool, patience: float) -> None:
@@ -88,7 +91,7 @@ def _is_ours_to_finish(one: Any) -> bool:
 
 
 def _from_the_outside_in(objects: list[Any]) -> list[Any]:
-    """Each object before those that it holds, as text comes before the gzip stream under it, and that before its file."""
+    """Each object before those that it holds: text before the gzip stream under it, and that before its file."""
     if len(objects) < 2:
         return objects
     import graphlib

@@ -6,6 +6,7 @@ It fails closed: an audit event that is not known to be harmless is a doubt, and
 from __future__ import annotations
 
 import functools
+import opcode
 import os
 import random
 import re
@@ -33,7 +34,8 @@ _HARMLESS_EVENTS = frozenset(
     sys._getframemodulename sys.addaudithook time.sleep""".split()
 )
 _SETTING_UP = ("os.chdir", "os.putenv", "os.unsetenv")
-_OWN_RESOURCES = ("tempfile.mkdtemp", "socket.connect")  # What a library must not make for all forks at once.
+# What a library must not make for all forks at once.
+_OWN_RESOURCES = ("tempfile.mkdtemp", "tempfile.mkstemp", "socket.connect")
 _READS = ("open", "os.listdir", "os.scandir")
 # These raise no audit event, so they are wrapped for as long as the import lasts.
 _LOOKS = ((os, "stat"), (os, "lstat"), (os, "access"), (os, "readlink"))
@@ -52,6 +54,12 @@ _OF_THE_MACHINE = re.compile(
 )
 # Code that uses these names may change what a later import does.
 _CHANGES_IMPORTS = frozenset(("modules", "meta_path", "path_hooks", "patch", "patch_all", "monkey_patch"))
+_ACTIONS = frozenset(
+    number
+    for name, number in opcode.opmap.items()
+    if name.startswith(("CALL", "STORE_ATTR", "STORE_SUBSCR"))
+    if "INTRINSIC" not in name
+)
 _CHANGED_LATELY = [0, 0, 0]  # No file has this signature.
 
 
@@ -88,6 +96,17 @@ def _is_for_the_user(frame: FrameType | None) -> bool:
         if author_of(path) == "tinyflow":
             return through_library  # Such as an installed plugin that we ask for a Variable.
         through_library |= author_of(path) == "library"
+        frame = frame.f_back
+    return False
+
+
+def _has_acted(frame: FrameType | None) -> bool:
+    """Whether the user's modules that are being imported have so far done more than import and define things."""
+    while frame:
+        code = frame.f_code
+        is_users_module = code.co_name == "<module>" and author_of(code.co_filename) == "user"
+        if is_users_module and not _ACTIONS.isdisjoint(code.co_code[: frame.f_lasti : 2]):
+            return True
         frame = frame.f_back
     return False
 
@@ -245,7 +264,7 @@ class ImportWatch(Spy):
         if author == "user":
             self._on_user_code(code, frame)
         elif author == "library" and is_direct:
-            self._on_library(path)
+            self._on_library(path, frame)
         is_shadow = (
             not path.startswith(self._module_path) if author == "library" else author == "user" and not is_direct
         )
@@ -261,9 +280,9 @@ class ImportWatch(Spy):
         if frame.f_code.co_filename.startswith("<frozen importlib"):  # The DAG's own source is the run's to keep.
             self._note_file(code.co_filename)
 
-    def _on_library(self, path: str) -> None:
+    def _on_library(self, path: str, frame: FrameType) -> None:
         """One that is imported after `os.environ["OMP_NUM_THREADS"] = "1"`, say, must not be imported ahead of that."""
-        is_disturbed = self._has_set_up or self._streams != (sys.stdout, sys.stderr)
+        is_disturbed = self._has_set_up or self._streams != (sys.stdout, sys.stderr) or _has_acted(frame)
         self._library_files[path] = not is_disturbed
 
     def finish(self) -> ImportFindings:

@@ -218,7 +218,8 @@ class TaskInstance(_Dates):
 
     def __getattr__(self, name: str) -> Any:
         if name == "priority_weight":
-            return self._runner.order.get("priority", self.task.priority_weight)
+            priority = self._runner.request.priority
+            return self.task.priority_weight if priority is None else priority
         if name in ("pool", "pool_slots", "queue", "executor_config", "operator_name"):
             return getattr(self.task, name)
         return super().__getattr__(name)
@@ -361,11 +362,10 @@ class TaskInstance(_Dates):
         if (operator.expansion or group) and not beside:
             texts = [row[3] for row in sorted(self._rows(task_id=operator.task_id, key=key))]
             return MappedResults(texts, codec) if texts or not runner.dag.dialect.legacy else None
-        if not hasattr(self, "_inputs"):
-            self._inputs = {(row[0], row[2]): [row] for row in runner.order["inputs"]}
-        rows = self._inputs.get((operator.task_id, key))
-        if rows is None:
-            rows = self._rows(task_id=operator.task_id, key=key, map_index=self.map_index if beside else -1)
+        sent_ahead = runner.inputs.get((operator.task_id, key))
+        if sent_ahead is not None:
+            return codec.loads(sent_ahead)
+        rows = self._rows(task_id=operator.task_id, key=key, map_index=self.map_index if beside else -1)
         if not rows and key != RETURN_KEY and not operator.multiple_outputs:
             raise AirflowNotFoundException(
                 f"Task {operator.task_id!r} pushed no XCom {key!r}. To use the keys of a dict that it returns, "

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 from harness import HERE, duration, expect, megabytes, number, table
 
-from tinyflow import Engine, TaskRecord
+from tinyflow import Engine
 
 SHAPES = ("chain", "fan", "mesh", "mapped")
 MOST_GROWTH, MOST_MEGABYTES = 1.5, 300
@@ -60,7 +60,7 @@ def from_a_file(home, shape, size):
     home.tinyflow("dags", "run", shape)
     with Engine(home.path) as engine:
         run = engine.get_run(shape)
-        expect(len(engine.store.values(TaskRecord, "task_id", state="success")), size, "the successful tasks")
+        expect(len(engine.store.tasks.column("task_id", state="success")), size, "the successful tasks")
     return {"seconds": (run.record.end_date - run.record.queued_at).total_seconds(), "megabytes": 0}
 
 

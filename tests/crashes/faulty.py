@@ -36,12 +36,12 @@ def write(self, patience=120, real=tinyflow.Store.write):
 
 
 tinyflow.Store.write = write
-tinyflow._Peer.role = around(tinyflow._Peer.role)
+tinyflow._Peer.fork_request = around(tinyflow._Peer.fork_request)
 tinyflow._Peer.fork = around(tinyflow._Peer.fork)
-tinyflow._Process.begin = around(tinyflow._Process.begin)
+tinyflow._ForkedProcess.begin = around(tinyflow._ForkedProcess.begin)
 if guard == "liveness":  # Take an adopted try for dead, as a scheduler that goes by heartbeats may.
     tinyflow.Executor.adopt = lambda self, job, spool, handle: (
-        self.scheduler.loop.post(job.end, "lost"),
+        self.context.loop.post(job.end, "lost"),
         type("Gone", (tinyflow.Worker,), {"spool": spool})(),
     )[1]
 elif guard == "survivors":  # Retry without seeing the children of a killed try gone.

@@ -19,10 +19,10 @@ class Fix:
         return mock.patch.object(self.owner, self.method, lambda *args, **kwargs: self.faulty(real, *args, **kwargs))
 
 
-def count_deliveries_as_deaths(real, flow, key):
-    deaths = flow._callback_deaths[key]
-    real(flow, key)
-    flow._callback_deaths[key] = deaths + 1
+def count_deliveries_as_deaths(real, callbacks, key):
+    deaths = callbacks._deaths[key]
+    real(callbacks, key)
+    callbacks._deaths[key] = deaths + 1
 
 
 def trust_parents_to_imply_setups(real, graph, stored):
@@ -37,18 +37,18 @@ def drop_teardowns(real, runs, *args, **kwargs):
 
 
 def skip_every_index(real, view, instance):
-    marks = [(task_id, -1) for task_id in instance.skips or () if task_id in view.steps]
-    view.skipped.update(marks)
+    marks = [(task_id, -1) for task_id in instance.skips or () if task_id in view.tasks]
+    view._ruled_out.update(marks)
     return marks
 
 
 def keep_xcoms(real, runs, run, dag):
-    with mock.patch.object(runs.store, "delete"):
+    with mock.patch.object(runs._store.xcoms, "delete"):
         real(runs, run, dag)
 
 
-def release_withheld(real, instance, step, row):
-    real(instance, step, row)
+def release_withheld(real, instance, task, row):
+    real(instance, task, row)
     if instance.is_withheld:
         instance.is_withheld = False
         instance.state = None
@@ -59,11 +59,11 @@ def never(real, *args):
 
 
 FIXES = {
-    "callbacks_after_kills": Fix(tinyflow.ActiveRun, "settle_callback", count_deliveries_as_deaths),
+    "callbacks_after_kills": Fix(tinyflow._OwedCallbacks, "remove_first", count_deliveries_as_deaths),
     "indirect_setups": Fix(tinyflow.Graph, "__init__", trust_parents_to_imply_setups),
     "teardowns_after_stop": Fix(tinyflow.RunMutations, "halt", drop_teardowns),
-    "mapped_branches": Fix(tinyflow.RunView, "note_skips", skip_every_index),
-    "making_way": Fix(tinyflow.Planner, "_make_way", never),
+    "mapped_branches": Fix(tinyflow.RunView, "_note_skips", skip_every_index),
+    "making_way": Fix(tinyflow._RunQueue, "_make_way", never),
     "stale_xcoms": Fix(tinyflow.RunMutations, "use_code", keep_xcoms),
     "withheld_tasks": Fix(tinyflow.Instance, "__init__", release_withheld),
     "waiting_for_processes": Fix(tinyflow.ActiveRun, "has_process", never),

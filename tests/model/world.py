@@ -91,7 +91,7 @@ class World:
         self._specs[text] = spec
         self._file.write_text(text)
         if self._scheduler:  # By itself, it looks only once in a second of real time.
-            self._scheduler.loop.post(self._scheduler.imports.request, [str(self._file)])
+            self._scheduler.board.loop.post(self._scheduler.imports.request, [str(self._file)])
 
     def release(self, entry, outcome, result=None):
         """Tell a process at its gate how to end."""
@@ -133,11 +133,11 @@ class World:
         scheduler = self._scheduler
         scheduler.step(patience)
         self._read_ledger()
-        if scheduler.loop.inbox or scheduler.touched or scheduler.is_behind:
+        if scheduler.board.loop.inbox or scheduler.board.touched or scheduler.is_behind:
             return False
-        if scheduler.planner.dirty or scheduler.imports.pending:
+        if scheduler.board.needs_planning or scheduler.imports.pending:
             return False
-        if scheduler.active != len(self.waiting):
+        if scheduler.board.attempt_count != len(self.waiting):
             return False
         # Where the record and a process disagree, a signal or the outcome of an adopted try is still on its way.
         runs = self.snapshot()
