@@ -22,7 +22,8 @@ def tinyflow_engine(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytes
 
     project, home = Settings(), tmp_path_factory.mktemp("tinyflow")
     for key in ("dags_folder", "plugins_folder"):
-        if (folder := project.folder(key)) and folder.is_dir():
+        folder = project.folder(key)
+        if folder and folder.is_dir():
             monkeypatch.setenv(f"TINYFLOW__CORE__{key.upper()}", os.fspath(folder))
     monkeypatch.setenv("TINYFLOW_HOME", os.fspath(home))
     with Engine(home) as engine:

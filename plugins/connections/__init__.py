@@ -17,7 +17,8 @@ def from_environment(kind: str, key: str) -> str | None:
 
 
 def _from_backend(method: str, key: str) -> Any:
-    if not (settings := current_settings()).get("secrets", "backend"):
+    settings = current_settings()
+    if not settings.get("secrets", "backend"):
         return None
     from tinyflow_plugins.connections.backends import configured_backend
 
@@ -31,14 +32,16 @@ def tinyflow_preload() -> Iterable[str]:
 
 @hookimpl(trylast=True)
 def tinyflow_variable(key: str) -> str | None:
-    return from_environment("VAR", key) if (text := _from_backend("get_variable", key)) is None else str(text)
+    text = _from_backend("get_variable", key)
+    return from_environment("VAR", key) if text is None else str(text)
 
 
 @hookimpl(trylast=True)
 def tinyflow_connection(conn_id: str) -> Any:
     from tinyflow_plugins.connections.connection import Connection
 
-    if found := _from_backend("get_connection", conn_id):
+    found = _from_backend("get_connection", conn_id)
+    if found:
         return found
     text = from_environment("CONN", conn_id)
     return Connection.parse(conn_id, text) if text else None
@@ -60,7 +63,8 @@ def tinyflow_secrets_in(value: Any, settings: Settings) -> Iterable[str]:
 
 @hookimpl(tryfirst=True)
 def tinyflow_before_execute(context: Context) -> None:
-    if conf := context.runner.request.run.conf:
+    conf = context.runner.request.run.conf
+    if conf:
         from tinyflow_plugins.connections.sensitive import mask_sensitive
 
         mask_sensitive(conf, "")

@@ -51,7 +51,8 @@ def ambient_secrets(settings: Settings) -> frozenset[str]:
     """This is asked several times for each task, so it does next to nothing while the environment stays the same."""
     global _last
     raw = getattr(os.environ, "_data", os.environ)  # Comparing it undecoded is a hundred times quicker.
-    if (known := _last)[0] is not settings or known[1] != raw:
+    known = _last
+    if known[0] is not settings or known[1] != raw:
         entries = [*os.environ.items(), *_in_settings(settings)]
         secrets = (secret for entry in entries if _is_likely(*entry) for secret in _in_entry(*entry, settings))
         known = _last = settings, dict(raw), frozenset(secrets)

@@ -32,7 +32,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self) -> None:
-        if not (path := PATH.fullmatch(self.path)):
+        path = PATH.fullmatch(self.path)
+        if not path:
             return self.send_error(404)
         token = Token(self.server.gateway.key, path[1], path[2])
         try:
@@ -87,7 +88,8 @@ class _Server(socketserver.ThreadingTCPServer):
         """Let the replies that are ready go out, and hear no more."""
         self.shutdown()
         self.server_close()
-        for sock in (connections := self._open.copy()):
+        connections = self._open.copy()
+        for sock in connections:
             with suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RD)  # That of a TLS socket would drop the encryption.
         for thread in connections.values():

@@ -41,7 +41,8 @@ def _tls(settings: Settings, scheme: str) -> dict[str, Any] | None:
 def configuration(settings: Settings) -> dict[str, Any]:
     options.require("celery", "celery")
     url = settings.get("celery", "broker_url", "")
-    if (scheme := url.partition("://")[0]) not in _SCHEMES:
+    scheme = url.partition("://")[0]
+    if scheme not in _SCHEMES:
         raise TinyflowError(
             "CeleryExecutor needs Redis or RabbitMQ. Set [celery] broker_url, as in redis://localhost:6379/0, in "
             "tinyflow.cfg or TINYFLOW__CELERY__BROKER_URL. Airflow's own is never used."

@@ -27,7 +27,8 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Terms:
-        if not 1 <= (lease := settings.getfloat("remote", "lease", 60.0)) < math.inf:
+        lease = settings.getfloat("remote", "lease", 60.0)
+        if not 1 <= lease < math.inf:
             raise TinyflowError(f"[remote] lease is {lease:g}. Set it to a number of seconds, 1 or more.")
         return cls(lease, settings.getfloat("core", "killed_task_cleanup_time"))
 
@@ -39,15 +40,18 @@ def require(module: str, extra: str) -> None:
 
 def file_at(settings: Settings, section: str, key: str) -> str | None:
     """The file that an option names, if it is set. A relative one is under the home."""
-    if not (given := settings.get(section, key)):
+    given = settings.get(section, key)
+    if not given:
         return None
-    if not (path := settings.home / os.path.expanduser(given)).is_file():
+    path = settings.home / os.path.expanduser(given)
+    if not path.is_file():
         raise TinyflowError(f"[{section}] {key} names {path}, and there is no such file.")
     return str(path)
 
 
 def listening_address(settings: Settings) -> tuple[str, int]:
-    if not 0 < (port := settings.getint("remote", "port", DEFAULT_PORT)) < 65536:
+    port = settings.getint("remote", "port", DEFAULT_PORT)
+    if not 0 < port < 65536:
         raise TinyflowError(f"[remote] port is {port}. Set it to a number from 1 to 65535.")
     return settings.get("remote", "host", LOOPBACK), port
 
@@ -73,16 +77,20 @@ def make_key(settings: Settings) -> None:
     """Without a `secret_key`, keep a random one in the home, which serves the workers that share that home."""
     if settings.get("remote", "secret_key"):
         return
-    if (host := listening_address(settings)[0]) not in (LOOPBACK, "localhost", "::1"):
+    host = listening_address(settings)[0]
+    if host not in (LOOPBACK, "localhost", "::1"):
         raise TinyflowError(f"[remote] host is {host}, but workers elsewhere would have no key. {_MAKE_A_KEY}")
-    if not (path := _key_file(settings)).exists():
-        (draft := path.with_suffix(".part")).touch(0o600)
+    path = _key_file(settings)
+    if not path.exists():
+        draft = path.with_suffix(".part")
+        draft.touch(0o600)
         draft.write_text(secrets.token_hex(32))
         draft.replace(path)
 
 
 def secret_key(settings: Settings) -> bytes:
-    if not (key := settings.get("remote", "secret_key")):
+    key = settings.get("remote", "secret_key")
+    if not key:
         if not _key_file(settings).exists():
             raise TinyflowError(f"No scheduler has left a key in {settings.home}. {_MAKE_A_KEY}")
         key = _key_file(settings).read_text()

@@ -64,7 +64,8 @@ class Reporter:
                     self.sent_at = now()
                     return self.line.request(verb, arguments, serial)
                 except NoReply as error:
-                    if not (heard := heard or error.heard) and now() - began > patience:
+                    heard = heard or error.heard
+                    if not heard and now() - began > patience:
                         raise
                     if failures % 60 == 2:  # The first may be no more than an idle connection that was closed.
                         self.tell(logging.WARNING, f"{error} Trying again.")
@@ -199,15 +200,17 @@ class Relay:
 
     def _explain(self, outcome: Json) -> Json:
         """Add to a failure what only this side knows."""
-        if not (outcome and (error := outcome.get("error"))):
+        error = outcome.get("error") if outcome else None
+        if not error:
             return outcome
         if self.keeper.why_stopped:
             return outcome | {"error": f"{error}{self.keeper.why_stopped}\n"}
         if "ModuleNotFoundError" in error or "TemplateNotFound" in error:
-            self.spool.append(
-                hint := f"The worker {socket.gethostname()} gets only the DAG's own file from the scheduler. Install "
+            hint = (
+                f"The worker {socket.gethostname()} gets only the DAG's own file from the scheduler. Install "
                 f"what is missing there, or copy it into {self.settings.folder('dags_folder')}.\n"
             )
+            self.spool.append(hint)
             return outcome | {"error": error + hint}
         return outcome
 
@@ -255,7 +258,8 @@ class Relay:
         bell = os.open(f"{self.spool.path}.wake", os.O_RDWR)
         while True:
             for letter in self.settings.run_folder.glob(f"{self.spool.name}.*.ask"):
-                (draft := letter.with_suffix(".draft")).touch(0o600)
+                draft = letter.with_suffix(".draft")
+                draft.touch(0o600)
                 draft.write_text(json.dumps(self._ask(*json.loads(letter.read_bytes()))))
                 letter.unlink()
                 draft.replace(letter.with_suffix(".answer"))
@@ -279,7 +283,8 @@ def _post_sentry(reporter: Reporter, pid: int, terms: Terms) -> subprocess.Popen
 def sweep() -> None:
     """End the try of a relay that has died, and tell the scheduler, so that a retry need not wait for the lease."""
     location, ticket, claimant, pid, terms = json.loads(os.environ["SENTRY_FACTS"])
-    spool = _spool(settings := Settings(*location), claimant)
+    settings = Settings(*location)
+    spool = _spool(settings, claimant)
     Keeper(spool, pid, Terms(*terms), renewed=float("-inf")).clear()
     reporter = Reporter(settings, ticket, claimant, lambda level, text: None)
     EngineClient.of_process = EngineClient(

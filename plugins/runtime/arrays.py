@@ -49,7 +49,8 @@ def _encode_array(array: Any) -> list[Any]:
         return [array.ravel().tolist(), array.dtype.str if array.dtype.kind == "U" else array.dtype.kind, array.shape]
     if array.dtype.hasobject:
         raise AirflowException("Cannot store a structured array with objects in it. Return a DataFrame of it instead.")
-    _library("numpy").save(file := io.BytesIO(), array, allow_pickle=False)
+    file = io.BytesIO()
+    _library("numpy").save(file, array, allow_pickle=False)
     return [file.getvalue()]
 
 
@@ -60,7 +61,8 @@ def _decode_array(numpy: Any, data: Any, dtype: str = "", shape: Any = None) -> 
 
 
 def _encode_scalar(value: Any) -> list[Any]:
-    plain = type(item := value.item()) in (bool, int, float, str) and value.dtype.kind not in "mM"
+    item = value.item()
+    plain = type(item) in (bool, int, float, str) and value.dtype.kind not in "mM"
     return [
         item if plain else _library("numpy").asarray(value),
         value.dtype.name if value.dtype.kind in "iuf" else None,
@@ -70,7 +72,8 @@ def _encode_scalar(value: Any) -> list[Any]:
 def _encode_zone(zone: Any) -> Any:
     if zone is None or isinstance(zone, dates.timezone):
         return zone and zone.utcoffset(None)
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    if name:
         return name
     raise AirflowException(f"Cannot store times in the zone {zone!r}. Name it, as in tz_convert('Europe/Paris').")
 
@@ -130,7 +133,8 @@ def _decode_frame(pandas: Any, labels: Any, index: Any, attrs: Any, columns: lis
 
 def _encode_table(table: Any) -> list[bytes]:
     arrow = _library("pyarrow")
-    with arrow.ipc.new_stream(file := io.BytesIO(), table.schema) as writer:
+    file = io.BytesIO()
+    with arrow.ipc.new_stream(file, table.schema) as writer:
         writer.write(table)
     return [file.getvalue()]
 

@@ -131,7 +131,8 @@ class _Bytes(io.RawIOBase):
         """A wrapper that a task puts around it closes it when it is dropped."""
 
     def write(self, data: Any) -> int:
-        if capture := Capture.of_caller():
+        capture = Capture.of_caller()
+        if capture:
             capture.write(bytes(data))
         else:
             self._stream.write(bytes(data).decode(errors="replace"))
@@ -162,13 +163,15 @@ class _Stream(io.TextIOBase):
         """It is not the task's to close."""
 
     def flush(self) -> None:
-        if capture := Capture.of_caller():
+        capture = Capture.of_caller()
+        if capture:
             capture.pass_on()
         elif self.real:
             self.real.flush()
 
     def write(self, text: str) -> int:
-        if capture := Capture.of_caller():
+        capture = Capture.of_caller()
+        if capture:
             capture.write(str.encode(text, errors=self.errors))
         elif self.real:
             with Capture.lock:
@@ -179,7 +182,8 @@ class _Stream(io.TextIOBase):
         fd = None
         with suppress(AttributeError, OSError, ValueError):
             fd = self.real.fileno()
-        if fd in (1, 2) and (moved := Capture.host_fd(fd)) != fd:
+        moved = Capture.host_fd(fd) if fd in (1, 2) else fd
+        if moved != fd:
             with open(moved, "w", encoding=self.real.encoding, errors=self.errors, closefd=False) as file:
                 file.write(text)
         else:
@@ -189,7 +193,8 @@ class _Stream(io.TextIOBase):
 class _Handler(logging.Handler):
     def handle(self, record: logging.LogRecord) -> bool:
         """Takes no lock of its own, which showing a line could otherwise wait for."""
-        if capture := Capture.of_caller():
+        capture = Capture.of_caller()
+        if capture:
             try:
                 capture.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
             except Exception:

@@ -62,7 +62,8 @@ def has_own_generator() -> bool:
     """Whether a random generator is alive that nothing seeds anew in a fork."""
     kinds: tuple[type, ...] = (random.Random,)
     reseeded = [random.random.__self__]  # type: ignore[attr-defined]
-    if numpy := sys.modules.get("numpy.random"):
+    numpy = sys.modules.get("numpy.random")
+    if numpy:
         kinds += (numpy.Generator, numpy.RandomState)
         reseeded.append(numpy.rand.__self__)
     objects = gc.get_objects()
@@ -81,7 +82,8 @@ def has_threads() -> bool:
         return True
     if not _native_threads():
         return False
-    if not (pid := os.fork()):  # Libraries that can be forked, such as OpenBLAS, stop their threads when that happens.
+    pid = os.fork()
+    if not pid:  # Libraries that can be forked, such as OpenBLAS, stop their threads when that happens.
         os._exit(0)
     os.waitpid(pid, 0)
     return bool(_native_threads())

@@ -134,7 +134,8 @@ class DagRun(_Dates):
         return TaskInstance(rows[0], self) if rows else None
 
     def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
-        if (date := self._facts["logical_date"]) is None:
+        date = self._facts["logical_date"]
+        if date is None:
             return None
         found = current_client().request("runs", dag_id=self.dag_id, states=_many(state), until=date - 1e-5, limit=1)
         return DagRun(found[0], self.dag) if found else None
@@ -233,7 +234,8 @@ class TaskInstance(_Dates):
         return int(self.try_number) + 1
 
     def refresh_from_db(self) -> None:
-        if stored := self.dag_run.get_task_instance(self.task_id, map_index=self.map_index):
+        stored = self.dag_run.get_task_instance(self.task_id, map_index=self.map_index)
+        if stored:
             self._facts, self.try_number = stored._facts, stored.try_number
 
     def set_state(self, *arguments: Any, **options: Any) -> NoReturn:
@@ -269,7 +271,8 @@ class TaskInstance(_Dates):
     previous_ti = property(get_previous_ti)
 
     def get_previous_start_date(self, state: str | None = None) -> Any:
-        return (previous := self.get_previous_ti(state)) and previous.start_date
+        previous = self.get_previous_ti(state)
+        return previous and previous.start_date
 
     @staticmethod
     def get_dagrun_state(dag_id: str, run_id: str) -> str:
@@ -399,7 +402,8 @@ class XCom(NamedTuple):
     ) -> XComs:
         """Matching XComs, newest first."""
         client, runs = current_client(), DagRun.find(dag_ids, run_id, execution_date)
-        if include_prior_dates and (date := execution_date or (runs and runs[-1].logical_date)):
+        date = execution_date or (runs[-1].logical_date if runs else None)
+        if include_prior_dates and date:
             runs = DagRun.find(dag_ids, execution_end_date=date)
         found = (
             cls(run.dag_id, run.run_id, task_id, index, name, client.settings.codec.loads(text))

@@ -39,6 +39,7 @@ class Macros:
         if name in _MODULES:
             importlib.import_module(_MODULES[name])
             return importlib.import_module(name)
-        if name.startswith("_") or name not in (given := current_settings().merge("tinyflow_macros")):
+        given = {} if name.startswith("_") else current_settings().merge("tinyflow_macros")
+        if name not in given:
             raise AttributeError(f"There is no macro {name!r}.")
         return given[name]

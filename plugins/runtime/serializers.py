@@ -79,7 +79,8 @@ def _decode_record(data: list[Any]) -> Any:
     kind: Any = sys.modules.get(module)
     for part in name.split("."):
         kind = getattr(kind, part, None)
-    if not _is_record_class(kind := kind or (module == "__main__" and _sent_class(name))):
+    kind = kind or (module == "__main__" and _sent_class(name))
+    if not _is_record_class(kind):
         raise AirflowException(
             f"Cannot read a stored {module}.{name}. Import its class at the top of the DAG file, or list it in "
             "[core] allowed_deserialization_classes."

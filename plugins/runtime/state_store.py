@@ -96,7 +96,8 @@ class AssetStateStore(_StateStore):
         self._client.request("secret_set", **self._where(key), value=text)
 
     def _write(self, key: str, entry: Any) -> None:
-        if key not in (keys := self._read(None) or []):
+        keys = self._read(None) or []
+        if key not in keys:
             self._store(None, [*keys, key])
         self._store(key, entry)
 

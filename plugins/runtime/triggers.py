@@ -72,7 +72,8 @@ class BaseTrigger:
 def _rebuild(stored: str, codec: Codec) -> Any:
     """The module comes first: the arguments may hold enums and records that it loads."""
     encoded_path, arguments = codec.elements(stored)
-    module, _, name = (path := codec.loads(encoded_path)).rpartition(".")
+    path = codec.loads(encoded_path)
+    module, _, name = path.rpartition(".")
     try:
         return getattr(importlib.import_module(module), name)(**codec.loads(arguments))
     except ImportError as error:
@@ -116,7 +117,8 @@ class _TriggerLog:
 
     def send(self) -> None:
         with self._sending:
-            if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
+            lines = [self._lines.popleft() for _ in range(len(self._lines))]
+            if lines:
                 text = _masked("".join(lines), self._client)
                 while not self._client.request("log", token=self._token, text=text):
                     time.sleep(0.05)  # The task's own output comes first.
@@ -127,7 +129,8 @@ _log: ContextVar[_TriggerLog | None] = ContextVar("trigger_log", default=None)
 
 def _divert(record: logging.LogRecord) -> bool:
     """A logging filter that takes a trigger's records for its task's log, and lets others pass."""
-    if (log := _log.get()) is not None:
+    log = _log.get()
+    if log is not None:
         log.add(logging.Formatter(LOG_FORMAT).format(record) + "\n")
     return log is None
 
@@ -160,11 +163,12 @@ def serve(orders: Channel, client: EngineClient) -> None:
     async def main() -> None:
         sender = asyncio.create_task(send_logs())
         while message := orders.messages.popleft() if orders.messages else await asyncio.to_thread(orders.receive):
-            if "start" in (order := message[0]):
+            order = message[0]
+            if "start" in order:
                 running[order["start"]] = asyncio.create_task(wait(order))
-            elif task := running.get(order["cancel"]):
+            elif order["cancel"] in running:
                 killed.add(order["cancel"])
-                task.cancel()
+                running[order["cancel"]].cancel()
         sender.cancel()
 
     if on_main_thread():  # The process is ours, so take other loggers too.

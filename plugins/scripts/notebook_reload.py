@@ -34,5 +34,6 @@ def use_latest_functions(dag: DAG, known: Iterable[DAG]) -> None:
         if inspect.isfunction(new) and new not in taken and new.__qualname__ == old.__qualname__:
             latest[id(old)] = new
     for arguments in map(_arguments, dag.tasks):
-        if new := latest.get(id(arguments.get("python_callable"))):
+        new = latest.get(id(arguments.get("python_callable")))
+        if new:
             arguments["python_callable"] = new

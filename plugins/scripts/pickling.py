@@ -47,9 +47,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):  # Without its source, a traceback would show none of the user's code.
             return _unpack_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
-        if _is_plain_part(kind := type(value)):  # type: ignore[arg-type]
+        kind = type(value)
+        if _is_plain_part(kind):  # type: ignore[arg-type]
             # Unpickling keeps every state until it ends, and as dicts those would take more memory than the DAG.
-            names = self._shared.setdefault(names := tuple(vars(value)), names)
+            names = tuple(vars(value))
+            names = self._shared.setdefault(names, names)
             return _empty, self._shared.setdefault((kind,), (kind,)), (names, *vars(value).values()), None, None, _fill
         return super().reducer_override(value)
 
@@ -64,7 +66,8 @@ class _PartPickler(_Pickler):
 def pack(dag: DAG) -> bytes:
     """What cannot be sent is named, before anything starts."""
     try:
-        _Pickler(file := io.BytesIO()).dump(dag)
+        file = io.BytesIO()
+        _Pickler(file).dump(dag)
     except Exception as error:
         found = ((task.task_id, names) for task in dag.tasks if (names := _unsendable(task)))
         culprits = (f"Task {task_id!r}, which uses {', '.join(map(repr, names))}," for task_id, names in found)
