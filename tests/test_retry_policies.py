@@ -90,3 +90,13 @@ def test_the_state_of_an_asset_outlives_the_run(home):
         command = "echo {{ inlet_events.for_asset(uri='s3://orders')[-1].extra.runs }}"
         count() >> BashOperator(task_id="read", inlets=[orders], bash_command=command)
     assert [engine.run(dag).result("read") for _ in range(3)] == ["1", "2", "1"]
+
+
+def test_asset_state_that_format_1_kept_among_the_secrets_is_still_there(home):
+    engine = home.engine()
+    engine.set_secret("asset_state", '["orders", null]', '["runs"]')
+    engine.set_secret("asset_state", '["orders", "runs"]', '{"value": 7, "until": 1e12}')
+    with DAG("reads") as dag:
+        task(lambda asset_state_store: asset_state_store.get("runs"), task_id="read", inlets=[Asset("orders")])()
+    assert engine.run(dag).result("read") == 7
+    assert engine.secret_keys("asset_state") == []

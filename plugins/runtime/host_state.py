@@ -13,10 +13,6 @@ from tinyflow import on_main_thread
 _SIGNALS = [getattr(signal, f"SIG{name}") for name in "INT TERM HUP QUIT ALRM CHLD PIPE USR1 USR2".split()]
 
 
-# `signal.getsignal` without its search for an enum member, which takes twenty times as long.
-_handler_of = vars(signal)["_signal"].getsignal
-
-
 def _folder() -> str | None:
     try:
         return os.getcwd()
@@ -37,7 +33,7 @@ class HostState:
         self._disabled = logging.root.manager.disable
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._folder, self._environment = _folder(), _environment().copy()
-        self._handlers = list(map(_handler_of, _SIGNALS)) if on_main_thread() else []
+        self._handlers = list(map(signal.getsignal, _SIGNALS)) if on_main_thread() else []
 
     def restore(self) -> None:
         sys.stdin, sys.stdout, sys.stderr = self._streams
@@ -53,9 +49,9 @@ class HostState:
             for name in _environment().keys() - self._environment.keys():
                 del os.environb[name]
             os.environb.update(self._environment.items() - _environment().items())
-        if self._handlers and list(map(_handler_of, _SIGNALS)) != self._handlers and on_main_thread():
+        if self._handlers and list(map(signal.getsignal, _SIGNALS)) != self._handlers and on_main_thread():
             for number, handler in zip(_SIGNALS, self._handlers, strict=True):
-                if handler is not None and _handler_of(number) != handler:
+                if handler is not None and signal.getsignal(number) != handler:
                     signal.signal(number, handler)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import peewee
 
 from tinyflow import AssetEventRecord, Json, Record, RunRecord, TaskRecord, TaskService
+from tinyflow_plugins.runtime import asset_state
 
 _TASK_FIELDS = ("task_id", "map_index", "state", "try_number", "max_tries", "start_date", "end_date")
 
@@ -67,4 +68,7 @@ REQUESTS: dict[str, Callable[..., Json]] = {
     "dag": _dag,
     "asset_events": _asset_events,
     "note_set": _note_set,
+    "asset_state_get": asset_state.get,
+    "asset_state_put": asset_state.put,
+    "asset_state_delete": asset_state.delete,
 }

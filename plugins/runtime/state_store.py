@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from datetime import timedelta
 from typing import Any
@@ -73,7 +72,8 @@ class AssetStateStore(_StateStore):
     """The state of the task's only asset. Index it with an asset for that of another. It outlives all runs."""
 
     def __init__(self, client: EngineClient, assets: list[Any]) -> None:
-        self._client, self._assets = client, list(dict.fromkeys(one for one in assets if isinstance(one, Asset)))
+        self._client = client
+        self._assets = list(dict.fromkeys(one for one in assets if isinstance(one, Asset)))
 
     def __getitem__(self, asset: Any) -> AssetStateStore:
         asset = getattr(asset, "asset", asset)
@@ -82,25 +82,22 @@ class AssetStateStore(_StateStore):
             return AssetStateStore(self._client, list(named))
         return AssetStateStore(self._client, [asset])
 
-    def _where(self, key: str | None) -> dict[str, str]:
-        """Each key has a row, so that tasks which set different keys at once lose none. That of None lists them."""
+    @property
+    def _uri(self) -> str:
         if len(self._assets) != 1:
             raise AirflowException("Say which asset's state is meant, as in asset_state_store[Asset(...)].")
-        return {"kind": "asset_state", "key": json.dumps([self._assets[0].key[1], key])}
+        return self._assets[0].key[1]
 
-    def _read(self, key: str | None) -> Any:
-        return self._client.settings.codec.loads(self._client.request("secret_get", **self._where(key)) or "null")
-
-    def _store(self, key: str | None, value: Any) -> None:
-        text = value and Codec.guard(self._client.settings.codec.dumps(value), self._client.secrets)
-        self._client.request("secret_set", **self._where(key), value=text)
+    def _read(self, key: str) -> Any:
+        text = self._client.request("asset_state_get", uri=self._uri, key=key)
+        return self._client.settings.codec.loads(text) if text else None
 
     def _write(self, key: str, entry: Any) -> None:
-        keys = self._read(None) or []
-        if key not in keys:
-            self._store(None, [*keys, key])
-        self._store(key, entry)
+        if entry is None:
+            self._client.request("asset_state_delete", uri=self._uri, key=key)
+        else:
+            text = Codec.guard(self._client.settings.codec.dumps(entry), self._client.secrets)
+            self._client.request("asset_state_put", uri=self._uri, key=key, value=text)
 
     def clear(self) -> None:
-        for key in [*(self._read(None) or ()), None]:
-            self._store(key, None)
+        self._client.request("asset_state_delete", uri=self._uri)
