@@ -10455,7 +10455,7 @@ class _Phase(StrEnum):
     RUNNING = "running"
     RECORDED = "recorded"  # Its result is on record. Its process may yet run callbacks.
     STOPPED = "stopped"  # Its task was cleared, marked or cancelled, so nothing that it sends counts.
-    OVER = "over"  # No process of it is left, and its slots are free.
+    OVER = "over"  # Its slots are free. Its process is gone, or has nothing left to do but exit.
 
 
 _PHASE_MOVES = {
@@ -10537,7 +10537,7 @@ def _columns_after(instance: Instance, result: TaskResult, now: float, encrypt: 
 
 
 class Attempt:
-    """A try, or a delivery of callbacks, from when it gets its slots until its last process is gone."""
+    """A try, or a delivery of callbacks, from when it gets its slots until no user code of it can run."""
 
     def __init__(self, active_run: ActiveRun, key: TaskKey, callback: CallbackRecord | None = None) -> None:
         self.active_run = active_run
@@ -10749,7 +10749,7 @@ class Attempt:
     def store_xcoms(self, values: EncodedXComs) -> None:
         is_calling_back = self.key[0] and (self._phase is _Phase.RECORDED or (self.callback and not self.is_over))
         if not (is_calling_back or self.instance):
-            raise AirflowException("This try has been stopped, so it can no longer push XComs.")
+            raise AirflowException("This try has ended or been stopped, so it can no longer push XComs.")
         for key, (text, length) in values.items():
             self.active_run.results.put(self.key, key, text, length)
 

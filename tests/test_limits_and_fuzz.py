@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import tinyflow
-from tinyflow import DAG, Settings, TinyflowError, list_files, mask, task
+from tinyflow import DAG, Settings, TinyflowError, _mask, list_files, task
 
 CAPPED = """
     import resource
@@ -133,6 +133,6 @@ def test_a_secret_is_masked_however_the_writes_are_split(seed):
     data, shown, offset, written = bytes(choices.choices(b"abc ", k=300)), b"", 0, 0
     while written < len(data):
         written += choices.randint(1, 6)
-        masked, used = mask(data[offset:written], secrets, final=written >= len(data))
+        masked, used = _mask(data[offset:written], secrets, is_final=written >= len(data))
         shown, offset = shown + masked, offset + used
-    assert shown == mask(data, secrets)[0] and not any(secret in shown for secret in secrets)
+    assert shown == _mask(data, secrets)[0] and not any(secret in shown for secret in secrets)

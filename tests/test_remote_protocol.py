@@ -94,7 +94,8 @@ def test_an_order_lost_with_its_scheduler_uses_up_no_try(office):
         office.say(FIRST, 1, "claim", **CLAIM)
     office.until(lambda: len(office.tickets) == 2)
     del office.tickets[0]
-    assert office.say(SECOND, 1, "claim", **CLAIM)["try_number"] == 1
+    claim = office.say(SECOND, 1, "claim", **CLAIM)
+    assert tinyflow.TaskRequest.from_json(claim["request"]).try_number == 1
 
 
 def test_the_ticket_of_a_cancelled_run_and_another_version_are_refused(office):

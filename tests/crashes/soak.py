@@ -32,7 +32,7 @@ def role(pid, home):
         )
         if b"faulty.py" in command:
             return "scheduler"
-        if b"_fork_server" in command:
+        if b"_interpreter_main" in command:
             if str(home.path) in os.readlink(f"/proc/{pid}/fd/1"):
                 return "task"
             if b"faulty.py" in Path(f"/proc/{parent}/cmdline").read_bytes():
