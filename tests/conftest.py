@@ -37,6 +37,18 @@ def wait_for(name):
 """
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the slow tests as well.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("slow") or config.getoption("file_or_dir"):
+        return
+    for item in items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip(reason="It is slow. Run pytest --slow, or name its file."))
+
+
 def wait_until(condition, seconds=30):
     """What `condition` gives once it is true. For real processes only: the schedule's time comes from a `Clock`."""
     deadline = time.monotonic() + seconds

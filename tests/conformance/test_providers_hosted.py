@@ -14,7 +14,7 @@ import pytest
 from conftest import Home
 from test_conformance_runs import CASES, EXPECTED, check, install, trigger_all
 
-TESTS, ENVS = Path(__file__).parent, Path(os.environ.get("PROVIDER_ENVS", ""))
+TESTS, ENVS = Path(__file__).parents[1], Path(os.environ.get("PROVIDER_ENVS", ""))
 DAY, COMPACT = "2024-03-05", "20240305"
 pytestmark = pytest.mark.skipif("PROVIDER_ENVS" not in os.environ, reason="needs .ci/setup/providers.sh")
 

@@ -18,6 +18,8 @@ from tinyflow import AirflowTaskTimeout, TinyflowError
 from tinyflow_plugins.providers import helpers, services
 from tinyflow_plugins.providers.installer import UNDECLARED, requirement
 
+pytestmark = pytest.mark.slow
+
 INFO = """
 def get():
     return {

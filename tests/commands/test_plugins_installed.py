@@ -6,6 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 HEAD = "from datetime import datetime\nfrom tinyflow import DAG, task\n"
 ONCE = 'schedule="@once", start_date=datetime(2024, 1, 1)'
 
@@ -36,7 +40,7 @@ def python(home, code):
 
 
 def test_the_example_package_installed_with_pip(home):
-    source = shutil.copytree(Path(__file__).parent.parent / "docs/example_plugin", home.path.parent / "source")
+    source = shutil.copytree(Path(__file__).parents[2] / "docs/example_plugin", home.path.parent / "source")
     target = home.env["PYTHONPATH"] = str(home.path.parent / "site-packages")
     home.run(sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", target, source)
     digest = hashlib.sha256(b"rows").hexdigest()

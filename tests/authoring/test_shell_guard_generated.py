@@ -1,7 +1,7 @@
 """Whatever the guard lets through runs in real Bash, and never makes the canary file.
 
 Commands are put together at random: a way for conf to enter, steps that pass it on, a use, and blocks around it all.
-For a longer run: SHELL_GUARD_COMMANDS=40000 SHELL_GUARD_SEED=1 pytest -n0 -s tests/test_shell_guard_generated.py
+For a longer run, set SHELL_GUARD_COMMANDS=40000 SHELL_GUARD_SEED=1 and run this file with pytest -n0 -s.
 """
 
 import copy
@@ -20,6 +20,8 @@ import pytest
 
 from tinyflow import DAG, AirflowFailException, BashOperator, PythonOperator
 from tinyflow_plugins.operators.shell_guard import check_fields
+
+pytestmark = pytest.mark.slow
 
 COMMANDS = int(os.environ.get("SHELL_GUARD_COMMANDS", "1200"))
 SEED = int(os.environ.get("SHELL_GUARD_SEED", "8"))

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
-sys.path.insert(0, str(Path(__file__).parent / "crashes"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "crashes"))
 
 from soak import soak
 from sweep import crash_at
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="They find their processes through /proc.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="They find their processes through /proc."),
+]
 
 
 @pytest.mark.parametrize("point", sorted(random.Random(7).sample(range(1, 105), 4)))

@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 from clusters import KINDS, Cluster
+from conformance.test_conformance_runs import EXPECTED, check, install, trigger_all
 from conftest import wait_until
-from test_conformance_runs import EXPECTED, check, install, trigger_all
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", params=KINDS)

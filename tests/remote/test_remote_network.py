@@ -7,6 +7,8 @@ import pytest
 from clusters import KINDS, Cluster, need, outcome
 from conftest import wait_until
 
+pytestmark = pytest.mark.slow
+
 HEAD = "10.77.0.1"
 
 # A try holds its task's lock from its first moment to its last, through a shell that only KILL can end.

@@ -49,7 +49,7 @@ def test_a_file_that_we_cannot_read_is_refused_untouched(home, damage, message):
 def test_a_file_of_format_1_opens_whole(home):
     """It has a run that succeeded and one that was cancelled."""
     with closing(sqlite3.connect(path := home.path / "tinyflow.db")) as connection:
-        connection.executescript((Path(__file__).parent / "cases/format_1.sql").read_text())
+        connection.executescript((Path(__file__).parents[1] / "cases/format_1.sql").read_text())
     for _ in range(2):
         with Engine(path) as engine:
             cancelled, succeeded = engine.runs("job")
@@ -69,7 +69,7 @@ def test_a_migrated_file_has_the_columns_of_a_new_one(tmp_path):
             return sorted(engine.store.connection.execute(query))
 
     with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
-        connection.executescript((Path(__file__).parent / "cases/format_1.sql").read_text())
+        connection.executescript((Path(__file__).parents[1] / "cases/format_1.sql").read_text())
     assert columns(tmp_path / "old.db") == columns(tmp_path / "new.db")
 
 

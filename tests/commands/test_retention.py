@@ -13,6 +13,8 @@ from tinyflow_plugins.admin.retention import PastRun, Policy, configured, expire
 from tinyflow_plugins.alerts import outbox
 from tinyflow_plugins.web.run_notes import note_key
 
+pytestmark = pytest.mark.slow
+
 START = datetime(2024, 6, 1, tzinfo=UTC)
 
 

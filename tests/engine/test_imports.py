@@ -7,6 +7,8 @@ import zipfile
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def run_job(home):
     home.cli("dags", "run", "job")

@@ -9,7 +9,9 @@ from conftest import Home
 
 from tinyflow import Schedule
 
-CASES = {case["id"]: case for case in json.loads((Path(__file__).parent / "cases/schedules.json").read_text())["cases"]}
+CASES = {
+    case["id"]: case for case in json.loads((Path(__file__).parents[1] / "cases/schedules.json").read_text())["cases"]
+}
 ANY_TIME = "2026-06-15T12:34:56+00:00"
 
 

@@ -12,6 +12,8 @@ from test_liveness import is_alive
 import tinyflow
 from tinyflow import DAG, task
 
+pytestmark = pytest.mark.slow
+
 HEAD = """
 import ctypes, multiprocessing, os, random, signal, socket, subprocess, sys, threading, time
 from tinyflow import DAG, BashOperator, Variable, task

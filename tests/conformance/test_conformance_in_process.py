@@ -6,6 +6,8 @@ import pytest
 from conftest import Home
 from test_conformance_runs import EXPECTED, check, install
 
+pytestmark = pytest.mark.slow
+
 NAMES = [name for name, case in EXPECTED.items() if "test" in case["modes"] and case["triggers"]]
 
 

@@ -8,6 +8,8 @@ import sys
 import pytest
 from conftest import wait_until
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
     import os
     from tinyflow import DAG, BashOperator, task

@@ -11,6 +11,8 @@ import pytest
 from clusters import KINDS, Cluster, free_port, is_frozen, is_running, kill, listens, need, outcome, processes_under
 from conftest import wait_until
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"remote__lease": 3, "core__killed_task_cleanup_time": 0.5}
 HELD = """
     from tinyflow import BashOperator

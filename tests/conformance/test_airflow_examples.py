@@ -13,7 +13,7 @@ from conftest import Home
 WHEELS = os.environ.get("AIRFLOW_EXAMPLES")
 pytestmark = pytest.mark.skipif(not WHEELS, reason="needs the wheels that .ci/setup/airflow-examples.sh fetches")
 
-RECORDED = json.loads((Path(__file__).parent / "cases/examples.json").read_text())
+RECORDED = json.loads((Path(__file__).parents[1] / "cases/examples.json").read_text())
 PATTERNS = {"airflow2": ["apache_airflow-2*.whl"], "airflow3": ["apache_airflow_core-3*.whl", "*_standard-*.whl"]}
 TUTORIALS = ["tutorial.py", "tutorial_dag.py", "tutorial_taskflow_api.py", "example_complex.py"]
 IMPORT_HELPERS = "example_kubernetes_executor example_local_kubernetes_executor example_workday_timetable"

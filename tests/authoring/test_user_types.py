@@ -16,7 +16,7 @@ from tinyflow_plugins.operators import options
 from tinyflow_plugins.sensors import options as sensor_options
 from tinyflow_plugins.taskflow import signatures
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 # Exactly the lines marked "wrong" must be reported.
 SAMPLE = """

@@ -5,7 +5,8 @@ from model.fixes import FIXES
 from model.player import play
 from model.themes import THEMES
 
-pytestmark = pytest.mark.usefixtures("home")  # It keeps the developer's settings out, and ends stray processes.
+# The home keeps the developer's settings out, and ends stray processes.
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home")]
 
 # For each fix, a seed that fails without it, and words from the oracle's complaint.
 WITNESSES = {

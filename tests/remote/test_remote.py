@@ -12,6 +12,8 @@ from conftest import wait_until
 
 from tinyflow import TaskRecord
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=KINDS)
 def cluster(request, tmp_path_factory):

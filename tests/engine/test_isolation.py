@@ -12,6 +12,8 @@ from conftest import TINYFLOW, settle, wait_until
 import tinyflow
 from tinyflow import Settings, is_local
 
+pytestmark = pytest.mark.slow
+
 GOOD = "from tinyflow import DAG, EmptyOperator\nwith DAG({!r}): EmptyOperator(task_id='only')\n"
 BAD_DAGS = {
     "an id from another file": (GOOD.format("taken"), "already used by"),

@@ -15,6 +15,8 @@ from conftest import TINYFLOW, wait_until
 import tinyflow
 from tinyflow import Engine
 
+pytestmark = pytest.mark.slow
+
 JOB = """
     with DAG("job", default_args={"retries": 2, "retry_delay": 0}):
         script = "echo start >> $0/ledger; until [ -e $0/go ]; do sleep 0.05; done; echo end >> $0/ledger; echo 7"
@@ -108,10 +110,10 @@ def test_a_scheduler_on_a_copy_neither_kills_nor_repeats_the_originals_task(home
             copy.cancel(run)
         for _ in range(20):
             other.step(0.05)
-        assert other.active == 1
+        assert other.board.attempt_count == 1
         home.raise_flag("go")
         assert_it_ran_once(home, home.path)
-        wait_until(lambda: other.step(0.05) or (run.state == "failed" and not other.active))
+        wait_until(lambda: other.step(0.05) or (run.state == "failed" and not other.board.attempt_count))
         assert run.task("work").try_number == 1
         assert is_cancelled or "a copy or a backup" in run.task("work").error
     assert home.notes() == ["start", "end"]

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-CASES = {case["id"]: case for case in json.loads((Path(__file__).parent / "cases/discovery.json").read_text())["cases"]}
+CASES = {
+    case["id"]: case for case in json.loads((Path(__file__).parents[1] / "cases/discovery.json").read_text())["cases"]
+}
 
 
 def content(entry):

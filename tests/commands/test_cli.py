@@ -277,4 +277,4 @@ def test_tables_are_laid_out_as_tabulate_does():
 
 def test_the_reference_is_up_to_date():
     for name, text in (("docs/cli.md", reference()), ("plugins/cli/summaries.py", summaries())):
-        assert (Path(__file__).parent.parent / name).read_text() == text, f"Run: {REGENERATE}"
+        assert (Path(__file__).parents[2] / name).read_text() == text, f"Run: {REGENERATE}"

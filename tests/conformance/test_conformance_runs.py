@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from conftest import Home
 
-CASES = Path(__file__).parent / "cases/runs"
+pytestmark = pytest.mark.slow
+
+CASES = Path(__file__).parents[1] / "cases/runs"
 EXPECTED = {path.stem: json.loads(path.read_text()) for path in sorted((CASES / "expected").glob("*.json"))}
 del EXPECTED["sql_execute_query_sqlite"]  # It needs provider packages, and runs with their tests.
 
