@@ -183,7 +183,7 @@ class _Stream(io.TextIOBase):
         with suppress(AttributeError, OSError, ValueError):
             fd = self.real.fileno()
         moved = Capture.host_fd(fd) if fd in (1, 2) else fd
-        if moved != fd:
+        if moved is not None and moved != fd:
             with open(moved, "w", encoding=self.real.encoding, errors=self.errors, closefd=False) as file:
                 file.write(text)
         else:
