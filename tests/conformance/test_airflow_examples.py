@@ -33,7 +33,7 @@ DIFFERENT = {
     # Airflow 3 fails on an inlet that no DAG has produced. Here it has no events.
     ("airflow3", "read_asset_event"): {"state": "success", "tasks": {"read_asset_event": "success"}},
 }
-# These choose between two tasks by the hour or the day on which the test runs, so either may be the skipped one.
+# These choose their branch by the hour or the day on which the test runs, so which tasks are skipped varies.
 BY_WALL_CLOCK = {"example_branch_datetime_operator_2", "example_weekday_branch_operator"}
 # The DAGs stay paused, so that only these runs exist. Those that fail go first: some do so for want of asset events.
 RUN = """
@@ -95,6 +95,6 @@ def test_they_end_as_on_airflow(examples):
         expected[dag_id] = result | {"tasks": tasks} | DIFFERENT.get((examples.version, dag_id), {})
         if dag_id in BY_WALL_CLOCK:
             for outcome in (found[dag_id], expected[dag_id]):
-                outcome["tasks"] = sorted(outcome["tasks"]), sorted(outcome["tasks"].values())
+                outcome["tasks"] = set(outcome["tasks"]), set(outcome["tasks"].values())
     assert found == expected
     assert {file for file, dag_id, _ in cases if found[dag_id]["state"] == "success"} >= set(TUTORIALS)
