@@ -683,6 +683,7 @@ DEFAULTS = {
     ("core", "max_conf_bytes"): "1000000",
     ("core", "max_log_bytes"): "100000000",
     ("scheduler", "min_file_process_interval"): "600",
+    ("scheduler", "keep_warm_time"): "30",
     ("database", "lease"): "60",
 }
 # The other names that some options have had in Airflow.
@@ -9046,6 +9047,7 @@ class _ForkServer(_Peer):
         self._process.wait()
 
     def on_close(self) -> None:
+        self.forget()
         status = self._process.wait()
         if status > 0:
             raise TinyflowError(
@@ -9161,6 +9163,8 @@ class _Processes:
 
     MOST_LIBRARY_SERVERS = 4  # Each can hold some hundred megabytes.
     RESERVED_DESCRIPTORS = 24  # For the database, the locks and whatever else is opened for a moment.
+    SHORTEST_REST = 60  # In seconds. A DAG that runs every minute keeps its fork server.
+    WAKE_AHEAD = 3
 
     def __init__(
         self,
@@ -9180,6 +9184,8 @@ class _Processes:
         self.generation = 0  # Raised by an install, which no earlier import may outlive.
         self._names = (f"{name}.{number}" for number in itertools.count())
         self._fork_server: _ForkServer | None = None
+        self._is_resting = False  # The fork server was ended for want of work.
+        self._last_use = time.monotonic()
         self._library_servers: dict[tuple[str, ...], _LibraryServer] = {}  # The one used longest ago comes first.
 
     def new_name(self) -> str:
@@ -9194,9 +9200,28 @@ class _Processes:
             server = self._library_server(libraries)
             if server and server.channel:
                 return server
+        self._is_resting = False
+        self._last_use = time.monotonic()
         if not (self._fork_server and self._fork_server.channel):
             self._fork_server = _ForkServer(self)
         return self._fork_server
+
+    def expect_work_in(self, seconds: float) -> None:
+        """The fork server is half of an idle scheduler's memory. It ends in a lull, and is back before work is due."""
+        if self._is_resting and seconds < self.WAKE_AHEAD:
+            self.fork_server()
+        if any(peer is not self._fork_server for peer in self.peers.values()):
+            self._last_use = time.monotonic()
+            return
+        is_unused = time.monotonic() - self._last_use > self.settings.getfloat("scheduler", "keep_warm_time")
+        if self._fork_server and is_unused and seconds > self.SHORTEST_REST:
+            self._end_fork_server()
+            self._is_resting = True
+
+    def _end_fork_server(self) -> None:
+        if self._fork_server:
+            self._fork_server.kill()
+            self._fork_server = None
 
     def _library_server(self, libraries: tuple[str, ...]) -> _LibraryServer | None:
         server = self._library_servers.pop(libraries, None)
@@ -9214,9 +9239,7 @@ class _Processes:
         self.generation += 1
         while self._library_servers:
             self._library_servers.popitem()[1].is_offered = False
-        if self._fork_server:
-            self._fork_server.kill()
-            self._fork_server = None
+        self._end_fork_server()
 
     @functools.cached_property
     def _descriptor_budget(self) -> int:
@@ -9236,8 +9259,7 @@ class _Processes:
     def close(self) -> None:
         for peer in list(self.peers.values()):
             peer.abandon()
-        if self._fork_server:
-            self._fork_server.kill()
+        self._end_fork_server()
         self.journal.close()
 
 
@@ -13217,13 +13239,17 @@ class Scheduler:
             board.watchers.tell(lambda watcher: watcher.dags_changed())
         if is_housekeeping:
             board.watchers.tell(lambda watcher: watcher.tick())
+            if self.serves:
+                board.processes.expect_work_in(self._time_until_due())
+
+    def _time_until_due(self) -> float:
+        return min(self.board.loop.next_alarm, self._planner.next_look) - self.board.clock()
 
     def _time_to_wait(self, patience: float) -> float:
         board = self.board
         if board.touched or board.needs_planning or board.epoch is None:
             return 0
-        until_alarm = min(board.loop.next_alarm, self._planner.next_look) - board.clock()
-        return min(patience, until_alarm, self._next_housekeeping - time.monotonic())
+        return min(patience, self._time_until_due(), self._next_housekeeping - time.monotonic())
 
     def _report_busy(self, error: DatabaseBusy) -> None:
         """Our own processes take turns, and a long one is no fault. Only a lock that is not given back is told of."""

@@ -8,6 +8,7 @@ import weakref
 from collections import Counter
 from datetime import timedelta
 
+import psutil
 import pytest
 from conftest import settle, wait_until
 
@@ -140,3 +141,48 @@ def test_a_run_that_has_ended_is_not_kept_in_memory_by_the_time_limit_of_its_imp
 
         wait_until(is_freed)
         assert run.state == "success"
+
+
+def fork_servers(scheduler):
+    return [child for child in psutil.Process().children() if str(scheduler.settings.database) in child.cmdline()]
+
+
+def test_the_fork_server_ends_in_a_lull_and_is_back_before_work_is_due(home, clock, monkeypatch):
+    monkeypatch.setenv("TINYFLOW__SCHEDULER__KEEP_WARM_TIME", "0")
+    home.write_dag("""
+        with DAG("hourly", schedule="0 * * * *"):
+            task(lambda: 1, task_id="only")()
+    """)
+    engine = home.engine(clock=clock)
+    with engine.scheduler() as scheduler:
+        scheduler.serve()
+        wait_until(lambda: scheduler.step(0.01) or engine.dags())
+        wait_until(lambda: scheduler.step(0.01) or not fork_servers(scheduler))
+        asked_for = engine.trigger("hourly")
+        wait_until(lambda: scheduler.step(0.01) or asked_for.state == "success")
+        wait_until(lambda: scheduler.step(0.01) or not fork_servers(scheduler))
+
+        monkeypatch.setenv("TINYFLOW__SCHEDULER__MIN_FILE_PROCESS_INTERVAL", "86400")  # No import is to start it.
+        clock.advance(minutes=42, seconds=58)
+        wait_until(lambda: scheduler.step(0.01) or fork_servers(scheduler))
+        assert len(engine.runs()) == 1
+        clock.advance(seconds=2)
+        wait_until(lambda: scheduler.step(0.01) or len(engine.runs(states=["success"])) == 2)
+
+
+def test_the_fork_server_stays_for_as_long_as_one_of_its_tasks_runs(home, monkeypatch):
+    monkeypatch.setenv("TINYFLOW__SCHEDULER__KEEP_WARM_TIME", "0")
+    home.write_dag("""
+        with DAG("job"):
+            task(lambda: wait_for("go") or os._exit(7), task_id="only")()
+    """)
+    engine = home.engine()
+    with engine.scheduler() as scheduler:
+        scheduler.serve()
+        wait_until(lambda: scheduler.step(0.01) or engine.dags())
+        run = engine.trigger("job")
+        wait_until(lambda: scheduler.step(0.01) or run.task("only").state == "running")
+        scheduler.board.processes.expect_work_in(math.inf)
+        home.raise_flag("go")
+        wait_until(lambda: scheduler.step(0.01) or run.state == "failed")
+        assert "exited with status 7" in run.task("only").error
