@@ -24,7 +24,12 @@ def read_file(reference: FileReference) -> Any:
         client.runner.has_read_files = True
     if "signature" in reference:
         return _unpickle(_content(reference, client), reference["stream_size"], reference["signature"])
-    return client.settings.codec.loads(str(_content(reference, client), "utf-8"))
+    text = _text(reference, client)
+    return text if reference.get("is_text") else client.settings.codec.loads(text)
+
+
+def _text(reference: FileReference, client: EngineClient) -> str:
+    return str(_content(reference, client), "utf-8", "surrogatepass")
 
 
 def _content(reference: FileReference, client: EngineClient) -> memoryview:
@@ -45,12 +50,13 @@ def _unpickle(content: memoryview, stream_size: int, signature: str) -> Any:
 
 
 def whole_json(run: Run, task_id: str, map_index: int, key: str) -> str | None:
-    """An XCom as `Run.xcoms` gives it, but with JSON files in place of their previews. It opens no pickle."""
+    """An XCom as `Run.xcoms` gives it, but with files of JSON or text in place of their previews. It opens no pickle."""
     client = run.engine.client()
 
     def fill_in(data: dict[str, Json]) -> Json:
         if data.get("__type__") == "file" and "signature" not in data["value"]:
-            return json.loads(str(_content(data["value"], client), "utf-8"))
+            text = _text(data["value"], client)
+            return text if data["value"].get("is_text") else json.loads(text)
         return data
 
     where = {"task_id": task_id, "map_index": map_index, "key": key}

@@ -17,7 +17,8 @@ class FileReference(TypedDict):
     digest: str  # It comes first, where `Codec.files_of` looks for it.
     size: int
     preview: str
-    # A file without these two holds JSON.
+    is_text: NotRequired[bool]  # The file is one string, in UTF-8.
+    # A pickle has these two. Any other file holds JSON.
     stream_size: NotRequired[int]
     signature: NotRequired[str]
     # A file that holds secrets is encrypted, with a key of its own.

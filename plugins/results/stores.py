@@ -120,10 +120,12 @@ class Folder(ResultStore):
         self._file(digest).unlink(missing_ok=True)
 
     def load(self, digest: str, size: int) -> memoryview:
-        if size < _SMALLEST_MAPPED:
-            return super().load(digest, size)
-        with self.open(digest) as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        with self._file(digest).open("rb") as file:
+            if size >= _SMALLEST_MAPPED:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+            content = memoryview(bytearray(size))
+            file.readinto(content)
+            return content
 
     def put(self, digest: str, parts: Iterable[bytes | memoryview]) -> None:
         self.keep(self._write_draft(parts, ""), digest)

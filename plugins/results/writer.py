@@ -53,6 +53,8 @@ class ResultWriter:
         self._bytes_in_files = 0
 
     def encode(self, value: Any) -> str:
+        if type(value) is str and len(value) > self._largest_inline:
+            return self._write_text(value)
         if self._key in self._runner.request.feeds:
             length = operator.length_hint(value) or 1
             self._largest_inline = min(self._largest_inline, max(4096, _LARGEST_INLINE_IN_ALL // length))
@@ -97,6 +99,13 @@ class ResultWriter:
             return text
         secrets = [secret for secret in self._secrets if json.dumps(secret)[1:-1] in text]
         return _tagged("file", json.dumps(self._write([memoryview(text.encode())], value, secrets)))
+
+    def _write_text(self, text: str) -> str:
+        """Escaping a long string for JSON would take longer than writing it."""
+        secrets = [secret for secret in self._secrets if secret in text]
+        reference = self._write([memoryview(text.encode(errors="surrogatepass"))], text, secrets)
+        reference["is_text"] = True
+        return _tagged("file", json.dumps(reference))
 
     @functools.cached_property
     def _secrets(self) -> list[str]:

@@ -11,6 +11,7 @@ import pytest
 from conftest import wait_until
 
 from tinyflow import DAG, AirflowException, Engine, ObjectStoragePath, task
+from tinyflow_plugins.results.reader import whole_json
 from tinyflow_plugins.results.sweep import damage, sweep
 
 pytestmark = pytest.mark.slow
@@ -206,3 +207,25 @@ def test_a_result_that_cannot_wait_for_room_fails_at_once(home, small_disk, exec
         task(lambda: b"x" * size, task_id="make")()
     assert "No space left on device. Check the free space" in dag.run(executor=executor, check=False).task("make").error
     assert files(home) == ["filler"]
+
+
+@pytest.mark.parametrize("executor", [None, "local"])
+@pytest.mark.parametrize("piece", ['{"__type__": "set"}\r\n', "é漢😀\0", "\ud800 \ud83d\ude00"], ids=ascii)
+def test_a_long_string_is_kept_as_it_is_in_a_file_of_text(home, piece, executor):
+    with DAG("text") as dag:
+        task(lambda text: text == piece * 70_000, task_id="same")(task(lambda: piece * 70_000, task_id="make")())
+    run = dag.run(executor=executor)
+    assert run.result("same") and run.result("make") == piece * 70_000
+    (file,) = home.path.glob("tinyflow.db-results/*")
+    assert file.read_bytes() == piece.encode(errors="surrogatepass") * 70_000
+
+
+def test_a_long_string_that_holds_a_secret_is_encrypted_and_shown_masked(home, monkeypatch):
+    monkeypatch.setenv("MY_PASSWORD", 'qu"ote-and-é')
+    with DAG("text") as dag:
+        task(lambda: "x" * 70_000 + os.environ["MY_PASSWORD"], task_id="make")()
+    run = dag.run()
+    assert run.result("make").endswith('xqu"ote-and-é')
+    (file,) = home.path.glob("tinyflow.db-results/*")
+    assert b"ote-and" not in file.read_bytes()
+    assert whole_json(run, "make", -1, "return_value") == f'"{"x" * 70_000}***"'
