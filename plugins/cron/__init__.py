@@ -55,8 +55,8 @@ def tinyflow_operators() -> Iterable[type]:
 
 
 @hookimpl
-def tinyflow_preload() -> Iterable[str]:
-    return [f"{__name__}.live"]
+def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
+    return [] if dag else [f"{__name__}.live"]
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tinyflow import Context, Serializer, hookimpl
+from tinyflow import Context, Serializer, Settings, hookimpl
 
 AIRFLOW_OBJECT = "airflow"  # The type of an imported XCom that is kept as Airflow wrote it.
 
@@ -24,6 +24,13 @@ def tinyflow_serializers() -> Iterable[Serializer]:
 @hookimpl
 def tinyflow_preload() -> Iterable[str]:
     return [f"{__name__}.command"]
+
+
+@hookimpl
+def tinyflow_before_fork(settings: Settings) -> None:
+    from tinyflow_plugins.cutover.command import command_for
+
+    command_for(settings)
 
 
 @hookimpl

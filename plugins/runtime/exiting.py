@@ -38,7 +38,7 @@ def wind_up(is_last: bool, patience: float) -> bool:
     for one in _from_the_outside_in(unfinished):
         _finish(one, is_last)
     if "ctypes" in sys.modules:  # Libraries in C have buffers of their own.
-        sys.modules["ctypes"].CDLL(None).fflush(None)
+        sys.modules["ctypes"].pythonapi.fflush(None)
     wait_until_written()
     return is_last
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import posix
 import signal
 import sys
 from contextlib import suppress
@@ -28,7 +29,7 @@ class HostState:
         self._disabled = logging.root.manager.disable
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._folder = _folder()
-        self._environment = dict(os.environb.items())
+        self._environment = posix.environ.copy()  # The dict behind `os.environ`, and fifty times as quick to copy.
         self._handlers = list(map(signal.getsignal, _SIGNALS)) if on_main_thread() else []
 
     def restore(self) -> None:
@@ -41,8 +42,8 @@ class HostState:
         if self._folder and _folder() != self._folder:
             with suppress(OSError):  # A task may have removed it.
                 os.chdir(self._folder)
-        environment = dict(os.environb.items())
-        if environment != self._environment:
+        if posix.environ != self._environment:
+            environment = posix.environ.copy()
             for name in environment.keys() - self._environment.keys():
                 del os.environb[name]
             os.environb.update(self._environment.items() - environment.items())

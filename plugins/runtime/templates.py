@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import shlex
+import sys
 import weakref
 from collections import ChainMap
 from collections.abc import Callable, Sequence
@@ -82,6 +83,12 @@ class Templates:
         environment.filters.update(FILTERS | dict(self._filters or {}))
         environment.globals.update(self._macros or {})
         return environment
+
+    def prepare(self) -> None:
+        """Make the environment ahead of need, unless it takes in things of the user's, which a try may yet change."""
+        is_standard = not self._options and self._macros is None and self._filters is None
+        if is_standard and "jinja2" in sys.modules:
+            self._compile("")
 
     def in_environment(self, environment: Any) -> Templates:
         """Renders with a Jinja environment that an operator has made for itself."""
