@@ -294,6 +294,8 @@ class AirflowRescheduleException(AirflowException):
 class TaskDeferred(BaseException):
     """Raised by `defer`: the task ends its process, and goes on in `method_name` once `trigger` fires."""
 
+    event_is_success = False  # Its method has nothing to add to an event, and so may be left out.
+
     def __init__(
         self,
         *,
@@ -307,6 +309,9 @@ class TaskDeferred(BaseException):
         self.method_name = method_name
         self.kwargs = kwargs
         self.timeout = _duration(timeout)
+
+
+_SUCCEED = "__succeed__"  # In place of the method of a deferred task that has nothing to do after its trigger's event.
 
 
 class Signal(NamedTuple):
@@ -2962,6 +2967,8 @@ class BaseOperator(_Tasks):
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any], context: Context) -> Any:
         """Go on after a deferral. The method "__fail__" means that the trigger failed or timed out."""
+        if next_method == _SUCCEED:
+            return None
         if next_method == "__fail__":
             if next_kwargs.get("timed_out"):
                 raise TaskDeferralTimeout(next_kwargs["error"])
@@ -7652,12 +7659,13 @@ class TaskRunner:
 
     def _set_outer_limit(self, seconds: float | None) -> None:
         """Stop or start the scheduler's watch on `execution_timeout`, if user code runs around `execute`."""
-        if self.request.time_left is None:
-            return
+        if self.request.time_left is not None and self._has_code_around_execute():
+            self.client.request("time_limit", seconds=seconds)
+
+    def _has_code_around_execute(self) -> bool:
         task = self.task
         has_hooks = task._pre_execute_hook or task._post_execute_hook or task.on_execute_callback
-        if has_hooks or task.overrides("pre_execute", "post_execute"):
-            self.client.request("time_limit", seconds=seconds)
+        return bool(has_hooks) or task.overrides("pre_execute", "post_execute")
 
     def _call_operator(self) -> Any:
         resume = self.request.resume
@@ -7715,6 +7723,8 @@ class TaskRunner:
         resume = Resume(method=pause.method_name, data=[self.encode(dict(pause.kwargs))] if pause.kwargs else [])
         if isinstance(pause, AirflowRescheduleException):
             return TaskResult(TaskState.UP_FOR_RESCHEDULE, resume=resume, due=pause.reschedule_date.timestamp())
+        if pause.event_is_success and not (self._has_code_around_execute() or self.task.on_success_callback):
+            resume["method"] = _SUCCEED
         if isinstance(pause.trigger, Signal):
             data = json.loads(json.dumps(pause.trigger.data))  # What is not JSON is the task's error.
             resume["signal"] = [pause.trigger.topic, self.client.redactor().value(data)]
@@ -9998,7 +10008,8 @@ class _TriggerProcess(_Peer):
         if name == "log":
             self.loop.after_commit(self.send, Answer(value=self._log(**arguments)))
         elif name == "fired":
-            self._on_fired(**arguments)
+            for outcome in arguments["outcomes"]:
+                self._on_fired(**outcome)
             self.loop.after_commit(self.send, Answer(value=None))
         else:
             super().on_ask(name, arguments)
@@ -11419,6 +11430,10 @@ class _Deferrals:
     def fire(self, instance: Instance, event: str) -> None:
         """Let the try go on, with the trigger's encoded {"event": ...} among its arguments."""
         assert instance.resume
+        spec = instance.task.spec
+        if instance.resume["method"] == _SUCCEED and not (spec.outlets or "success" in spec.callbacks):
+            # A process would have nothing to do.
+            return self._run.move(instance, TaskState.SUCCESS, end_date=self._board.clock(), resume=None, due=None)
         resume = instance.resume.copy()
         resume["data"] = [*resume["data"], self._board.store.cipher.encrypt(event)]
         self._run.move(instance, TaskState.SCHEDULED, due=None, resume=resume)

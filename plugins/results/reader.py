@@ -50,7 +50,7 @@ def _unpickle(content: memoryview, stream_size: int, signature: str) -> Any:
 
 
 def whole_json(run: Run, task_id: str, map_index: int, key: str) -> str | None:
-    """An XCom as `Run.xcoms` gives it, but with files of JSON or text in place of their previews. It opens no pickle."""
+    """An XCom as `Run.xcoms` gives it, with files of JSON or text in place of their previews. It opens no pickle."""
     client = run.engine.client()
 
     def fill_in(data: dict[str, Json]) -> Json:

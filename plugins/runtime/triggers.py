@@ -26,6 +26,8 @@ from tinyflow import (
     on_main_thread,
 )
 
+_LARGEST_BATCH = 200  # Of outcomes, so that recording them does not hold up the scheduler for long.
+
 
 class TriggerEvent:
     """What a trigger yields. The task's method gets `payload` as `event`."""
@@ -88,7 +90,7 @@ def _masked(text: str, client: EngineClient) -> str:
 
 
 async def first_event(order: Json, client: EngineClient, killed: set[str]) -> dict[str, Json]:
-    """Run one trigger, and give the arguments of the "fired" question."""
+    """Run one trigger, and give its encoded "event" or its "error"."""
     trigger, codec = None, client.settings.codec
     try:
         trigger = _rebuild(order["trigger"], codec)
@@ -109,7 +111,7 @@ async def _fire_for_ever(order: Json, client: EngineClient) -> None:
     import asyncio
 
     async def report(**outcome: str) -> None:
-        await asyncio.to_thread(client.request, "fired", token=order["start"], **outcome)
+        await asyncio.to_thread(client.request, "fired", outcomes=[{"token": order["start"], **outcome}])
 
     pause = 0.0
     while True:
@@ -144,8 +146,9 @@ class _TriggerLog:
         self._sending = threading.Lock()
         self.add = self._lines.append
 
-    def __bool__(self) -> bool:
-        return bool(self._lines)
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._lines) or self._sending.locked()
 
     def send(self) -> None:
         with self._sending:
@@ -174,6 +177,7 @@ def serve(orders: Channel, client: EngineClient) -> None:
     running: dict[str, asyncio.Task[None]] = {}
     logs: dict[str, _TriggerLog] = {}
     killed: set[str] = set()
+    outcomes: asyncio.Queue[Json] = asyncio.Queue()
 
     async def wait(order: Json) -> None:
         token = order["start"]
@@ -182,8 +186,9 @@ def serve(orders: Channel, client: EngineClient) -> None:
             if not order["task"]:
                 await _fire_for_ever(order, client)
             result = await first_event(order, client, killed)
-            await asyncio.to_thread(logs[token].send)
-            await asyncio.to_thread(client.request, "fired", token=token, **result)
+            if logs[token].has_unsent:
+                await asyncio.to_thread(logs[token].send)
+            outcomes.put_nowait({"token": token, **result})
         finally:
             del running[token], logs[token]
             killed.discard(token)
@@ -191,11 +196,18 @@ def serve(orders: Channel, client: EngineClient) -> None:
     async def send_logs() -> None:
         while True:
             await asyncio.sleep(0.5)
-            for log in list(filter(None, logs.values())):
+            for log in [log for log in logs.values() if log.has_unsent]:
                 await asyncio.to_thread(log.send)
 
+    async def send_outcomes() -> None:
+        """Those that come while the last are being recorded go together, and so share a commit."""
+        while True:
+            batch = [await outcomes.get()]
+            batch += [outcomes.get_nowait() for _ in range(min(outcomes.qsize(), _LARGEST_BATCH - 1))]
+            await asyncio.to_thread(client.request, "fired", outcomes=batch)
+
     async def main() -> None:
-        sender = asyncio.create_task(send_logs())
+        senders = [asyncio.create_task(send_logs()), asyncio.create_task(send_outcomes())]
         while message := orders.messages.popleft() if orders.messages else await asyncio.to_thread(orders.receive):
             order = message[0]
             if "start" in order:
@@ -203,7 +215,8 @@ def serve(orders: Channel, client: EngineClient) -> None:
             elif order["cancel"] in running:
                 killed.add(order["cancel"])
                 running[order["cancel"]].cancel()
-        sender.cancel()
+        for sender in senders:
+            sender.cancel()
 
     if on_main_thread():  # The process is ours, so take other loggers too.
         for handler in logging.root.handlers:

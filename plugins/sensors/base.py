@@ -18,6 +18,7 @@ from tinyflow import (
     Context,
     TaskDeferralError,
     TaskDeferralTimeout,
+    TaskDeferred,
     current_client,
     current_settings,
     format_error,
@@ -183,11 +184,17 @@ def poke_mode_only(kind: type[BaseSensorOperator]) -> type[BaseSensorOperator]:
     return kind
 
 
+class _LastWait(TaskDeferred):
+    event_is_success = True
+
+
 class DeferrableSensor(BaseSensorOperator):
     """A sensor whose `poke` keeps no state. With `deferrable`, it waits with neither a slot nor a process.
 
     `start_from_trigger` and `end_from_trigger` save Airflow a process start, and change nothing here.
     """
+
+    _trigger_suffices = False  # Its trigger looks for just what `poke` does.
 
     def __init__(
         self,
@@ -214,4 +221,8 @@ class DeferrableSensor(BaseSensorOperator):
     def execute_complete(self, context: Context, event: Any = None) -> None:
         if not self._poke_once(context):
             left = context["ti"].start_date.timestamp() + self.timeout - time.time()
-            self.defer(trigger=self.trigger(context), method_name="execute_complete", timeout=max(left, 0))
+            wait = {"trigger": self.trigger(context), "method_name": "execute_complete", "timeout": max(left, 0)}
+            is_bundled = type(self).__module__.startswith("tinyflow_plugins.sensors.")  # A subclass may ask for more.
+            if self._trigger_suffices and is_bundled:
+                raise _LastWait(**wait)
+            self.defer(**wait)

@@ -75,6 +75,7 @@ class FileSensor(DeferrableSensor):
     """
 
     template_fields: Sequence[str] = ("filepath", "fs_conn_id")
+    _trigger_suffices = True
 
     def __init__(
         self,

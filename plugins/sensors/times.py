@@ -48,6 +48,8 @@ def _as_timedelta(length: timedelta | float | str) -> timedelta:
 
 
 class _MomentSensor(DeferrableSensor):
+    _trigger_suffices = True
+
     def moment(self, context: Context) -> datetime:
         raise NotImplementedError
 

@@ -3,6 +3,8 @@
 import pytest
 from conftest import wait_until
 
+from tinyflow import AssetEventRecord
+
 TRIGGERS = """
     import asyncio, logging, os
     from tinyflow import BaseOperator, BaseTrigger, TriggerEvent, Variable
@@ -117,3 +119,46 @@ def test_tasks_test_sees_a_deferral_through(deferring):
     done = deferring.cli("tasks", "test", "deferring", "wait")
     assert in_order(done.stdout, "before deferring", "waits with ***", "after deferring")
     assert deferring.engine().runs() == []
+
+
+ENDINGS = """
+    from tinyflow import Asset, FileSensor
+
+    class Picky(FileSensor):
+        def poke(self, context):
+            note("subclass")
+            return super().poke(context)
+
+    note("import")  # Which makes each process import the file.
+    with DAG("endings"):
+        options = {{"filepath": OUTSIDE + "/arrived", "deferrable": True, "poke_interval": 0.05}}
+        {kind}(task_id="wait", **options, {more})
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "more", "afterwards"),
+    [
+        ("FileSensor", "", []),
+        ("FileSensor", "on_failure_callback=lambda context: note('failed')", []),
+        ("FileSensor", "on_success_callback=lambda context: note('callback')", ["import", "callback"]),
+        ("FileSensor", "post_execute=lambda context, result: note('hook')", ["import", "hook"]),
+        ("FileSensor", "outlets=[Asset('made')]", ["import"]),
+        ("Picky", "", ["import", "subclass"]),
+    ],
+)
+def test_a_deferred_sensor_gets_a_second_process_only_if_something_is_left_to_do(home, kind, more, afterwards):
+    home.write_dag(ENDINGS.format(kind=kind, more=more))
+    engine = home.engine()
+    with engine.scheduler() as scheduler:
+        scheduler.serve()
+        wait_until(lambda: scheduler.step(0.01) or engine.dags())
+        run = engine.trigger("endings")
+        wait_until(lambda: scheduler.step(0.01) or run.task("wait").state == "deferred")
+        home.forget_notes()
+        home.raise_flag("arrived")
+        wait_until(lambda: scheduler.step(0.01) or run.state == "success")
+    ended = run.task("wait")
+    assert (ended.try_number, ended.resume, ended.due) == (1, None, None) and ended.end_date > ended.start_date
+    assert home.notes() == afterwards
+    assert len(engine.select(AssetEventRecord.select())) == ("outlets" in more)
