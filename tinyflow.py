@@ -14951,6 +14951,11 @@ _defer_drivers(peewee.MySQLDatabase)
 
 def bundled_modules() -> list[types.ModuleType]:
     """The bundled plugins."""
+    return list(_import_bundled())
+
+
+@functools.cache
+def _import_bundled() -> list[types.ModuleType]:
     modules = list(map(importlib.import_module, _BUNDLED))
     for module in modules:  # It grows meanwhile.
         modules += [importlib.import_module(f"{module.__name__}.{name}") for name in getattr(module, "PLUGINS", ())]

@@ -7,6 +7,7 @@ import os
 import sys
 import zlib
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from tinyflow import Settings, list_files
 
@@ -63,7 +64,7 @@ def _names_in(folder: str | os.PathLike[str]) -> list[str]:
 
 def installed_sources(groups: Collection[str] = _PLUGIN_GROUPS, but: str = "") -> Iterator[Source]:
     """The entry points of these groups. `importlib.metadata` would take some 30 ms to find that there are none."""
-    seen: set[str] = set()
+    earlier: list[frozenset[str]] = []  # The packages of the folders before, which hide those with the same name.
     for folder in sys.path:
         if folder and folder == but:
             continue
@@ -71,22 +72,29 @@ def installed_sources(groups: Collection[str] = _PLUGIN_GROUPS, but: str = "") -
             packages = _packages_in(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
         except OSError:
             continue
-        for name, sources in packages.items():
-            if name not in seen:
-                seen.add(name)
+        for name, sources in packages.entry_points.items():
+            if not any(name in names for names in earlier):
                 yield from (source for source in sources if source.group in groups)
+        earlier.append(packages.names)
+
+
+class _Packages(NamedTuple):
+    """Those in one folder."""
+
+    names: frozenset[str]
+    entry_points: dict[str, list[Source]]  # Of the few that have any of ours.
 
 
 @functools.lru_cache(maxsize=64)
-def _packages_in(folder: str, modified_at: int) -> dict[str, list[Source]]:
-    """Each package's entry points. They are cached for forks, until an install changes the folder's time."""
+def _packages_in(folder: str, modified_at: int) -> _Packages:
+    """They are cached for forks, until an install changes the folder's time."""
     packages: dict[str, list[Source]] = {}
     metadata_folders = [name for name in _names_in(folder) if name.endswith((".dist-info", ".egg-info"))]
     for entry in sorted(metadata_folders):
         name, _, version = entry.rpartition(".")[0].partition("-")
         package = f"{name.replace('_', '-')} {version}".strip()
         packages.setdefault(name.lower(), _entry_points(f"{folder}/{entry}/entry_points.txt", package))
-    return packages
+    return _Packages(frozenset(packages), {name: sources for name, sources in packages.items() if sources})
 
 
 def _entry_points(path: str, package: str) -> list[Source]:

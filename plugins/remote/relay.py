@@ -302,7 +302,7 @@ class RelayedTry:
         """Forks of the task process ask through files beside the spool, and then ring."""
         with open(f"{self.spool.path}.wake", "r+b", buffering=0) as bell:
             while True:
-                for letter in self.settings.run_folder.glob(f"{self.spool.name}.*.ask"):
+                for letter in [path for path in self.reporter.spool_files() if path.suffix == ".ask"]:
                     draft = letter.with_suffix(".draft")
                     draft.touch(0o600)
                     draft.write_text(json.dumps(self._ask(*json.loads(letter.read_bytes()))))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from tinyflow import Json, Settings
 from tinyflow_plugins.remote.lease_renewal import now
@@ -56,6 +58,15 @@ class Reporter:
                 return reply
             output.send_piece(beat)  # The reply names the scheduler that has taken over.
 
+    def spool_files(self) -> list[Path]:
+        """A glob would compile a new pattern for each try, which takes longer than a short task does."""
+        folder = self.settings.run_folder
+        name = spool_name(self.claimant)
+        try:
+            return [folder / found for found in os.listdir(folder) if found.startswith(name)]
+        except OSError:
+            return []
+
     def remove_spool(self) -> None:
-        for path in self.settings.run_folder.glob(f"{spool_name(self.claimant)}*"):
+        for path in self.spool_files():
             path.unlink(missing_ok=True)
