@@ -55,7 +55,6 @@ import json
 import linecache
 import logging
 import math
-import operator
 import os
 import re
 import resource
@@ -5234,24 +5233,121 @@ class _Blobs(_Table[BlobRecord]):
         self.update({"digest": digest, "pinned": False}, pinned=True)
 
 
-class _Dags(_Table[DagRecord]):
-    def _scheduled(self, origins: Iterable[Origin], *conditions: Any) -> Any:
-        is_served = functools.reduce(operator.or_, map(DagRecord.has_origin, origins))
-        return DagRecord.select().where(DagRecord.active, ~DagRecord.paused, is_served, *conditions)
+class _Touched(NamedTuple):
+    """What some transactions have changed."""
 
-    def with_work(self, origins: Iterable[Origin], now: datetime) -> list[DagRecord]:
-        """Those that have a slot due, or news of their assets."""
-        with_news = _AssetReaderRecord.select(_AssetReaderRecord.dag_id).where(_AssetReaderRecord.has_news == True)  # noqa: E712
-        due = self._store.select(self._scheduled(origins, DagRecord.next_run_after <= now))
-        updated = self._store.select(self._scheduled(origins, DagRecord.dag_id.in_(with_news)))
-        return list({dag.dag_id: dag for dag in due + updated}.values())
+    dag_ids: Collection[str] | None  # The DAGs whose own rows or runs are among it. None stands for any.
+    has_dags: bool = True  # It is not only runs.
 
-    def next_due(self, origins: Iterable[Origin], now: datetime) -> float:
+
+class _ChangeLog:
+    """Which DAGs the last transactions have touched, so that a scheduler need not look at all the others.
+
+    It is one note: a list of entries, each with a random name. A reader that does not find the last one that it has
+    read, having fallen behind or had its database restored, looks at everything.
+    """
+
+    _WHERE: ClassVar[dict[str, str]] = {"topic": "tinyflow", "key": "changes"}
+    _MOST_ENTRIES = 32
+    _MOST_DAGS = 32  # In one entry.
+
+    def __init__(self, notes: _Table[NoteRecord]) -> None:
+        self._notes = notes
+        self._dag_ids: set[str] = set()
+        self._has_any = False
+        self._has_dags = False
+
+    def add(self, record: type[Record], dag_ids: Iterable[str] | None) -> None:
+        if dag_ids is None:
+            self._has_any = True
+        else:
+            self._dag_ids.update(dag_ids)
+        self._has_dags |= record is DagRecord
+
+    def _entries(self) -> list[Json]:
+        return [entry for text in self._notes.column("value", **self._WHERE) for entry in json.loads(text)]
+
+    def write(self) -> None:
+        """Store what has been added, in the transaction that made those changes."""
+        if not (self._dag_ids or self._has_any):
+            return
+        is_any = self._has_any or len(self._dag_ids) > self._MOST_DAGS
+        entry = [os.urandom(6).hex(), None if is_any else sorted(self._dag_ids), self._has_dags]
+        self._notes.replace(**self._WHERE, value=[*self._entries(), entry][-self._MOST_ENTRIES :])
+        self._dag_ids = set()
+        self._has_any = False
+        self._has_dags = False
+
+    def since(self, name: str | None) -> tuple[_Touched, str | None]:
+        """What was touched after the entry with this name, and the name of the last one."""
+        self.write()
+        entries = self._entries()
+        names = [entry[0] for entry in entries]
+        last = names[-1] if names else None
+        if name not in names:
+            return _Touched(None), last
+        later = [_Touched(*entry[1:]) for entry in entries[names.index(name) + 1 :]]
+        has_dags = any(one.has_dags for one in later)
+        if any(one.dag_ids is None for one in later):
+            return _Touched(None, has_dags), last
+        return _Touched({dag_id for one in later for dag_id in one.dag_ids or ()}, has_dags), last
+
+
+class _LoggedTable(_Table[R]):
+    """One whose rows each belong to a DAG. Every write to it goes into the change log."""
+
+    def _log(self, row: Mapping[str, Any]) -> None:
+        dag_ids = [row["dag_id"]] if "dag_id" in row else self.column("dag_id", **row)
+        self._store.change_log.add(self._record, dag_ids)
+
+    def insert(self, /, **values: Any) -> int:
+        self._log(values)
+        return super().insert(**values)
+
+    def replace(self, /, **values: Any) -> None:
+        self._log(values)
+        super().replace(**values)
+
+    def update(self, where: dict[str, Any], /, **values: Any) -> int:
+        self._log(where)
+        return super().update(where, **values)
+
+    def delete(self, /, **where: Any) -> int:
+        self._log(where)
+        return super().delete(**where)
+
+
+def _scheduled_dags(column: Any) -> Any:
+    is_served = peewee.SQL("origin_kind IN ('file', 'app')")
+    return DagRecord.select(column).where(DagRecord.active, ~DagRecord.paused, is_served, ~DagRecord.is_test)
+
+
+def _dags_due() -> Any:
+    return _scheduled_dags(DagRecord.dag_id).where(peewee.SQL("next_run_after > ? AND next_run_after <= ?"))
+
+
+def _dags_with_news() -> Any:
+    with_news = _AssetReaderRecord.select(_AssetReaderRecord.dag_id).where(peewee.SQL("has_news = TRUE"))
+    return _scheduled_dags(DagRecord.dag_id).where(DagRecord.dag_id.in_(with_news))
+
+
+def _next_slot() -> Any:
+    query = _scheduled_dags(DagRecord.next_run_after).where(peewee.SQL("next_run_after > ?"))
+    return query.order_by(DagRecord.next_run_after).limit(peewee.SQL("1"))
+
+
+class _Dags(_LoggedTable[DagRecord]):
+    def due_between(self, after: float, until: float) -> list[str]:
+        """The ids of those that are switched on, and whose next slot comes due in this time."""
+        return [dag_id for (dag_id,) in self._ask(_dags_due, after, until)]
+
+    def with_news(self) -> list[str]:
+        """The ids of those that are switched on, and whose assets may have been updated."""
+        return [dag_id for (dag_id,) in self._ask(_dags_with_news)]
+
+    def next_due(self, now: float) -> float:
         """When the first slot that is still to come is due."""
-        query = self._scheduled(origins, DagRecord.next_run_after > now).select(DagRecord.next_run_after)
-        for dag in self._store.select(query.order_by(DagRecord.next_run_after).limit(1)):
-            return float(dag.next_run_after.timestamp())
-        return math.inf
+        return min((due for (due,) in self._ask(_next_slot, now)), default=math.inf)
 
     def touched_after(self, now: datetime, grace: timedelta) -> list[DagRecord]:
         """Those whose schedule was worked out by a clock that was ahead of this one."""
@@ -5295,7 +5391,8 @@ class QueuedRun(NamedTuple):
 def _runs_of_others() -> Any:
     origin = (RunRecord.origin_kind, RunRecord.origin_program, RunRecord.is_test)
     query = RunRecord.select(RunRecord.id, RunRecord.dag_id, RunRecord.owner, *origin)
-    return query.where(peewee.SQL("owner > '' AND owner != ?"))
+    # As two ranges of its index, which leave out the asker's own runs however many they are.
+    return query.where(peewee.SQL("owner > '' AND owner < ?")).union_all(query.where(peewee.SQL("owner > ?")))
 
 
 def _next_queued_dag() -> Any:
@@ -5308,7 +5405,7 @@ def _queued_runs() -> Any:
     return query.order_by(RunRecord.queued_at, RunRecord.id).limit(peewee.SQL("32"))
 
 
-class _Runs(_Table[RunRecord]):
+class _Runs(_LoggedTable[RunRecord]):
     def move(self, run: RunRecord, state: RunState, **changes: Any) -> bool:
         """The one door for a run's state. It brings `run` up to date if the move lands."""
         has_landed = bool(self.update({"id": run.id, "state": run.state}, state=state, **changes))
@@ -5346,7 +5443,7 @@ class _Runs(_Table[RunRecord]):
 
     def owned(self, but_by: str = "") -> list[OwnedRun]:
         """The runs that some scheduler, alive or not, has work left on."""
-        rows = self._ask(_runs_of_others, but_by)
+        rows = self._ask(_runs_of_others, but_by, but_by)
         return [
             OwnedRun(key, dag_id, owner, Origin(OriginKind(kind), program, bool(is_test)))
             for key, dag_id, owner, kind, program, is_test in rows
@@ -5526,6 +5623,9 @@ class _AssetReaders(_Table[_AssetReaderRecord]):
         self.delete(dag_id=dag_id)
         for asset in asset_leaves(condition) if condition else ():
             self.replace(dag_id=dag_id, reference=_reference(*AssetEventRecord.match_for(asset)), has_news=True)
+
+    def has_news(self, dag_id: str) -> bool:
+        return any(self.column("has_news", dag_id=dag_id))
 
     def set_news(self, dag_id: str, has_news: bool) -> None:
         self.update({"dag_id": dag_id}, has_news=has_news)
@@ -5949,6 +6049,7 @@ class Store:
         self.pools = _Table(self, PoolRecord)
         self.notes = _Table(self, NoteRecord)
         self.secrets = _Table(self, SecretRecord)
+        self.change_log = _ChangeLog(self.notes)
         self.graph = functools.lru_cache(64)(self._read_graph)
         self._pid = os.getpid()
         self._edits = 0
@@ -6011,6 +6112,7 @@ class Store:
             database.begin(patience)
             try:
                 yield
+                self.change_log.write()
                 database.commit()
             finally:
                 database.end()
@@ -11094,6 +11196,7 @@ class Slots:
     def __init__(self, store: Store) -> None:
         self.ours: defaultdict[Limit, int] = defaultdict(int)
         self.capacities: dict[str, Claim] = {}  # What each try claims of its executor, by that one's name.
+        self.eased: set[Limit] = set()  # Those that may have more room than when tasks were last given slots.
         self._store = store
         self._theirs: Counter[Limit] = Counter()
         self._pools: dict[str, int] = {}
@@ -11101,6 +11204,7 @@ class Slots:
     def refresh(self, owner: str | None) -> None:
         """Read the pools, and count the tries of every scheduler but `owner`."""
         store = self._store
+        pools, theirs = self._pools, self._theirs
         self._pools = {"default_pool": store.settings.getint("core", "default_pool_task_slot_count")}
         self._pools.update(store.pools.rows(("name", "slots")))
         self._theirs = Counter()
@@ -11109,6 +11213,8 @@ class Slots:
             run = find_run(live.run)
             if run and run.owner != owner:
                 self._count_theirs(run, live)
+        self.eased.update(theirs - self._theirs)
+        self.eased.update(Limit("pool", name) for name, _ in self._pools.items() - pools.items())
 
     def _count_theirs(self, run: RunRecord, live: LiveTry) -> None:
         graph = self._store.graph(run.graph)
@@ -11117,18 +11223,32 @@ class Slots:
                 if not (live.is_waiting and claim.is_shared):
                     self._theirs[claim.limit] += claim.amount
 
+    def _size(self, claim: Claim) -> float | None:
+        """None for a pool that does not exist."""
+        return self._pools.get(claim.limit.owner) if claim.size is None else claim.size
+
+    def _used(self, limit: Limit) -> int:
+        return self.ours[limit] + self._theirs.get(limit, 0)
+
+    def unmet(self, claims: Iterable[Claim]) -> Claim | None:
+        """The first of these claims that cannot be met now."""
+        for claim in claims:
+            size = self._size(claim)
+            if size is None or self._used(claim.limit) + claim.amount > size >= 0:
+                return claim
+        return None
+
     def obstacle(self, claims: Iterable[Claim]) -> str | None:
         """The limit that keeps these claims from being met, in words, or None."""
-        for limit, amount, size in claims:
-            if size is None:
-                size = self._pools.get(limit.owner)
-            if size is None:
-                return f"its pool, {limit.owner}, does not exist; make it with: tinyflow pools set {limit.owner} SLOTS"
-            used = self.ours[limit] + self._theirs.get(limit, 0)
-            if used + amount > size >= 0:
-                name = f"pool {limit.owner}" if limit.name == "pool" else limit.name
-                return f"it needs {amount} of the {size} slots of {name}, and {used} are in use"
-        return None
+        claim = self.unmet(claims)
+        if not claim:
+            return None
+        limit = claim.limit
+        size = self._size(claim)
+        if size is None:
+            return f"its pool, {limit.owner}, does not exist; make it with: tinyflow pools set {limit.owner} SLOTS"
+        name = f"pool {limit.owner}" if limit.name == "pool" else limit.name
+        return f"it needs {claim.amount} of the {size} slots of {name}, and {self._used(limit)} are in use"
 
     def has_room(self) -> bool:
         """Whether any executor could take another try."""
@@ -11144,6 +11264,7 @@ class Slots:
     def give_back(self, claims: Iterable[Claim]) -> None:
         for limit, amount, _ in claims:
             self.ours[limit] -= amount
+            self.eased.add(limit)
 
 
 class _Executors:
@@ -11181,6 +11302,104 @@ class _Executors:
             executor.release(run)
 
 
+_Lane = tuple[Claim, ...]  # The ready tasks that claim the same slots wait in one lane.
+
+
+class _Turn(NamedTuple):
+    """The place in line of a lane's first task. The least goes first."""
+
+    load: int
+    urgency: float
+    run: int
+    within_run: tuple[int, int, int]
+    active_run: ActiveRun
+    lane: _Lane
+
+
+def _load_limit(lane: _Lane) -> Limit:
+    """The limit whose use counts against a lane: a pool of the user's own, or else that of its DAG."""
+    of_dag, of_pool = lane[0].limit, lane[1].limit
+    return of_pool if of_pool.name == "pool" and of_pool != _DEFAULT_POOL else of_dag
+
+
+def _turn_of(active_run: ActiveRun, lane: _Lane, used: Mapping[Limit, int], now: float) -> _Turn:
+    """In a pool of the user's own, priority decides.
+
+    Elsewhere the DAG with the fewest running tasks goes first, then priority, and a run that has had no slot for a
+    minute goes before all.
+    """
+    first = active_run.lanes[lane][0]
+    within_run = first.position, first.map_index, first.serial
+    limit = _load_limit(lane)
+    if limit.name != "pool" and active_run.served_at < now - 60:
+        return _Turn(-1, active_run.served_at, active_run.run_key, within_run, active_run, lane)
+    return _Turn(used[limit], first.negative_priority, active_run.run_key, within_run, active_run, lane)
+
+
+class _Line:
+    """The order in which ready tasks get slots. It is kept between turns, so a long line costs a task no more.
+
+    A place is worked out again when it may have become better. That it has become worse is noticed at the front.
+    """
+
+    def __init__(self, runs: Mapping[int, ActiveRun], slots: Slots) -> None:
+        self._runs = runs
+        self._slots = slots
+        self._heap: list[_Turn] = []
+        self._current: dict[tuple[int, _Lane], _Turn] = {}  # Any other turn in the heap has been replaced.
+        self._to_place: set[int] = set()
+        self._by_limit: defaultdict[Limit, set[int]] = defaultdict(set)  # The runs that gain if that limit eases.
+        self._ordered_at = 0.0
+
+    def join(self, run: int) -> None:
+        """A run has new ready tasks, or may go on."""
+        self._to_place.add(run)
+
+    def take_first(self, now: float) -> _Turn | None:
+        """The first lane that can have its slots. Its run must join again for the next."""
+        self._place_runs(now)
+        while self._heap:
+            turn = heapq.heappop(self._heap)
+            if self._current.get((turn.run, turn.lane)) is not turn:
+                continue
+            del self._current[turn.run, turn.lane]
+            if not self._may_go(turn.active_run) or turn.lane not in turn.active_run.lanes:
+                continue
+            unmet = self._slots.unmet(turn.lane)
+            if unmet:
+                self._by_limit[unmet.limit].add(turn.run)
+                continue
+            if not self._heap or _turn_of(turn.active_run, turn.lane, self._slots.ours, now) <= turn:
+                return turn
+            self._place(turn.active_run, turn.lane, now)
+        return None
+
+    @staticmethod
+    def _may_go(active_run: ActiveRun) -> bool:
+        return not active_run.is_paused and active_run.is_running
+
+    def _place_runs(self, now: float) -> None:
+        if abs(now - self._ordered_at) >= 1:  # Waiting for long also makes a place better.
+            self._ordered_at = now
+            self._to_place.update(run for run, _ in self._current)
+            self._heap = []
+            self._current = {}
+        while self._slots.eased:
+            self._to_place.update(self._by_limit.pop(self._slots.eased.pop(), ()))
+        while self._to_place:
+            active_run = self._runs.get(self._to_place.pop())
+            if active_run:
+                for lane in active_run.lanes:
+                    self._place(active_run, lane, now)
+
+    def _place(self, active_run: ActiveRun, lane: _Lane, now: float) -> None:
+        turn = _turn_of(active_run, lane, self._slots.ours, now)
+        if self._current.get((turn.run, lane)) != turn:
+            self._current[turn.run, lane] = turn
+            heapq.heappush(self._heap, turn)
+        self._by_limit[_load_limit(lane)].add(turn.run)
+
+
 _StrayKey = tuple[str, str, str, int]  # The ids of a DAG, a run and a task, and a map index.
 
 
@@ -11215,6 +11434,9 @@ class _Board:
         self.dag_objects: dict[str, DAG] = {}
         self.pickled: dict[str, bytes] = {}
         self.runs: dict[int, ActiveRun] = {}
+        self._runs_by_dag: dict[str, dict[int, ActiveRun]] = {}
+        self.dags_with_past: set[str] = set()  # Their runs may wait for the tasks of another scheduler's runs.
+        self.line = _Line(self.runs, self.slots)
         self.strays: dict[_StrayKey, _JournalEntry] = {}  # Tries that are alive, but not on record.
         self.attempt_count = 0
         self.waiting_sensors = 0
@@ -11254,6 +11476,21 @@ class _Board:
     def attempts(self) -> list[Attempt]:
         return [attempt for active_run in self.runs.values() for attempt in active_run.attempts.values()]
 
+    def runs_of(self, dag_ids: Iterable[str]) -> list[ActiveRun]:
+        return [active_run for dag_id in dag_ids for active_run in self._runs_by_dag.get(dag_id, {}).values()]
+
+    def _add(self, run: RunRecord) -> ActiveRun:
+        active_run = self.runs[run.id] = ActiveRun(self, run)
+        self._runs_by_dag.setdefault(run.dag_id, {})[run.id] = active_run
+        return active_run
+
+    def _remove(self, active_run: ActiveRun) -> None:
+        del self.runs[active_run.run_key]
+        of_dag = self._runs_by_dag[active_run.run.dag_id]
+        del of_dag[active_run.run_key]
+        if not of_dag:
+            del self._runs_by_dag[active_run.run.dag_id]
+
     def take(self, run: RunRecord) -> None:
         """Own a run from here on."""
         self.store.runs.change(run, owner=self.name)
@@ -11261,7 +11498,7 @@ class _Board:
         if active_run:
             active_run.reload(run)
         else:
-            active_run = self.runs[run.id] = ActiveRun(self, run)
+            active_run = self._add(run)
         if active_run.attempts:
             self.epoch = None  # Its tries were counted as another scheduler's.
         self.watchers.note_run(run)
@@ -11277,7 +11514,7 @@ class _Board:
             active_run.go_on(("", -1))
         else:
             self.store.runs.change(run, owner=self.name)
-            self.runs[run.id] = ActiveRun(self, run)
+            self._add(run)
 
     def _time_out(self, run: int, started: datetime) -> None:
         active_run = self.runs.get(run)
@@ -11287,7 +11524,7 @@ class _Board:
     def let_go(self, active_run: ActiveRun) -> None:
         key = active_run.run_key
         if self.runs.get(key) is active_run:
-            del self.runs[key]
+            self._remove(active_run)
             if not (active_run.run.state == RunState.QUEUED and key in self.foreground):
                 self.store.runs.update({"id": key}, owner=None)
             self.executors.release(key)
@@ -11310,8 +11547,8 @@ class _Board:
     def _recheck_progressed(self) -> None:
         progressed = self.progressed
         self.progressed = set()
-        for active_run in self.runs.values():
-            if active_run.held and active_run.run.dag_id in progressed:
+        for active_run in self.runs_of(progressed):
+            if active_run.held:
                 active_run.recheck_held()
 
 
@@ -11587,7 +11824,6 @@ class _Ready(NamedTuple):
     instance: Instance
 
 
-_Lane = tuple[Claim, ...]  # The ready tasks that claim the same slots wait in one lane.
 _NEED_AN_ATTEMPT = frozenset((TaskState.RUNNING, TaskState.QUEUED, TaskState.RESTARTING))
 _serials = itertools.count()
 
@@ -11614,6 +11850,8 @@ class ActiveRun(RunView):
 
     def read(self) -> None:
         super().read()
+        if self.graph.depends_on_past:
+            self.board.dags_with_past.add(self.run.dag_id)
         self.results = _Results(self.store, self.run_key, self.graph)
         self.lanes: dict[_Lane, list[_Ready]] = {}
         self.held: dict[TaskKey, Instance] = {}  # Those that wait for something other than their parents.
@@ -11877,6 +12115,7 @@ class ActiveRun(RunView):
             priority = task.spec.priority_of(instance.next_try_number)
             ready = _Ready(-priority, task.position, instance.map_index, next(_serials), instance)
             heapq.heappush(self.lanes.setdefault(self.claims(task.spec), []), ready)
+            self.board.line.join(self.run_key)
         elif instance and instance.state == TaskState.RESTARTING:
             self.move(instance, None)
 
@@ -12596,6 +12835,9 @@ def _answer_from_home(settings: Settings, name: str, arguments: Json) -> Answer:
 # One loop. Each turn is one transaction: take in what happened, decide, record, and only then start anything.
 
 
+_LONG_AGO = -1e12  # In seconds since the epoch: before any date.
+
+
 class _Planner:
     """Makes the runs that are due, and starts those that may start. Each step is safe to repeat after a crash."""
 
@@ -12607,6 +12849,14 @@ class _Planner:
         self._imports = imports
         self._last_turn = math.inf
         self._has_stepped_back = False
+        self._last_change: str | None = None
+        self._last_plan = 0.0
+        self._unsettled: set[str] = set()  # The DAGs that may be able to go on without any change to their rows.
+
+    def look_at_all(self) -> None:
+        """Otherwise, a plan passes over the DAGs to which nothing has happened since the last."""
+        self._last_change = None
+        self._board.needs_planning = True
 
     def read_clock(self, now: float) -> None:
         """Notice that a slot has come due, or that the clock has gone back, as it may have before we began."""
@@ -12624,11 +12874,21 @@ class _Planner:
         if self._has_stepped_back:
             self._has_stepped_back = False
             _ClockRewind(board, self._discovery, now).apply()
+            self._last_change = None
+        touched, self._last_change = self._store.change_log.since(self._last_change)
+        is_whole = touched.dag_ids is None or bool(board.foreground)  # A run that is awaited follows rules of its own.
+        dag_ids = self._unsettled.union(touched.dag_ids or ())
+        self._unsettled = set()
         if board.serves:
-            self._create_runs(now)
-        for dag_id in self._store.runs.dags_with_queued():
+            dag_ids.update(self._store.dags.due_between(_LONG_AGO if is_whole else self._last_plan, now.timestamp()))
+            dag_ids.update(self._store.dags.with_news())
+            self._create_runs(sorted(dag_ids), now)
+        self._last_plan = now.timestamp()
+        for dag_id in self._store.runs.dags_with_queued() if is_whole else sorted(dag_ids):
             queue = _RunQueue(board, dag_id, now, self._is_runnable)
             self.next_look = min(self.next_look, queue.start_runs())
+            if not queue.is_settled:
+                self._unsettled.add(dag_id)
         self.next_look = min(self.next_look, self._fire_timers(now))
 
     def _fire_timers(self, now: datetime) -> float:
@@ -12649,23 +12909,32 @@ class _Planner:
                 self._store.timers.delete(run=run.id, name=timer.name)
         return self._store.timers.next_after(now)
 
-    def _create_runs(self, now: datetime) -> None:
+    def _create_runs(self, dag_ids: Iterable[str], now: datetime) -> None:
+        for dag_id in dag_ids:
+            dag = self._store.dags.first(dag_id=dag_id)
+            if dag and dag.active and not dag.paused and dag.origin in self._board.serves:
+                self._create_runs_of(dag, now)
+        self.next_look = self._store.dags.next_due(now.timestamp())
+
+    def _create_runs_of(self, dag: DagRecord, now: datetime) -> None:
+        is_due = dag.next_run_after and dag.next_run_after <= now
+        has_news = dag.asset_cursor is not None and self._store.asset_readers.has_news(dag.dag_id)
+        if not (is_due or has_news):
+            return
+        if not self._is_runnable(dag):
+            self._unsettled.add(dag.dag_id)
+            return
         last_event = self._store.asset_events.last_id()
-        for dag in self._store.dags.with_work(self._board.serves, now):
-            if not self._is_runnable(dag):
-                continue
-            is_due = dag.next_run_after and dag.next_run_after <= now
-            if dag.details.get("slots_wait_for_assets"):
-                self._store.asset_readers.set_news(dag.dag_id, False)  # It is looked at for as long as a slot is due.
-                events = self._events_that_meet(dag) if is_due else None
-                if events and self._create_scheduled(dag, now, most=1, cause={"events": events}):
-                    self._store.dags.update({"dag_id": dag.dag_id}, asset_cursor=last_event)
-                continue
-            if is_due:
-                self._create_scheduled(dag, now)
-            if dag.asset_cursor is not None:
-                self._create_for_assets(dag, last_event, now)
-        self.next_look = self._store.dags.next_due(self._board.serves, now)
+        if dag.details.get("slots_wait_for_assets"):
+            self._store.asset_readers.set_news(dag.dag_id, False)  # A slot that comes due has it looked at again.
+            events = self._events_that_meet(dag) if is_due else None
+            if events and self._create_scheduled(dag, now, most=1, cause={"events": events}):
+                self._store.dags.update({"dag_id": dag.dag_id}, asset_cursor=last_event)
+            return
+        if is_due:
+            self._create_scheduled(dag, now)
+        if dag.asset_cursor is not None:
+            self._create_for_assets(dag, last_event, now)
 
     def _is_runnable(self, dag: DagRecord) -> bool:
         """Whether we can run this DAG's present code. If its file has changed, that is imported first."""
@@ -12811,6 +13080,7 @@ class _RunQueue:
         self._is_served = bool(dag and dag.origin in board.serves and dag.active and not dag.paused)
         self._room = dag.details["max_active_runs"] - self._store.runs.count(dag, RunState.RUNNING) if dag else 0
         self._may_make_way = True
+        self.is_settled = True  # After `start_runs`: no more can start until a row of the DAG or of its runs changes.
 
     def start_runs(self) -> float:
         """Gives the time at which the next one that is not due yet will be."""
@@ -12824,6 +13094,7 @@ class _RunQueue:
                 continue
             if queued.run_after > self._now.timestamp() and not is_awaited:
                 next_due = min(next_due, queued.run_after)
+                self.is_settled = False
             elif not dag:
                 self._start(queued, None)
             elif self._find_room(dag, queued):
@@ -12855,6 +13126,7 @@ class _RunQueue:
         goes_on = run.reason or run.made_way  # One that was stopped, or made way, goes on as it was.
         if present and not goes_on:
             if not self._is_runnable(present):
+                self.is_settled = False
                 return False
             if not (run.revision and self._adds_work(present, run)):
                 self._board.mutations.use_code(run, present)
@@ -12876,8 +13148,10 @@ class _RunQueue:
         rows = self._store.runs.rows(("logical_date", "id", "graph"), **where)
         later = [(date, key, graph) for date, key, graph in rows if date is not None and date > queued.place]
         for _, key, graph in sorted(later, reverse=True):
-            if self._store.graph(graph).depends_on_past and self._requeue_if_stalled(key):
-                return True
+            if self._store.graph(graph).depends_on_past:
+                self.is_settled = False  # That run may stall later, which changes only the rows of its tasks.
+                if self._requeue_if_stalled(key):
+                    return True
         return False
 
     def _requeue_if_stalled(self, key: int) -> bool:
@@ -12997,77 +13271,45 @@ class _Recovery:
             Spool.answer(request, answer)
 
 
-class _Turn(NamedTuple):
-    """The place in line of a lane's first task. The least goes first."""
-
-    load: int
-    urgency: float
-    run: int
-    within_run: tuple[int, int, int]
-    active_run: ActiveRun
-    lane: _Lane
-
-
-def _turn_of(active_run: ActiveRun, lane: _Lane, used: Mapping[Limit, int], now: float) -> _Turn:
-    """In a pool of the user's own, priority decides.
-
-    Elsewhere the DAG with the fewest running tasks goes first, then priority, and a run that has had no slot for a
-    minute goes before all.
-    """
-    first = active_run.lanes[lane][0]
-    within_run = first.position, first.map_index, first.serial
-    of_dag, of_pool = lane[0].limit, lane[1].limit
-    if of_pool.name == "pool" and of_pool != _DEFAULT_POOL:
-        return _Turn(used[of_pool], first.negative_priority, active_run.run_key, within_run, active_run, lane)
-    if active_run.served_at < now - 60:
-        return _Turn(-1, active_run.served_at, active_run.run_key, within_run, active_run, lane)
-    return _Turn(used[of_dag], first.negative_priority, active_run.run_key, within_run, active_run, lane)
-
-
 def _dispatch(board: _Board) -> None:
     """Give the free slots to the tasks that are ready."""
-    slots = board.slots
-    if not slots.has_room():
-        return
     now = board.clock()
-    line = []
-    for active_run in board.runs.values():
-        if active_run.lanes and not active_run.is_paused and active_run.is_running:
-            line += [_turn_of(active_run, lane, slots.ours, now) for lane in active_run.lanes]
-    heapq.heapify(line)
-    while line:
-        *_, active_run, lane = heapq.heappop(line)
-        if slots.obstacle(lane):
-            continue
-        waiting = active_run.lanes[lane]
+    while board.slots.has_room():
+        turn = board.line.take_first(now)
+        if not turn:
+            return
+        active_run = turn.active_run
+        waiting = active_run.lanes[turn.lane]
         instance = heapq.heappop(waiting).instance
+        if not waiting:
+            del active_run.lanes[turn.lane]
         if instance.state == TaskState.SCHEDULED and instance.key not in active_run.attempts:
             active_run.served_at = now
             Attempt(active_run, instance.key).submit()
-        if not waiting:
-            del active_run.lanes[lane]
-        if not slots.has_room():
-            return
-        if waiting:
-            heapq.heappush(line, _turn_of(active_run, lane, slots.ours, now))
+        board.line.join(active_run.run_key)
 
 
-def _catch_up(board: _Board) -> None:
-    """Take in what others have written."""
+def _catch_up(board: _Board, dag_ids: Collection[str] | None) -> None:
+    """Take in what others have written, to these DAGs and their runs or else to any."""
     store = board.store
     board.slots.refresh(board.name)
     board.needs_planning = True
-    revisions = dict(store.runs.rows(("id", "revision"), owner=board.name)) if board.runs else {}
-    for key, active_run in list(board.runs.items()):
-        if key not in revisions:  # It was deleted.
+    is_paused = functools.cache(lambda dag_id: any(store.dags.column("paused", dag_id=dag_id)))
+    runs = board.runs.values() if dag_ids is None else board.runs_of(sorted({*dag_ids, *board.dags_with_past}))
+    for active_run in list(runs):
+        key = active_run.run_key
+        found = store.runs.rows(("owner", "revision"), id=key)
+        owner, revision = found[0] if found else (None, None)
+        if owner != board.name:  # It was deleted.
             active_run.run.state = RunState.FAILED
             active_run.withdraw_attempts()
             board.let_go(active_run)
-        elif revisions[key] != active_run.run.revision:
+        elif revision != active_run.run.revision:
             active_run.reload(store.runs.first(id=key))
             board.watchers.note_run(active_run.run)
         can_pause = key not in board.foreground and not active_run.run.reason  # A stopped run's teardowns run anyway.
-        active_run.is_paused = can_pause and any(store.dags.column("paused", dag_id=active_run.run.dag_id))
+        active_run.is_paused = can_pause and is_paused(active_run.run.dag_id)
+        board.line.join(key)
         if active_run.graph.depends_on_past:
             active_run.recheck_ready()
         active_run.recheck_held()
@@ -13116,6 +13358,7 @@ class Scheduler:
         self._is_closed = False
         self._next_housekeeping = 0.0
         self._busy_since: float | None = None
+        self._last_change: str | None = None  # The last entry of the change log that it has caught up with.
         self._membership = board.membership
         board.loop.selector.register(self._membership.pipe, selectors.EVENT_READ, self._on_wake_up)
 
@@ -13165,7 +13408,7 @@ class Scheduler:
         """Schedule the DAGs of this origin as well."""
         self.serves.append(origin)
         self._have_dags_changed = True
-        self.board.needs_planning = True
+        self._planner.look_at_all()
         self._next_housekeeping = 0.0
 
     def call_watchers(self, run: Run | None) -> None:
@@ -13279,8 +13522,9 @@ class Scheduler:
         epoch = self._store.epoch()
         if board.epoch != epoch:
             board.epoch = epoch
-            self._have_dags_changed = True
-            _catch_up(board)
+            touched, self._last_change = self._store.change_log.since(self._last_change)
+            self._have_dags_changed |= touched.has_dags
+            _catch_up(board, touched.dag_ids)
         if is_housekeeping or self._was_woken:
             self._was_woken = False
             _Recovery(board, self.adopts_copied).look()
@@ -14106,6 +14350,9 @@ class _EngineCore:
     def execute(self, query: Any) -> int:
         """Run a peewee insert, update or delete, and give the number of rows that it changed."""
         with self.store.write():
+            record = getattr(query, "model", None)
+            if record in (DagRecord, RunRecord):
+                self.store.change_log.add(record, None)
             return int(self.store.database.queries.execute(query).rowcount)
 
     def transaction(self, wake: bool = True) -> AbstractContextManager[None]:

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from tinyflow import DAG, Settings, templates_of
 from tinyflow_plugins.runtime.templates import Templates
 
-_USUAL_TYPES = (str, int, float, bool, type(None), list, tuple, dict)
-_ABSTRACT_TYPES = (Mapping, Sequence, Iterable, os.PathLike)
+_USUAL_TYPES: tuple[type, ...] = (str, int, float, bool, type(None), list, tuple, dict)
+_ABSTRACT_TYPES: tuple[type, ...] = (Mapping, Sequence, Iterable, os.PathLike)
 
 
 def fill_caches(dags: Sequence[DAG], settings: Settings) -> None:

@@ -43,6 +43,16 @@ sys.stdout.close()
 print(time.perf_counter() - began, file=sys.__stdout__)
 """
 
+OTHER_WORK = {
+    "queued": "runs queued",
+    "assets": "DAGs on other assets",
+    "dags": "other DAGs",
+    "paused": "paused DAGs that have a run queued",
+    "waiting": "runs that wait for a signal",
+    "blocked": "runs that wait for a pool",
+    "ready": "runs that wait for a worker",
+}
+
 
 class Row(NamedTuple):
     work: str
@@ -120,7 +130,7 @@ def pandas(bench):
 
 def growth(bench):
     few, many = bench.size((100, 10_000), (2, 4))
-    for kind, words in {"queued": "runs queued", "assets": "DAGs on other assets", "dags": "other DAGs"}.items():
+    for kind, words in OTHER_WORK.items():
         figures = []
         for size in (few, many):
             with bench.home() as home:
