@@ -244,10 +244,11 @@ class Airflow:
         return f"dag_run r JOIN {table} t ON t.dag_id = r.dag_id AND t.run_id = r.run_id"
 
     def task_summaries(self, runs: Iterable[int]) -> dict[int, TaskSummary]:
+        # The function keeps SQLite from taking the index on the state, which spans all runs of a DAG.
         query = f"""
-            SELECT r.id, t.state, count(*), sum(t.try_number), max(t.start_date), max(t.end_date)
+            SELECT r.id, lower(t.state), count(*), sum(t.try_number), max(t.start_date), max(t.end_date)
             FROM {self._of_runs("task_instance")} WHERE r.id {_among(runs)} AND {self._is_current}
-            GROUP BY r.id, t.state"""
+            GROUP BY r.id, lower(t.state)"""
         summaries: dict[int, TaskSummary] = {}
         for run, state, count, tries, start_date, end_date in self._rows(query):
             size, checksum = summaries.get(run, TaskSummary())

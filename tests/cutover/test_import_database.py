@@ -11,11 +11,13 @@ from urllib.parse import quote
 
 import pytest
 from cryptography.fernet import Fernet
-from left_airflow import LeftAirflow, assert_it_goes_on
+from left_airflow import LeftAirflow, assert_it_goes_on, load_recording
 from real_airflow import CONF, FERNET_KEY, PASSWORD
 from web import client_of
 
 from tinyflow import AirflowException
+from tinyflow_plugins.cutover.database import SqliteFile
+from tinyflow_plugins.cutover.source import Airflow
 
 pytestmark = pytest.mark.slow
 
@@ -266,3 +268,20 @@ def test_what_is_no_database_of_airflows_is_refused(home, url, cause):
     assert cause in said
     assert "hunter2" not in said
     assert contents(home.path) == before
+
+
+@pytest.mark.parametrize("generation", [2, 3])
+def test_the_tasks_of_some_runs_are_found_without_reading_those_of_the_others(tmp_path, generation):
+    load_recording(generation, tmp_path / "airflow.db")
+    database = SqliteFile(tmp_path / "airflow.db")
+    with database.opened():
+        airflow = Airflow(database)
+        queries = []
+        database._connection.set_trace_callback(queries.append)
+        runs = range(200)
+        for read in (airflow.task_summaries, airflow.tasks, airflow.earlier_tries, airflow.xcoms):
+            list(read(runs))
+        database._connection.set_trace_callback(None)
+        steps = [row[3] for query in queries for row in database.rows(f"EXPLAIN QUERY PLAN {query}")]
+    of_tasks = [step for step in steps if "task_instance_" in step and "history" not in step and " t " in step]
+    assert len(of_tasks) >= 2 and all("run_id=?" in step for step in of_tasks)
