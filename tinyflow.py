@@ -5576,7 +5576,14 @@ def _files_of(text: str) -> list[str]:
     return sorted(set(re.findall(re.escape(_FILE_REFERENCE) + "([0-9a-f]{64})", text)))
 
 
+def _next_xcom_key() -> Any:
+    key = XComRecord.key
+    return XComRecord.select(peewee.fn.min(key)).where(peewee.SQL("run = ? AND task_id = ?"), key > peewee.SQL("?"))
+
+
 class _XComs(_Table[XComRecord]):
+    _MOST_KEYS_TRIED = 16
+
     def put(self, run: int, task: TaskKey, key: str, text: str, length: int | None) -> None:
         files = _files_of(text) or None
         if text.startswith((_HOLDS_SECRETS, _ENCRYPTED)):
@@ -5585,8 +5592,34 @@ class _XComs(_Table[XComRecord]):
 
     def read(self, run: int, **where: Any) -> list[XComRow]:
         """Oldest first."""
-        rows = sorted(self.rows(("id", "task_id", "map_index", "key", "value"), run=run, **where))
-        return [XComRow(task_id, map_index, key, self.open(text)) for _, task_id, map_index, key, text in rows]
+        columns = ("id", "task_id", "map_index", "key", "value")
+        if where.keys() == {"task_id", "map_index"}:
+            keys = self.keys_of(run, (where["task_id"], where["map_index"]))
+            rows = [row for key in keys for row in self.rows(columns, run=run, key=key, **where)]
+        else:
+            rows = self.rows(columns, run=run, **where)
+        return [XComRow(task_id, map_index, key, self.open(text)) for _, task_id, map_index, key, text in sorted(rows)]
+
+    def remove(self, run: int, task: TaskKey, keep: Collection[str] = ()) -> None:
+        """Delete those of a task instance, but for some keys."""
+        for key in self.keys_of(run, task):
+            if key not in keep:
+                self.delete(run=run, task_id=task[0], map_index=task[1], key=key)
+
+    def keys_of(self, run: int, task: TaskKey) -> list[str]:
+        """The keys that an instance may have.
+
+        The index has the key before the map index, so a search for an instance would pass all the others. They mostly
+        share a few keys, and each of those is one step.
+        """
+        task_id, map_index = task
+        keys = [""]
+        while map_index >= 0 and len(keys) <= self._MOST_KEYS_TRIED:
+            ((key,),) = self._ask(_next_xcom_key, run, task_id, keys[-1])
+            if key is None:
+                return keys
+            keys.append(key)
+        return self.column("key", run=run, task_id=task_id, map_index=map_index)
 
     def open(self, text: str) -> str:
         return self._store.cipher.decrypt(text[1:]) if text.startswith(_ENCRYPTED) else text
@@ -6814,7 +6847,7 @@ class RunMutations:
         for task in tasks:
             if task.task_id in specs and task.state != TaskState.REMOVED:
                 self._keep_try(run, task)
-                self._store.xcoms.delete(run=run.id, task_id=task.task_id, map_index=task.map_index)
+                self._store.xcoms.remove(run.id, task.instance_key)
                 self._reset(run, task, specs[task.task_id])
         if run.end_date:
             self._store.runs.change(run, clear_number=(run.clear_number or 0) + 1)
@@ -11720,10 +11753,7 @@ class _Results:
 
     def delete(self, task: TaskKey, keep: Collection[str] = ()) -> None:
         self._recent.clear()
-        where = {"run": self._run, "task_id": task[0], "map_index": task[1]}
-        for key in self._xcoms.column("key", **where):
-            if key not in keep:
-                self._xcoms.delete(**where, key=key)
+        self._xcoms.remove(self._run, task, keep)
 
     def length(self, task_id: str, key: str) -> int | None:
         """That of a result which is expanded over, or None if it is missing."""
@@ -13772,7 +13802,9 @@ class Run:
     def _result(self, task_id: str, key: str, map_index: int | None) -> Any:
         tasks = self.tasks(task_id) if map_index is None else [self.task(task_id, map_index)]
         tasks = [task for task in tasks if task.state != TaskState.REMOVED] or tasks
-        texts = {row.map_index: row.text for row in self._store.xcoms.read(self.record.id, task_id=task_id, key=key)}
+        one = {} if map_index is None else {"map_index": map_index}
+        rows = self._store.xcoms.read(self.record.id, task_id=task_id, key=key, **one)
+        texts = {row.map_index: row.text for row in rows}
         for task in tasks:
             if task.map_index not in texts and task.state not in (TaskState.SUCCESS, TaskState.SKIPPED):
                 raise AirflowNotFoundException(f"Task {task.label} has no result: it is {task.state or 'not done'}.")

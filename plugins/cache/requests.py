@@ -10,7 +10,7 @@ from typing import Any
 
 import peewee
 
-from tinyflow import FINISHED, AirflowException, Json, RunRecord, TaskRecord, TaskService, TaskState
+from tinyflow import FINISHED, AirflowException, Json, RunRecord, TaskRecord, TaskService, TaskState, XComRow
 from tinyflow_plugins.cache.entries import Candidate, Entry
 
 _FIRST_MARK = 1 << 40
@@ -87,7 +87,7 @@ def _find(service: TaskService, key: str, limit: int) -> list[Candidate]:
     return found
 
 
-def _xcoms(service: TaskService, run_id: str, **where: Json) -> list[Any]:
+def _xcoms(service: TaskService, run_id: str, **where: Json) -> list[XComRow]:
     answer = service.answer("xcom_get", {"dag_id": service.own_attempt().run.dag_id, "run_id": run_id, **where})
     if "error" in answer:
         raise AirflowException(answer["message"])
@@ -99,7 +99,7 @@ def _take(service: TaskService, run: int, map_index: int) -> Json:
     task_id, _ = service.own_attempt().key
     for run_id, rendered in _run_id_and_rendered(service, run, task_id, map_index):
         rows = _xcoms(service, run_id, task_id=task_id, map_index=map_index)
-        return {"xcoms": {key: text for _, _, key, text in rows}, "rendered": json.loads(rendered or "{}")}
+        return {"xcoms": {row.key: row.text for row in rows}, "rendered": json.loads(rendered or "{}")}
     return {"xcoms": {}, "rendered": {}}
 
 

@@ -186,3 +186,28 @@ def test_the_fork_server_stays_for_as_long_as_one_of_its_tasks_runs(home, monkey
         home.raise_flag("go")
         wait_until(lambda: scheduler.step(0.01) or run.state == "failed")
         assert "exited with status 7" in run.task("only").error
+
+
+@pytest.mark.sqlite
+def test_the_xcoms_of_one_mapped_instance_cost_nothing_for_the_other_instances(tmp_path):
+    def steps(width):
+        with DAG("wide") as dag:
+            task(lambda number, ti=None: ti.xcom_push("", 1) or number, task_id="each").expand(number=range(width))
+        with Engine(tmp_path / f"{width}.db") as engine:
+            run = engine.run(dag)
+            seen = []
+            engine.store.database.connection.set_progress_handler(lambda: seen.append(1), 1)
+            assert run.xcoms("each", 2) == {"": "1", "return_value": "2"} and run.result("each", map_index=2) == 2
+            with engine.transaction():
+                engine.store.xcoms.remove(run.record.id, ("each", 2))
+            assert not run.xcoms("each", 2) and run.xcoms("each", 1)
+            return len(seen)
+
+    assert steps(300) < 1.2 * steps(3)
+
+
+def test_instances_with_keys_of_their_own_each_keep_theirs(home):
+    with DAG("wide") as dag:
+        task(lambda number, ti=None: ti.xcom_push(f"k{number}", number), task_id="each").expand(number=range(40))
+    run = home.engine().run(dag)
+    assert [run.xcoms("each", number) for number in range(40)] == [{f"k{n}": str(n)} for n in range(40)]
