@@ -3979,6 +3979,11 @@ class TaskSpec:
         self.feeds: Sequence[str] = ()  # The keys of its XComs that other tasks expand over.
         self.setups: Sequence[str] = ()  # The setups that must have succeeded before it begins, however far upstream.
 
+    @property
+    def awaited_in_past(self) -> list[str]:
+        """With `depends_on_past`: the tasks of the run before that must have succeeded."""
+        return [self.task_id, *self.downstream] if self.wait_for_downstream else [self.task_id]
+
     def priority_of(self, try_number: int) -> int:
         if not self.priorities:
             return self.priority
@@ -5405,6 +5410,17 @@ def _queued_runs() -> Any:
     return query.order_by(RunRecord.queued_at, RunRecord.id).limit(peewee.SQL("32"))
 
 
+class _EarlierRun(NamedTuple):
+    id: int
+    run_id: str
+
+
+def _run_before() -> Any:
+    query = RunRecord.select(RunRecord.id, RunRecord.run_id)
+    query = query.where(peewee.SQL("dag_id = ? AND logical_date < ? AND run_type != ?"))
+    return query.order_by(RunRecord.logical_date.desc()).limit(peewee.SQL("1"))
+
+
 class _Runs(_LoggedTable[RunRecord]):
     def move(self, run: RunRecord, state: RunState, **changes: Any) -> bool:
         """The one door for a run's state. It brings `run` up to date if the move lands."""
@@ -5463,12 +5479,10 @@ class _Runs(_LoggedTable[RunRecord]):
         query = RunRecord.select().where(*conditions).order_by(RunRecord.id.desc()).limit(1)
         return next(iter(self._store.select(query)), None)
 
-    def before(self, run: RunRecord, manual_too: bool) -> RunRecord | None:
+    def before(self, run: RunRecord, manual_too: bool) -> _EarlierRun | None:
         """The run of the same DAG with the logical date before this one's."""
-        query = RunRecord.select().where(RunRecord.dag_id == run.dag_id, RunRecord.logical_date < run.logical_date)
-        if not manual_too:
-            query = query.where(RunRecord.run_type != "manual")
-        return next(iter(self._store.select(query.order_by(RunRecord.logical_date.desc()).limit(1))), None)
+        rows = self._ask(_run_before, run.dag_id, run.logical_date.timestamp(), "" if manual_too else "manual")
+        return _EarlierRun._make(rows[0]) if rows else None
 
     def with_xcoms(self, dag_id: str, until: float, limit: int, where: Mapping[str, Any]) -> list[int]:
         """The ids of the last runs up to a date that have such an XCom, oldest first."""
@@ -5674,8 +5688,8 @@ class _AssetEvents(_Table[AssetEventRecord]):
     def last_id(self) -> int:
         return self._ask(_last_event)[0][0] or 0
 
-    def ids_after(self, cursor: int, asset: Mapping[str, str]) -> list[int]:
-        query = AssetEventRecord.select(AssetEventRecord.id)
+    def ids_after(self, cursor: int, asset: Mapping[str, str], limit: int | None = None) -> list[int]:
+        query = AssetEventRecord.select(AssetEventRecord.id).limit(limit)
         query = query.where(AssetEventRecord.id > cursor, AssetEventRecord.is_of(asset))
         return [event.id for event in self._store.select(query)]
 
@@ -11169,13 +11183,13 @@ class RunView:
         earlier = self._earlier_run() if spec.depends_on_past else None
         if not earlier:
             return None
-        for task_id in [spec.task_id, *(spec.downstream if spec.wait_for_downstream else ())]:
+        for task_id in spec.awaited_in_past:
             for state in self.store.tasks.column("state", run=earlier.id, task_id=task_id):
                 if state not in (TaskState.SUCCESS, TaskState.SKIPPED, TaskState.REMOVED):
                     return f"it depends on {task_id} of the earlier {earlier.run_id}, which is {state or 'not done'}"
         return None
 
-    def _earlier_run(self) -> RunRecord | None:
+    def _earlier_run(self) -> _EarlierRun | None:
         """The run that this one depends on. A test depends on none, and nor do a stopped run's teardowns."""
         run = self.run
         if not run.logical_date or run.is_test or run.reason:
@@ -11476,7 +11490,7 @@ class _Board:
 
         self.touched: dict[ActiveRun, None] = {}  # Those with something to decide, in order.
         self.to_write: dict[ActiveRun, None] = {}  # Those with ready tasks that are not on record as such.
-        self.progressed: set[str] = set()  # The DAGs in which a task has finished.
+        self.progressed: defaultdict[str, set[str]] = defaultdict(set)  # By DAG, the tasks that have finished.
         self.needs_planning = True
         self.epoch: object = None  # The store's, when we last caught up with what others have written.
 
@@ -11579,10 +11593,11 @@ class _Board:
 
     def _recheck_progressed(self) -> None:
         progressed = self.progressed
-        self.progressed = set()
-        for active_run in self.runs_of(progressed):
-            if active_run.held:
-                active_run.recheck_held()
+        self.progressed = defaultdict(set)
+        for dag_id, task_ids in progressed.items():
+            for active_run in self.runs_of([dag_id]):
+                if active_run.held or active_run.awaits_past:
+                    active_run.recheck_held(task_ids)
 
 
 def _path_here(fileloc: str, settings: Settings) -> str:
@@ -11884,7 +11899,8 @@ class ActiveRun(RunView):
             self.board.dags_with_past.add(self.run.dag_id)
         self.results = _Results(self.store, self.run_key, self.graph)
         self.lanes: dict[_Lane, list[_Ready]] = {}
-        self.held: dict[TaskKey, Instance] = {}  # Those that wait for something other than their parents.
+        self.held: dict[TaskKey, Instance] = {}  # Those that wait for tasks of this run other than their parents.
+        self.awaits_past: dict[str, set[TaskKey]] = {}  # By the task of the run before that they wait for.
         self._unsettled: deque[tuple[ActiveTask, int | None]] = deque()  # With None, all of the task's instances.
         self._unwritten: dict[Instance, None] = {}
         self._lane_of: dict[object, _Lane] = {}
@@ -12039,6 +12055,9 @@ class ActiveRun(RunView):
     def _after_end(self) -> None:
         if self.unfinished or self.graph.callbacks:
             self.reload()
+        if self.run.dag_id in self.board.dags_with_past:  # A later run may wait for a task that this one never ran.
+            for other in self.board.runs_of([self.run.dag_id]):
+                self.board.progressed[self.run.dag_id].update(other.awaits_past)
         self.board.needs_planning = True
         self.board.watchers.note_run(self.run)
 
@@ -12074,7 +12093,7 @@ class ActiveRun(RunView):
         if instance.state == TaskState.FAILED and self.graph.fail_fast and not self.has_failed_fast:
             self._fail_fast(instance)
         self.board.touched[self] = None
-        self.board.progressed.add(self.run.dag_id)
+        self.board.progressed[self.run.dag_id].add(instance.task_id)
 
     def _reconsider(self, instance: Instance) -> None:
         """A branch has ruled an instance out. It may be ready already, through another parent."""
@@ -12149,9 +12168,13 @@ class ActiveRun(RunView):
         elif instance and instance.state == TaskState.RESTARTING:
             self.move(instance, None)
 
-    def recheck_held(self) -> None:
-        self._unsettled += [(instance.task, instance.map_index) for instance in self.held.values()]
+    def recheck_held(self, finished: Iterable[str] | None = None) -> None:
+        """Decide again for those that these tasks, of this run or another, may have released; or else for all."""
+        keys = list(self.held)
         self.held = {}
+        for task_id in list(self.awaits_past) if finished is None else sorted(finished):
+            keys += sorted(self.awaits_past.pop(task_id, ()))
+        self._unsettled += [(self.tasks[task_id], map_index) for task_id, map_index in keys]
         self.board.touched[self] = None
 
     def recheck_ready(self) -> None:
@@ -12175,7 +12198,7 @@ class ActiveRun(RunView):
         if not self.unfinished and not self.has_work_out:
             self.board.mutations.end(self.run, *self._outcome())
             self._after_end()
-        elif self.held and not self.attempts and not self.lanes:
+        elif self.awaits_past and not self.attempts and not self.lanes:
             self.board.needs_planning = True  # It may have to make way for the run that it waits for.
 
     def _decide(self, instance: Instance | None) -> None:
@@ -12188,8 +12211,11 @@ class ActiveRun(RunView):
             verdict = self.scope_verdict(instance)
         if verdict in (_SKIP, _BLOCK):
             self.move(instance, verdict, end_date=self.board.clock())
-        elif verdict is None or self._waits_for_past(instance):
+        elif verdict is None:
             self.held[instance.key] = instance
+        elif self._waits_for_past(instance):
+            for task_id in instance.task.spec.awaited_in_past:
+                self.awaits_past.setdefault(task_id, set()).add(instance.key)
         elif instance.task.is_expanded:
             self._let_run(instance)
         elif not _Expander(self).expand(instance):
@@ -12696,7 +12722,7 @@ class Attempt:
             board.waiting_sensors -= 1
         board.touched[active_run] = None
         if active_run.held:  # A setup or teardown may have been waiting for this process to go.
-            board.progressed.add(self.run.dag_id)
+            board.progressed[self.run.dag_id].add(self.key[0])
         del active_run.attempts[self.key]
         if self.worker and not self.worker.is_clean:
             board.loop.after_commit(self.worker.spool.remove)
@@ -13028,11 +13054,11 @@ class _Planner:
     def _events_that_meet(self, dag: DagRecord) -> list[int]:
         """The events that a DAG has not used, if they are enough for its condition."""
 
-        def new_events(asset: StoredAsset) -> list[int]:
-            return self._store.asset_events.ids_after(dag.asset_cursor or 0, asset)
+        def new_events(asset: StoredAsset, limit: int | None = None) -> list[int]:
+            return self._store.asset_events.ids_after(dag.asset_cursor or 0, asset, limit)
 
         condition = dag.details["assets"]
-        if not _is_met(condition, lambda asset: bool(new_events(asset))):
+        if not _is_met(condition, lambda asset: bool(new_events(asset, limit=1))):
             return []
         return sorted({event for asset in asset_leaves(condition) for event in new_events(asset)})
 

@@ -154,3 +154,20 @@ def test_the_line_for_slots_keeps_the_order_that_sorting_it_afresh_would_give(tm
                 finish(5)
                 scheduler.step(0)
             assert {run.state for run in engine.runs()} == {"success"}
+
+
+def test_a_task_that_ends_has_only_its_own_successor_in_the_next_run_decided_again(tmp_path):
+    def statements(width):
+        with DAG("wide") as dag:
+            for index in range(width):
+                Work(task_id=f"t{index}", depends_on_past=True)
+        with Engine(tmp_path / f"{width}.db") as engine, engine.scheduler("sequential") as scheduler:
+            engine.add(dag)
+            runs = [engine.trigger("wide", logical_date=f"2024-01-0{day}") for day in (1, 2, 3)]
+            seen = []
+            engine.store.database.connection.set_trace_callback(seen.append)
+            settle(scheduler)
+            assert [run.state for run in runs] == ["success"] * 3
+            return len(seen)
+
+    assert statements(100) < 11 * statements(10)
