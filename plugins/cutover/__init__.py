@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tinyflow import Context, Serializer, Settings, hookimpl
+from tinyflow import DAG, Context, Serializer, Settings, hookimpl
 
 AIRFLOW_OBJECT = "airflow"  # The type of an imported XCom that is kept as Airflow wrote it.
 
@@ -27,10 +27,11 @@ def tinyflow_preload() -> Iterable[str]:
 
 
 @hookimpl
-def tinyflow_before_fork(settings: Settings) -> None:
-    from tinyflow_plugins.cutover.command import command_for
+def tinyflow_before_fork(dags: Sequence[DAG], settings: Settings) -> None:
+    if any(dag.dialect.name != "tinyflow" for dag in dags):
+        from tinyflow_plugins.cutover.command import command_for
 
-    command_for(settings)
+        command_for(settings)
 
 
 @hookimpl

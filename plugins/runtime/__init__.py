@@ -44,7 +44,7 @@ def tinyflow_preload(dag: DAG | None) -> Iterable[str]:
     libraries = ["pendulum", "jinja2.sandbox", "jinja2.ext", "croniter"] if dag is None or needs_libraries(dag) else []
     return [
         *libraries,
-        *(f"{__name__}.{name}" for name in ("warm_caches", "macros", "serializers", "arrays", "huge_pages")),
+        *(f"{__name__}.{name}" for name in ("warm_caches", "macros", "serializers", "arrays")),
     ]
 
 
@@ -91,13 +91,9 @@ def tinyflow_requests() -> Mapping[str, Callable[..., Json]]:
 
 @hookimpl(trylast=True)
 def tinyflow_before_fork(dags: Sequence[DAG], settings: Settings) -> None:
-    from tinyflow_plugins.runtime.huge_pages import use_huge_pages
-    from tinyflow_plugins.runtime.warm_caches import fill_caches
+    from tinyflow_plugins.runtime.warm_caches import prepare_for_forks
 
-    fill_caches(dags, settings)
-    # Each run has an import of its own, and a few forks would not repay the copying.
-    if any(len(dag.task_dict) > 50 or any(task.expansion for task in dag.task_dict.values()) for dag in dags):
-        use_huge_pages()
+    prepare_for_forks(dags, settings)
 
 
 @hookimpl

@@ -11,6 +11,7 @@ import os
 import statistics
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -95,7 +96,8 @@ def measure_ours(cluster):
         cluster.start_service()
         cluster.start_worker(slots=16)
     for shape, body in SHAPES.items():
-        cluster.write(shape, body)
+        source = f"from tinyflow import DAG, task\nwith DAG({shape!r}):\n"
+        cluster.home.write(f"dags/{shape}.py", source + textwrap.indent(textwrap.dedent(body), "    "))
     cluster.home.cli("dags", "reserialize")
     cluster.start_scheduler()
     return {shape: cost_of(cluster, lambda shape=shape: run_dag(cluster, shape)) for shape in SHAPES}

@@ -40,6 +40,14 @@ def install(name, cache):
     return python
 
 
+def install_tinyflow(root, folder):
+    """The checkout as users install it. An editable install among the test tools takes longer to start."""
+    python = folder / "bin" / "python"
+    subprocess.run(["uv", "venv", "-q", "--clear", "--no-project", "-p", sys.executable, folder], check=True)
+    pip = ["uv", "pip", "install", "-q", "--compile-bytecode", "--refresh-package", "tinyflow", "-p", python]
+    subprocess.run([*pip, root, "pandas"], check=True)
+
+
 def version(system, python):
     package = PEERS[system].requirements.split()[0].partition("=")[0] if system in PEERS else system
     code = f"from importlib.metadata import version; print({package!r}, version({package!r}))"

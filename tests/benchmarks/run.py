@@ -109,9 +109,13 @@ def main():
     pythons = {"tinyflow": Path(sys.executable)} | {
         name: peers.install(name, options.cache.resolve()) for name in chosen
     }
+    if chosen and not options.quick:
+        pythons["tinyflow"] = options.cache.resolve() / "tinyflow/bin/python"
     if not options.isolated:
         if not options.quick:
             compile_bytecode()
+        if chosen and not options.quick:
+            peers.install_tinyflow(HERE.parents[1], options.cache.resolve() / "tinyflow")
         leave_the_network()
     with tempfile.TemporaryDirectory(prefix="tinyflow-", dir=options.folder) as folder:
         bench, took = Bench(Path(folder).resolve(), pythons, options.quick), []

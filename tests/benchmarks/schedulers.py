@@ -200,19 +200,23 @@ def idle(bench):
     def measure(name):
         with started(bench, name, files, count) as system:
             time.sleep(settle)
+            while_warm = megabytes(*system.processes)
             began, used = time.monotonic(), processor_seconds(*system.processes)
             time.sleep(window)
             share = (processor_seconds(*system.processes) - used) / (time.monotonic() - began)
             system.wait_for_dags(count)  # Which fails if a service has ended.
-            return {" MB": megabytes(*system.processes), "%": 100 * share}
+            return {"warm": while_warm, "idle": megabytes(*system.processes), "cpu": 100 * share}
 
     found, rows = in_turn(bench, 1, measure), []
-    for work, unit, limit in (("memory (PSS)", " MB", 50), ("share of a core", "%", 0.3)):
-        shown = {name: number(figures[unit], unit) if figures else "failed" for name, figures in found.items()}
+    for key, work, unit, limit in (
+        ("warm", f"memory (PSS) {settle} s after its last work", " MB", None),
+        ("idle", f"memory (PSS) after {settle + window} s", " MB", 50),
+        ("cpu", "share of a core", "%", 0.3),
+    ):
+        shown = {name: number(figures[key], unit) if figures else "failed" for name, figures in found.items()}
         ours = shown.pop("tinyflow")
-        met = bench.verdict(found["tinyflow"][unit] <= limit) if found["tinyflow"] else "-"
-        rows.append(
-            [work, ours, ", ".join(f"{title(name)} {one}" for name, one in shown.items()) or "-", f"{limit}{unit}", met]
-        )
+        met = bench.verdict(found["tinyflow"][key] <= limit) if found["tinyflow"] and limit else "-"
+        theirs = ", ".join(f"{title(name)} {one}" for name, one in shown.items())
+        rows.append([work, ours, theirs or "-", f"{limit}{unit}" if limit else "-", met])
     note = f"All processes over {window} s. Airflow's figures leave out PostgreSQL, a triggerer and 2.11's web server."
     table(f"Idle with {count} DAG files", ["Work", "tinyflow", "Peers", "Target", "Met"], rows, note)
