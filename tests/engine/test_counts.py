@@ -144,7 +144,8 @@ def test_a_run_that_has_ended_is_not_kept_in_memory_by_the_time_limit_of_its_imp
 
 
 def fork_servers(scheduler):
-    return [child for child in psutil.Process().children() if str(scheduler.settings.database) in child.cmdline()]
+    commands = [child.as_dict(["cmdline"])["cmdline"] or () for child in psutil.Process().children()]
+    return [words for words in commands if {"-c", str(scheduler.settings.database)} <= set(words)]
 
 
 def test_the_fork_server_ends_in_a_lull_and_is_back_before_work_is_due(home, clock, monkeypatch):
