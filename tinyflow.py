@@ -749,7 +749,12 @@ class Settings:
 
     _reads_airflow = True
 
-    def __init__(self, location: str | os.PathLike[str] | None = None, state: str | None = None) -> None:
+    def __init__(
+        self, location: str | os.PathLike[str] | None = None, state: str | None = None, *, _as_read: Json = None
+    ) -> None:
+        if _as_read is not None:
+            files = {owner: {(section, key): text for section, key, text in rows} for owner, rows in _as_read.items()}
+            vars(self)["_files"] = files
         self.database = _database_path(location or find_home())
         self.home = self.database.parent
         self.standalone = self.database.name != "tinyflow.db"
@@ -777,6 +782,10 @@ class Settings:
             if path.is_file():
                 files[owner] = _read_config(path, is_airflows=owner == "airflow")
         return files
+
+    def _files_as_read(self) -> Json:
+        """For another process, which is not to see the edits that have been made since."""
+        return {owner: [[*option, text] for option, text in found.items()] for owner, found in self._files.items()}
 
     def lookup(self, section: str, key: str) -> tuple[str, str] | None:
         """The value that the user gave an option, and where they gave it. The environment wins over the files."""
@@ -5242,7 +5251,13 @@ class _Touched(NamedTuple):
     """What some transactions have changed."""
 
     dag_ids: Collection[str] | None  # The DAGs whose own rows or runs are among it. None stands for any.
-    has_dags: bool = True  # It is not only runs.
+    has_dag_rows: bool = True  # It is not only runs.
+
+
+class _LogEntry(NamedTuple):
+    name: str
+    dag_ids: list[str] | None
+    has_dag_rows: bool
 
 
 class _ChangeLog:
@@ -5269,15 +5284,16 @@ class _ChangeLog:
             self._dag_ids.update(dag_ids)
         self._has_dags |= record is DagRecord
 
-    def _entries(self) -> list[Json]:
-        return [entry for text in self._notes.column("value", **self._WHERE) for entry in json.loads(text)]
+    def _entries(self) -> list[_LogEntry]:
+        texts = self._notes.column("value", **self._WHERE)
+        return [_LogEntry(*entry) for text in texts for entry in json.loads(text)]
 
     def write(self) -> None:
         """Store what has been added, in the transaction that made those changes."""
         if not (self._dag_ids or self._has_any):
             return
         is_any = self._has_any or len(self._dag_ids) > self._MOST_DAGS
-        entry = [os.urandom(6).hex(), None if is_any else sorted(self._dag_ids), self._has_dags]
+        entry = _LogEntry(os.urandom(6).hex(), None if is_any else sorted(self._dag_ids), self._has_dags)
         self._notes.replace(**self._WHERE, value=[*self._entries(), entry][-self._MOST_ENTRIES :])
         self._dag_ids = set()
         self._has_any = False
@@ -5285,14 +5301,14 @@ class _ChangeLog:
 
     def since(self, name: str | None) -> tuple[_Touched, str | None]:
         """What was touched after the entry with this name, and the name of the last one."""
-        self.write()
+        self.write()  # The reader's own transaction counts too.
         entries = self._entries()
-        names = [entry[0] for entry in entries]
+        names = [entry.name for entry in entries]
         last = names[-1] if names else None
         if name not in names:
             return _Touched(None), last
-        later = [_Touched(*entry[1:]) for entry in entries[names.index(name) + 1 :]]
-        has_dags = any(one.has_dags for one in later)
+        later = entries[names.index(name) + 1 :]
+        has_dags = any(one.has_dag_rows for one in later)
         if any(one.dag_ids is None for one in later):
             return _Touched(None, has_dags), last
         return _Touched({dag_id for one in later for dag_id in one.dag_ids or ()}, has_dags), last
@@ -5627,7 +5643,7 @@ class _XComs(_Table[XComRecord]):
         share a few keys, and each of those is one step.
         """
         task_id, map_index = task
-        keys = [""]
+        keys = [""]  # It sorts before all others, and may be a key itself.
         while map_index >= 0 and len(keys) <= self._MOST_KEYS_TRIED:
             ((key,),) = self._ask(_next_xcom_key, run, task_id, keys[-1])
             if key is None:
@@ -7872,7 +7888,7 @@ class TaskRunner:
         resume = Resume(method=pause.method_name, data=[self.encode(dict(pause.kwargs))] if pause.kwargs else [])
         if isinstance(pause, AirflowRescheduleException):
             return TaskResult(TaskState.UP_FOR_RESCHEDULE, resume=resume, due=pause.reschedule_date.timestamp())
-        if pause.event_is_success and not (self._has_code_around_execute() or self.task.on_success_callback):
+        if pause.event_is_success and self._needs_no_further_process():
             resume["method"] = _SUCCEED
         if isinstance(pause.trigger, Signal):
             data = json.loads(json.dumps(pause.trigger.data))  # What is not JSON is the task's error.
@@ -7885,6 +7901,12 @@ class TaskRunner:
         if self.request.time_left is not None and not isinstance(pause.trigger, Signal):
             limits.append(self.request.time_left)
         return TaskResult(TaskState.DEFERRED, resume=resume, wait=min(limits, default=None))
+
+    def _needs_no_further_process(self) -> bool:
+        """A remote try does, since its trigger waits on another machine, which may have other files."""
+        task = self.task
+        has_more_to_do = self._has_code_around_execute() or task.on_success_callback or task.outlets
+        return not (has_more_to_do or self.request.is_remote)
 
     def _classify(self, error: BaseException) -> TaskResult:
         """The result of a try that has raised."""
@@ -8234,6 +8256,7 @@ class Role(TypedDict, total=False):
     fds: Any  # On its way to a fork server, how many descriptors come with it. In the child, those descriptors.
     preload: bool  # A server imports what tries usually need.
     libraries: Sequence[str]  # A server imports these as well.
+    config: int  # A descriptor from which a server reads the configuration, in place of the home's files.
 
 
 def _interpreter(role: Role, settings: Settings, preload: str = "tinyflow") -> list[str]:
@@ -8242,22 +8265,35 @@ def _interpreter(role: Role, settings: Settings, preload: str = "tinyflow") -> l
 
 
 def start_fork_server(
-    settings: Settings, preload: str = "tinyflow", lean: bool = False
+    settings: Settings, preload: str = "tinyflow", lean: bool = False, as_read: bool = False
 ) -> tuple[Popen[bytes], socket.socket]:
-    """Its process, and the socket on which it takes lists of roles, each with its descriptors."""
+    """Its process, and the socket on which it takes lists of roles, each with its descriptors.
+
+    With `as_read`, it gets the configuration files as `settings` has read them, and does not read them again.
+    """
     from subprocess import DEVNULL, Popen
 
     ours, theirs = socket.socketpair()
-    with theirs:
-        fds = [theirs.fileno()]
-        command = _interpreter(Role(kind="server", preload=not lean, fds=fds), settings, preload)
-        return Popen(command, stdin=DEVNULL, stdout=DEVNULL, pass_fds=fds, start_new_session=True), ours
+    config_out, config_in = socket.socketpair()  # It may hold secrets, which a command line would show.
+    with theirs, config_out, config_in:
+        role = Role(kind="server", preload=not lean, fds=[theirs.fileno()], config=config_in.fileno())
+        fds = [theirs.fileno(), config_in.fileno()]
+        command = _interpreter(role, settings, preload)
+        process = Popen(command, stdin=DEVNULL, stdout=DEVNULL, pass_fds=fds, start_new_session=True)
+        config_in.close()
+        with suppress(OSError):  # Its death is noticed on its own socket.
+            Channel(config_out).send(settings._files_as_read() if as_read else None)
+    return process, ours
 
 
 def _interpreter_main(described: str, location: str, state: str) -> NoReturn:
     """The entry point of every interpreter that we start: a fork server, or where forking is unsafe, one child."""
     role: Role = json.loads(described)
-    settings = Settings(location, state)
+    as_read = None
+    if "config" in role:
+        with socket.socket(fileno=role["config"]) as config:
+            (as_read,) = Channel(config).receive() or [None]
+    settings = Settings(location, state, _as_read=as_read)
     hook = settings.bundled.hook
     hook.tinyflow_start_interpreter()
     logging.basicConfig(stream=sys.stdout, level=logging.INFO, format=LOG_FORMAT)
@@ -9194,9 +9230,9 @@ class _Peer:
 class _ForkServer(_Peer):
     """A clean, single-threaded process to fork from, whatever threads and connections the engine's process has."""
 
-    def __init__(self, processes: _Processes) -> None:
+    def __init__(self, processes: _Processes, as_read: bool) -> None:
         super().__init__(processes)
-        self._process, sock = start_fork_server(processes.settings, lean=processes.wants_lean_server())
+        self._process, sock = start_fork_server(processes.settings, lean=processes.wants_lean_server(), as_read=as_read)
         self.connect(sock)
 
     def kill(self) -> None:
@@ -9359,10 +9395,11 @@ class _Processes:
             server = self._library_server(libraries)
             if server and server.channel:
                 return server
+        if not (self._fork_server and self._fork_server.channel):
+            # A rest is to change nothing, whatever has been typed into a configuration file meanwhile.
+            self._fork_server = _ForkServer(self, as_read=self._is_resting)
         self._is_resting = False
         self._last_use = time.monotonic()
-        if not (self._fork_server and self._fork_server.channel):
-            self._fork_server = _ForkServer(self)
         return self._fork_server
 
     def expect_work_in(self, seconds: float) -> None:
@@ -11717,7 +11754,7 @@ class _Deferrals:
         assert instance.resume
         spec = instance.task.spec
         if instance.resume["method"] == _SUCCEED and not (spec.outlets or "success" in spec.callbacks):
-            # A process would have nothing to do.
+            # No process is needed, unless a plugin or an edit has given the task something to do at its end.
             return self._run.move(instance, TaskState.SUCCESS, end_date=self._board.clock(), resume=None, due=None)
         resume = instance.resume.copy()
         resume["data"] = [*resume["data"], self._board.store.cipher.encrypt(event)]
@@ -11920,6 +11957,7 @@ class ActiveRun(RunView):
             self._follow_up(instance)
         for key in list(self.callbacks.by_task):
             self.go_on(key)
+        self._wake_later_runs()
         self.board.touched[self] = None
 
     def reload(self, run: RunRecord | None = None) -> None:
@@ -12055,11 +12093,16 @@ class ActiveRun(RunView):
     def _after_end(self) -> None:
         if self.unfinished or self.graph.callbacks:
             self.reload()
-        if self.run.dag_id in self.board.dags_with_past:  # A later run may wait for a task that this one never ran.
-            for other in self.board.runs_of([self.run.dag_id]):
-                self.board.progressed[self.run.dag_id].update(other.awaits_past)
+        self._wake_later_runs()
         self.board.needs_planning = True
         self.board.watchers.note_run(self.run)
+
+    def _wake_later_runs(self) -> None:
+        """One may wait for a task of this run that an edit has removed, or that a stop has ended."""
+        dag_id = self.run.dag_id
+        if dag_id in self.board.dags_with_past:
+            for other in self.board.runs_of([dag_id]):
+                self.board.progressed[dag_id].update(other.awaits_past)
 
     def end_deferral(self, key: TaskKey, event: str | None, error: str | None) -> None:
         instance = self.find(key)
@@ -12905,13 +12948,13 @@ class _Planner:
         self._imports = imports
         self._last_turn = math.inf
         self._has_stepped_back = False
-        self._last_change: str | None = None
+        self._planned_to: str | None = None  # An entry of the change log.
         self._last_plan = 0.0
-        self._unsettled: set[str] = set()  # The DAGs that may be able to go on without any change to their rows.
+        self._to_revisit: set[str] = set()  # The DAGs that may be able to go on without any change to their rows.
 
     def look_at_all(self) -> None:
         """Otherwise, a plan passes over the DAGs to which nothing has happened since the last."""
-        self._last_change = None
+        self._planned_to = None
         self._board.needs_planning = True
 
     def read_clock(self, now: float) -> None:
@@ -12930,11 +12973,11 @@ class _Planner:
         if self._has_stepped_back:
             self._has_stepped_back = False
             _ClockRewind(board, self._discovery, now).apply()
-            self._last_change = None
-        touched, self._last_change = self._store.change_log.since(self._last_change)
+            self._planned_to = None
+        touched, self._planned_to = self._store.change_log.since(self._planned_to)
         is_whole = touched.dag_ids is None or bool(board.foreground)  # A run that is awaited follows rules of its own.
-        dag_ids = self._unsettled.union(touched.dag_ids or ())
-        self._unsettled = set()
+        dag_ids = self._to_revisit.union(touched.dag_ids or ())
+        self._to_revisit = set()
         if board.serves:
             dag_ids.update(self._store.dags.due_between(_LONG_AGO if is_whole else self._last_plan, now.timestamp()))
             dag_ids.update(self._store.dags.with_news())
@@ -12944,7 +12987,7 @@ class _Planner:
             queue = _RunQueue(board, dag_id, now, self._is_runnable)
             self.next_look = min(self.next_look, queue.start_runs())
             if not queue.is_settled:
-                self._unsettled.add(dag_id)
+                self._to_revisit.add(dag_id)
         self.next_look = min(self.next_look, self._fire_timers(now))
 
     def _fire_timers(self, now: datetime) -> float:
@@ -12978,7 +13021,7 @@ class _Planner:
         if not (is_due or has_news):
             return
         if not self._is_runnable(dag):
-            self._unsettled.add(dag.dag_id)
+            self._to_revisit.add(dag.dag_id)
             return
         last_event = self._store.asset_events.last_id()
         if dag.details.get("slots_wait_for_assets"):
@@ -13391,6 +13434,8 @@ def _time_limit_in(dag: DAG) -> str | None:
 class Scheduler:
     """The loop. It serves the DAGs of some origins, sees some runs through for a caller who waits, or both."""
 
+    WHOLE_LOOK_SECONDS = 30.0  # After a write by another.
+
     def __init__(self, engine: Engine, executor: str | None = None, passive: bool = False) -> None:
         if not passive:
             _refuse_in_import("...")
@@ -13414,7 +13459,8 @@ class Scheduler:
         self._is_closed = False
         self._next_housekeeping = 0.0
         self._busy_since: float | None = None
-        self._last_change: str | None = None  # The last entry of the change log that it has caught up with.
+        self._caught_up_to: str | None = None  # An entry of the change log.
+        self._whole_look: Timer | None = None
         self._membership = board.membership
         board.loop.selector.register(self._membership.pipe, selectors.EVENT_READ, self._on_wake_up)
 
@@ -13578,15 +13624,24 @@ class Scheduler:
         epoch = self._store.epoch()
         if board.epoch != epoch:
             board.epoch = epoch
-            touched, self._last_change = self._store.change_log.since(self._last_change)
-            self._have_dags_changed |= touched.has_dags
+            touched, self._caught_up_to = self._store.change_log.since(self._caught_up_to)
+            self._have_dags_changed |= touched.has_dag_rows
             _catch_up(board, touched.dag_ids)
+            if touched.dag_ids is not None and not self._whole_look:
+                self._whole_look = board.loop.later(self.WHOLE_LOOK_SECONDS, self._look_at_all)
         if is_housekeeping or self._was_woken:
             self._was_woken = False
             _Recovery(board, self.adopts_copied).look()
         if is_housekeeping:
             _check_on_processes(board)
         board.loop.run_inbox()
+
+    def _look_at_all(self) -> None:
+        """Find what the change log cannot tell of, such as a row that another program has written."""
+        self._whole_look = None
+        self._caught_up_to = None
+        self.board.epoch = None
+        self._planner.look_at_all()
 
     def _decide(self) -> None:
         board = self.board

@@ -136,6 +136,25 @@ ENDINGS = """
 """
 
 
+def test_a_deferred_sensor_updates_the_asset_that_its_expansion_names(home):
+    home.write_dag("""
+        from tinyflow import Asset, FileSensor
+
+        with DAG("mapped"):
+            each = [{"filepath": OUTSIDE + "/arrived", "outlets": [Asset("made")]}]
+            FileSensor.partial(task_id="wait", deferrable=True, poke_interval=0.05).expand_kwargs(each)
+    """)
+    engine = home.engine()
+    with engine.scheduler() as scheduler:
+        scheduler.serve()
+        wait_until(lambda: scheduler.step(0.01) or engine.dags())
+        run = engine.trigger("mapped")
+        wait_until(lambda: scheduler.step(0.01) or run.tasks("wait")[0].state == "deferred")
+        home.raise_flag("arrived")
+        wait_until(lambda: scheduler.step(0.01) or run.state == "success")
+    assert [event.name for event in engine.select(AssetEventRecord.select())] == ["made"]
+
+
 @pytest.mark.parametrize(
     ("kind", "more", "afterwards"),
     [

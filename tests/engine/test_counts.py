@@ -159,6 +159,7 @@ def test_the_fork_server_ends_in_a_lull_and_is_back_before_work_is_due(home, clo
         scheduler.serve()
         wait_until(lambda: scheduler.step(0.01) or engine.dags())
         wait_until(lambda: scheduler.step(0.01) or not fork_servers(scheduler))
+        home.write("tinyflow.cfg", "[core\nA typo, which only the next scheduler is to read.")
         asked_for = engine.trigger("hourly")
         wait_until(lambda: scheduler.step(0.01) or asked_for.state == "success")
         wait_until(lambda: scheduler.step(0.01) or not fork_servers(scheduler))

@@ -1,9 +1,11 @@
 """A run costs nothing for work that has nothing to do with it, and yet the scheduler overlooks no change."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
-from conftest import settle
+from conftest import settle, wait_until
 
 import tinyflow
 from tinyflow import DAG, BaseOperator, DagRecord, Engine, Executor, Signal, TaskResult, Worker, hookimpl
@@ -81,6 +83,18 @@ def test_a_change_is_noticed_however_far_the_scheduler_falls_behind(home, how, l
             elsewhere.pause("other", paused=bool(index % 2))
         settle(scheduler)
         assert run.state == "success"
+
+
+def test_a_row_that_another_program_writes_is_found_by_a_look_at_everything(tmp_path):
+    with Engine(tmp_path / "state.db") as engine, engine.scheduler("sequential") as scheduler:
+        scheduler.WHOLE_LOOK_SECONDS = 0
+        add(engine, "held", is_paused_upon_creation=True)
+        run = engine.trigger("held")
+        settle(scheduler)
+        with closing(sqlite3.connect(tmp_path / "state.db")) as outside, outside:
+            outside.execute("UPDATE dag SET paused = 0")
+        wait_until(lambda: scheduler.step(0.01) or run.state == "success")
+        assert not engine.dag("held").paused
 
 
 class Holding(Executor):
